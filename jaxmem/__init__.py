@@ -1,0 +1,32 @@
+"""A fixed-size recurrent memory for frozen language models.
+
+The names below load on first use, so `import jaxmem` does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxmem.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxmem import evaluate, ops, retrieval
+    from jaxmem.backbone import load_backbone
+    from jaxmem.memory import Memory
+    from jaxmem.train.objectives import gmr_loss
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Memory", "evaluate", "gmr_loss", "load_backbone", "ops", "retrieval"]
+
+_HOMES = {
+    "Memory": "jaxmem.memory",
+    "gmr_loss": "jaxmem.train.objectives",
+    "load_backbone": "jaxmem.backbone",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""The command line: absl flags to library calls, nothing else."""

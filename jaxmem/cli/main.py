@@ -1,0 +1,90 @@
+"""Finds the command, parses its flags and turns users' mistakes into short messages.
+
+A command is a module of this package. Its docstring is its help, and it has two functions:
+`define_flags(flag_values)` and `run(flag_values, arguments)`. It imports the library inside `run`,
+so that `--help` is quick.
+"""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from absl import flags
+
+import jaxmem
+from jaxmem.errors import InputError, unknown_name
+from jaxmem.files import cache_dir
+
+COMMANDS = {
+    "demo": "train a small memory and plot how it forgets",
+    "train": "train a memory from a config",
+    "write": "pour text into a state file",
+    "ask": "ask a state file a question",
+    "strata": "measure recall by a fact's age",
+    "srrm": "measure retrieval against reconstruction",
+    "lmeb": "score a retriever on memory retrieval",
+    "report": "overlay several evaluations in one page",
+    "generate": "continue a prompt with a plain backbone",
+}
+_HELP_FLAGS = {"-h", "-help", "--help"}
+
+
+def main() -> NoReturn:
+    _set_up_process()
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(argv: Sequence[str]) -> int:
+    """Runs one command line and returns its exit status."""
+    try:
+        _dispatch(argv)
+    except (InputError, flags.Error, OSError) as error:
+        print(f"jaxmem: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("jaxmem: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    if not argv or argv[0] in _HELP_FLAGS:
+        print(_overview())
+    elif argv[0] == "--version":
+        print(jaxmem.__version__)
+    elif argv[0] in COMMANDS:
+        _run_command(importlib.import_module(f"jaxmem.cli.{argv[0]}"), argv)
+    else:
+        raise unknown_name("command", argv[0], COMMANDS)
+
+
+def _run_command(command: ModuleType, argv: Sequence[str]) -> None:
+    flag_values = flags.FlagValues()
+    command.define_flags(flag_values)
+    if _HELP_FLAGS.intersection(argv):
+        print(f"{command.__doc__}\n{flag_values.module_help(command)}")
+        return
+    # absl cannot declare one flag for every config field, so these travel with the arguments.
+    overrides = [word for word in argv if word.startswith("--config.") and "config" in flag_values]
+    arguments = flag_values([word for word in argv if word not in overrides])[1:]
+    command.run(flag_values, arguments + overrides)
+
+
+def _overview() -> str:
+    rows = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: jaxmem COMMAND [FLAGS]\n\n{rows}\n\n`jaxmem COMMAND --help` lists its flags."
+
+
+def _set_up_process() -> None:
+    handler = logging.StreamHandler()
+    logger = logging.getLogger("jaxmem")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_dir() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")

@@ -1,0 +1,1 @@
+"""Streams of chunks and facts: their type, generators and file readers."""
