@@ -1,0 +1,1 @@
+"""STRATA and SRRM, on any reader."""
