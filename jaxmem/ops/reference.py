@@ -1,0 +1,112 @@
+"""Slow, obvious forms of every rule, to read first and to test the fast forms against."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxmem.ops.delta import Delta
+from jaxmem.ops.dense import key_features
+from jaxmem.ops.linalg import matmul
+from jaxmem.ops.ridge import Ridge
+from jaxmem.ops.rule import Writes
+from jaxmem.ops.slots import FULL_GATE, Slots
+
+
+def gated_delta_reference(
+    *,
+    q: Float[Array, "B T H K"],
+    k: Float[Array, "B T H K"],
+    v: Float[Array, "B T H V"],
+    log_decay: Float[Array, "B T H"],
+    beta: Float[Array, "B T H"],
+    state: Float[Array, "B H K V"] | None = None,
+) -> tuple[Float[Array, "B T H V"], Float[Array, "B H K V"]]:
+    """`gated_delta`, one token at a time."""
+
+    def step(state: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
+        q, k, v, log_decay, beta = token
+        state = jnp.exp(log_decay) * state
+        state = state + beta * jnp.outer(k, v - matmul(k, state))
+        return state, matmul(q, state)
+
+    def head(state: Array, tokens: tuple[Array, ...]) -> tuple[Array, Array]:
+        return jax.lax.scan(step, state, tokens)
+
+    if state is None:
+        state = jnp.zeros((k.shape[0], *k.shape[2:], v.shape[-1]), jnp.float32)
+    tokens = tuple(x.astype(jnp.float32) for x in (q, k, v, log_decay, beta))
+    heads = jax.vmap(head, in_axes=(0, 1), out_axes=(0, 1))
+    state, out = jax.vmap(heads)(state.astype(jnp.float32), tokens)
+    return out.astype(v.dtype), state
+
+
+def delta_reference(
+    rule: Delta, writes: Writes, queries: Float[Array, "Q K"]
+) -> Float[Array, "Q V"]:
+    """The values that `rule` recalls after N chunks of `writes`, written one token at a time."""
+    keys, values, gates, log_decay = (x.reshape(1, -1, 1, *x.shape[2:]) for x in writes)
+    features = key_features(keys[0, :, 0], rule.size)[None, :, None]
+    _, state = gated_delta_reference(
+        q=features, k=features, v=values, log_decay=log_decay, beta=gates
+    )
+    return matmul(key_features(queries, rule.size), state[0, 0])
+
+
+def ridge_reference(
+    rule: Ridge, writes: Writes, queries: Float[Array, "Q K"]
+) -> Float[Array, "Q V"]:
+    """The values that `rule` recalls after N chunks of `writes`, from the normal equations."""
+    keys, values, gates, log_decay = (x.reshape(-1, *x.shape[2:]) for x in writes)
+    features = key_features(keys, rule.size)
+    faded = values * jnp.exp(log_decay.sum() - jnp.cumsum(log_decay))[:, None]
+    weighted = (gates[:, None] * features).T
+    gram = rule.penalty * jnp.eye(rule.size) + matmul(weighted, features)
+    weights = jnp.linalg.solve(gram, matmul(weighted, faded))
+    return matmul(key_features(queries, rule.size), weights)
+
+
+def slots_reference(
+    rule: Slots, writes: Writes, queries: Float[Array, "Q K"]
+) -> Float[Array, "Q V"]:
+    """The values that `rule` recalls after N chunks of `writes`, unrounded whatever its storage.
+
+    Tokens are placed in plain Python, so this can be differentiated but not compiled.
+    """
+    keys, gates = map(np.asarray, jax.lax.stop_gradient((writes.keys, writes.gates)))
+    table = _fill_table(rule, keys, gates)
+    if not table:
+        return jnp.zeros((len(queries), rule.value_dim))
+    held = tuple(np.array(table).T)
+    weights = jax.nn.softmax(rule.sharpness * matmul(queries, writes.keys[held].T))
+    return matmul(weights, writes.values[held])
+
+
+def _fill_table(rule: Slots, keys: np.ndarray, gates: np.ndarray) -> list[tuple[int, int]]:
+    """For each occupied slot, the chunk and position of the token that it ends up holding."""
+    table: dict[int, tuple[int, int]] = {}
+    expiry = [0] * rule.size
+    for clock, chunk in enumerate(np.flatnonzero(gates.any(axis=1)).tolist(), start=1):
+        live = np.flatnonzero(gates[chunk]).tolist()
+        own_expiry, match = {}, {}
+        for t in live:
+            own_expiry[t] = clock + round(rule.horizon * min(1, gates[chunk, t] / FULL_GATE) ** 3)
+            cosines = {slot: keys[chunk, t] @ keys[table[slot]] for slot in sorted(table)}
+            if cosines and max(cosines.values()) >= rule.match:
+                match[t] = max(cosines, key=cosines.__getitem__)
+        spare = sorted(set(range(rule.size)) - set(match.values()), key=lambda s: (expiry[s], s))
+
+        for t in live:
+            rivals = [
+                u
+                for u in live
+                if keys[chunk, t] @ keys[chunk, u] >= rule.match
+                or (t in match and match[t] == match.get(u))
+            ]
+            if any(u > t for u in rivals):
+                continue
+            slot = match[t] if t in match else spare.pop(0)
+            inherited = expiry[slot] if t in match else 0
+            expiry[slot] = max(inherited, *(own_expiry[u] for u in [t, *rivals]))
+            table[slot] = (chunk, t)
+    return list(table.values())

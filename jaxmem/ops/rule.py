@@ -1,0 +1,143 @@
+"""What every update rule is, and what can be done with any of them."""
+
+import bisect
+import dataclasses
+import functools
+import numbers
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxmem.errors import InputError
+
+State = TypeVar("State")
+
+
+class Writes(NamedTuple):
+    """The tokens of a chunk, as a rule sees them.
+
+    A token whose gate and log-decay are both exactly zero is padding, and changes nothing.
+
+    Attributes:
+        keys: Of unit length.
+        values: With components from -1 to 1.
+        gates: How much each token is worth keeping, from 0 to 1.
+        log_decay: At most 0: the log of the factor by which older values fade before each token.
+    """
+
+    keys: Float[Array, "*chunks T K"]
+    values: Float[Array, "*chunks T V"]
+    gates: Float[Array, "*chunks T"]
+    log_decay: Float[Array, "*chunks T"]
+
+
+class Recall(NamedTuple):
+    """What a state gives back for some queries; all zeros if it is empty."""
+
+    values: Float[Array, "*batch Q V"]
+    confidence: Float[Array, "*batch Q"]
+
+
+class Rule(Protocol[State]):
+    """Pure functions over an explicit, unbatched state: use `jax.vmap` for many states.
+
+    A rule is a frozen dataclass without arrays, so it can be a static argument of `jax.jit`.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def size(self) -> int:
+        """The number of rows in the state: key features or slots."""
+
+    @property
+    def max_size(self) -> int:
+        """The largest `size` that the other settings allow."""
+
+    @property
+    def key_dim(self) -> int: ...
+
+    @property
+    def value_dim(self) -> int: ...
+
+    def init(self) -> State:
+        """The empty state."""
+
+    def write(self, state: State, writes: Writes) -> State:
+        """The state after one chunk."""
+
+    def read(self, state: State, queries: Float[Array, "Q K"]) -> Recall:
+        """What the state holds for each query of unit length."""
+
+    def occupancy(self, state: State) -> Float[Array, ""] | None:
+        """The share of the state in use, or None where every write touches all of it."""
+
+
+AnyRule = TypeVar("AnyRule", bound=Rule[Any])
+
+
+@functools.partial(jax.jit, static_argnames="rule")
+def scan_writes(rule: Rule[State], state: State, writes: Writes) -> State:
+    """The state after N chunks, written in order by one `jax.lax.scan` over the first axis."""
+    return jax.lax.scan(lambda state, chunk: (rule.write(state, chunk), None), state, writes)[0]
+
+
+def state_bytes(rule: Rule[Any]) -> int:
+    """The size of a state, counting every array in it. Allocates nothing."""
+    arrays = jax.tree.leaves(jax.eval_shape(rule.init))
+    return sum(array.size * array.dtype.itemsize for array in arrays)
+
+
+def largest_within(rule: AnyRule, state_bytes: int) -> AnyRule:
+    """`rule` with the largest `size`, up to its `max_size`, whose state fits in `state_bytes`."""
+    cost = functools.partial(_bytes_at_size, rule)
+    sizes = range(1, min(rule.max_size, state_bytes) + 1)
+    size = bisect.bisect_right(sizes, state_bytes, key=cost)
+    if size == 0:
+        raise InputError(
+            f"no {type(rule).__name__} state fits in {state_bytes} bytes; "
+            f"the smallest takes {cost(1)}"
+        )
+    return dataclasses.replace(rule, size=size)
+
+
+def _bytes_at_size(rule: Rule[Any], size: int) -> int:
+    return state_bytes(dataclasses.replace(rule, size=size))
+
+
+def check_dimensions(rule: Rule[Any]) -> None:
+    """Refuses a rule whose state could not be built."""
+    for name in ("size", "key_dim", "value_dim"):
+        value = getattr(rule, name)
+        if not isinstance(value, numbers.Integral) or value < 1:
+            raise InputError(f"{name} must be a positive whole number, not {value!r}")
+    if rule.size > rule.max_size:
+        raise InputError(
+            f"{type(rule).__name__} with key_dim {rule.key_dim} allows a size of at most "
+            f"{rule.max_size}, not {rule.size}"
+        )
+
+
+def check_shape(name: str, array: Array, expected: tuple[int, ...]) -> None:
+    """Refuses an array of another shape, which might otherwise broadcast in silence."""
+    if array.shape != expected:
+        raise InputError(f"expected {name} of shape {expected}, got {array.shape}")
+
+
+def checked_chunk(rule: Rule[Any], writes: Writes) -> Writes:
+    """`writes` in float32, if they are one chunk of the widths that `rule` takes."""
+    if writes.gates.ndim != 1 or writes.gates.size == 0:
+        raise InputError(f"expected one chunk's gates, of shape (T,), got {writes.gates.shape}")
+    tokens = len(writes.gates)
+    check_shape("keys", writes.keys, (tokens, rule.key_dim))
+    check_shape("values", writes.values, (tokens, rule.value_dim))
+    check_shape("log_decay", writes.log_decay, (tokens,))
+    return Writes(*(jnp.asarray(array, jnp.float32) for array in writes))
+
+
+def checked_queries(rule: Rule[Any], queries: Float[Array, "Q K"]) -> Float[Array, "Q K"]:
+    """`queries` in float32, if they are a matrix of the width that `rule` takes."""
+    check_shape("queries", queries, (*queries.shape[:1], rule.key_dim))
+    return jnp.asarray(queries, jnp.float32)

@@ -1,0 +1,155 @@
+"""The `slots` rule: a fixed table of keys and values."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Real
+
+from jaxmem.errors import InputError, unknown_name
+from jaxmem.ops.linalg import matmul
+from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, checked_queries
+
+STORAGES = ("float32", "int8")
+FULL_GATE = 0.6
+"""From this gate up, a token gets the whole horizon, so that facts go strictly oldest first."""
+
+_NO_COSINE = -2.0  # Below any real one; unlike -inf, it keeps an empty table's softmax finite.
+
+
+class SlotsState(NamedTuple):
+    """The table.
+
+    Attributes:
+        expiry: The order of eviction, earliest first, as a time on the clock. 0 in an empty slot.
+        clock: The number of chunks written, not counting those that were all padding.
+    """
+
+    keys: Real[Array, "size K"]
+    values: Real[Array, "size V"]
+    expiry: Int[Array, " size"]
+    clock: Int[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class Slots:
+    """A table of `size` keys and values, near exact until it is full.
+
+    Every token with a gate above zero is written. It replaces the slot nearest to its key, if that
+    matches; else it takes an empty slot; else it evicts the slot of earliest expiry that the chunk
+    did not match. Of two tokens in a chunk that match each other or the same slot, the later wins.
+    Whatever replaces something keeps the later of the two expiries.
+
+    The gate only sets the expiry, so it gets no gradient, and decay is ignored.
+
+    Attributes:
+        storage: `float32`, or `int8` for four times the slots and no gradients.
+        match: The cosine from which two keys count as the same.
+        horizon: A token expires `horizon * min(1, gate / 0.6) ** 3` chunks after it is written.
+            Expiry only orders eviction: nothing is dropped while there is room.
+        sharpness: A read averages the values by `softmax(sharpness * cosine)`.
+    """
+
+    size: int
+    key_dim: int
+    value_dim: int
+    storage: str = "float32"
+    match: float = 0.9
+    horizon: int = 16384
+    sharpness: float = 50.0
+
+    def __post_init__(self) -> None:
+        check_dimensions(self)
+        if self.storage not in STORAGES:
+            raise unknown_name("storage", self.storage, STORAGES)
+        if not 0 < self.match <= 1:
+            raise InputError(f"match must be above 0 and at most 1, not {self.match!r}")
+        if not 0 <= self.horizon <= 2**24:
+            raise InputError(f"horizon must be from 0 to {2**24}, not {self.horizon!r}")
+        if not 0 < self.sharpness < math.inf:
+            raise InputError(f"sharpness must be positive and finite, not {self.sharpness!r}")
+
+    @property
+    def max_size(self) -> int:
+        return 2**31 - 1
+
+    @property
+    def key_scale(self) -> float:
+        """Stored key over true key. In int8, only components beyond four deviations are clipped."""
+        return 1.0 if self.storage == "float32" else 127 * min(2, max(1, self.key_dim**0.5 / 4))
+
+    @property
+    def value_scale(self) -> float:
+        """Stored value over true value."""
+        return 1.0 if self.storage == "float32" else 127.0
+
+    def init(self) -> SlotsState:
+        return SlotsState(
+            keys=jnp.zeros((self.size, self.key_dim), self.storage),
+            values=jnp.zeros((self.size, self.value_dim), self.storage),
+            expiry=jnp.zeros(self.size, jnp.int32),
+            clock=jnp.zeros((), jnp.int32),
+        )
+
+    def write(self, state: SlotsState, writes: Writes) -> SlotsState:
+        keys, values, gates, _ = checked_chunk(self, writes)
+        if len(gates) > self.size:
+            raise InputError(
+                f"a chunk of {len(gates)} tokens does not fit in {self.size} slots; "
+                "use a larger state or shorter chunks"
+            )
+        live = gates > 0
+        clock = state.clock + live.any()
+        lifetime = jnp.round(self.horizon * jnp.minimum(1, gates / FULL_GATE) ** 3)
+        slots, expiry = self._place(state, keys, live, clock + lifetime.astype(jnp.int32))
+        return SlotsState(
+            keys=state.keys.at[slots].set(self._stored(keys * self.key_scale), mode="drop"),
+            values=state.values.at[slots].set(self._stored(values * self.value_scale), mode="drop"),
+            expiry=state.expiry.at[slots].set(expiry, mode="drop"),
+            clock=clock,
+        )
+
+    def read(self, state: SlotsState, queries: Float[Array, "Q K"]) -> Recall:
+        cosines = self._cosines(state, checked_queries(self, queries))
+        weights = jax.nn.softmax(self.sharpness * cosines, axis=-1)
+        values = matmul(weights, state.values.astype(jnp.float32)) / self.value_scale
+        return Recall(values, jnp.where(state.clock > 0, cosines.max(axis=-1), 0))
+
+    def occupancy(self, state: SlotsState) -> Float[Array, ""]:
+        return jnp.mean(state.expiry > 0, dtype=jnp.float32)
+
+    def _place(
+        self,
+        state: SlotsState,
+        keys: Float[Array, "T K"],
+        live: Bool[Array, " T"],
+        expiry: Int[Array, " T"],
+    ) -> tuple[Int[Array, " T"], Int[Array, " T"]]:
+        """Each token's slot, or `size` if it is not to be stored, and the expiry it gets there."""
+        state, keys = jax.lax.stop_gradient((state, keys))
+        cosines = self._cosines(state, keys)
+        matched = live & (cosines.max(axis=-1) >= self.match)
+        match = jnp.where(matched, cosines.argmax(axis=-1), self.size)
+
+        same_slot = matched[:, None] & (match[:, None] == match[None, :])
+        same = same_slot | (matmul(keys, keys.T) >= self.match)
+        supersedes = jnp.tril(same & live[:, None] & live[None, :], -1)
+        stored = live & ~supersedes.any(axis=0)
+        expiry = jnp.maximum(expiry, jnp.where(supersedes, expiry[None, :], 0).max(axis=1))
+        expiry = jnp.maximum(expiry, state.expiry.at[match].get(mode="fill", fill_value=0))
+
+        # On CPU `top_k` is fast only for floats, which are exact for times near the clock.
+        overdue = (state.clock - state.expiry).astype(jnp.float32)
+        overdue = jnp.where(state.expiry > 0, overdue, jnp.inf).at[match].set(-jnp.inf, mode="drop")
+        _, spare = jax.lax.top_k(overdue, len(keys))
+        slots = jnp.where(matched, match, spare[jnp.cumsum(stored & ~matched) - 1])
+        return jnp.where(stored, slots, self.size), expiry
+
+    def _cosines(self, state: SlotsState, queries: Float[Array, "Q K"]) -> Float[Array, "Q size"]:
+        cosines = matmul(queries, state.keys.astype(jnp.float32).T) / self.key_scale
+        return jnp.where(state.expiry[None, :] > 0, cosines, _NO_COSINE)
+
+    def _stored(self, x: Float[Array, "T D"]) -> Real[Array, "T D"]:
+        return x if self.storage == "float32" else jnp.round(x).clip(-127, 127).astype(jnp.int8)
