@@ -23,3 +23,11 @@ def real_data():
     if not os.environ.get("JAXMEM_DATA"):
         pytest.skip("JAXMEM_DATA does not name a folder of real benchmark files")
     return Path(os.environ["JAXMEM_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny random Qwen2 checkpoint."""
+    from tests.tiny import write_tiny_qwen
+
+    return str(write_tiny_qwen(tmp_path_factory.mktemp("tiny-qwen")))

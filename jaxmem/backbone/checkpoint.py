@@ -1,0 +1,86 @@
+"""Fills a decoder from Hugging Face tensors, using every one of them exactly once."""
+
+from collections.abc import Collection, Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+
+from jaxmem.backbone.config import DecoderConfig
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.errors import InputError
+
+_EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def tensor_shapes(config: DecoderConfig) -> Shapes:
+    """The name and shape of every tensor that a checkpoint of this config holds."""
+    return {name: shape for parts in _sources(config).values() for name, shape in parts.items()}
+
+
+def load_decoder(
+    config: DecoderConfig, tensors: Mapping[str, np.ndarray], dtype: DTypeLike = jnp.float32
+) -> Decoder:
+    _check_names(config, tensors)
+    sources = _sources(config)
+    graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(config, dtype)))
+    for path, parameter in nnx.to_flat_state(state):
+        parts = sources[".".join(map(str, path))]
+        arrays = [_read(tensors, name, shape) for name, shape in parts.items()]
+        parameter.set_value(jax.device_put(np.concatenate(arrays, dtype=dtype, casting="unsafe")))
+    return nnx.merge(graph, state)
+
+
+def _sources(config: DecoderConfig) -> dict[str, Shapes]:
+    """For each parameter, the tensors that are stacked to make it."""
+    size, inner = config.hidden_size, config.intermediate_size
+    queries, keys = config.num_heads * config.head_dim, config.num_kv_heads * config.head_dim
+    qkv = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
+    layer: dict[str, Shapes] = {
+        "attention_norm.weight": {"input_layernorm.weight": (size,)},
+        "qkv.weight": {f"{name}.weight": (rows, size) for name, rows in qkv.items()},
+        "out.weight": {"self_attn.o_proj.weight": (size, queries)},
+        "mlp_norm.weight": {"post_attention_layernorm.weight": (size,)},
+        "gate_up.weight": {f"mlp.{name}_proj.weight": (inner, size) for name in ("gate", "up")},
+        "down.weight": {"mlp.down_proj.weight": (size, inner)},
+    }
+    if config.qkv_bias:
+        layer["qkv.bias"] = {f"{name}.bias": (rows,) for name, rows in qkv.items()}
+    sources: dict[str, Shapes] = {
+        "input_table": {_EMBEDDINGS: (config.vocab_size, size)},
+        "final_norm.weight": {"model.norm.weight": (size,)},
+    }
+    if not config.tied_head:
+        sources["output_table"] = {_HEAD: (config.vocab_size, size)}
+    for i in range(config.num_layers):
+        for ours, parts in layer.items():
+            sources[f"layers.{i}.{ours}"] = {f"model.layers.{i}.{n}": s for n, s in parts.items()}
+    return sources
+
+
+def _check_names(config: DecoderConfig, tensors: Mapping[str, np.ndarray]) -> None:
+    expected = tensor_shapes(config).keys()
+    if missing := expected - set(tensors):
+        raise InputError(f"the checkpoint lacks {_listed(missing)}")
+    unused = set(tensors) - expected
+    if _HEAD in unused and np.array_equal(tensors[_HEAD], tensors[_EMBEDDINGS]):
+        unused.remove(_HEAD)  # Some exporters store a tied table under both of its names.
+    if unused:
+        raise InputError(f"the checkpoint's config has no use for {_listed(unused)}")
+
+
+def _listed(names: Collection[str]) -> str:
+    return f"the tensor {min(names)}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _read(tensors: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:
+    array = tensors[name]
+    if array.shape != shape:
+        raise InputError(f"the tensor {name} has shape {array.shape}; its config implies {shape}")
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        raise InputError(f"the tensor {name} is {array.dtype}; quantised weights are not supported")
+    return array

@@ -1,0 +1,232 @@
+"""The Qwen2 decoder, which is Llama's with a bias on queries, keys and values.
+
+Axes: B batch, T new tokens, S cache slots, D hidden size, G key-value heads, R query heads to a
+key-value head, K head size, V vocabulary.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmem.backbone.cache import Cache, KeyValues
+from jaxmem.backbone.config import DecoderConfig
+from jaxmem.errors import InputError
+
+_HIDDEN_SCORE = -1e30  # Finite, so that a row of nothing but padding gives no NaN.
+
+
+class _View(NamedTuple):
+    """Where the new tokens stand and what they may attend to: the same in every layer."""
+
+    cos: Float[Array, "B 1 T K"]
+    sin: Float[Array, "B 1 T K"]
+    visible: Bool[Array, "B T S"]
+    index: Int[Array, ""] | None
+    shared_visible: Bool[Array, " P"] | None
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, *, bias: bool = False) -> None:
+        self.weight = nnx.Param(jnp.zeros((outputs, inputs), dtype))
+        self.bias = nnx.Param(jnp.zeros(outputs, dtype)) if bias else None
+
+    def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
+        """The result is float32 whatever the weights are."""
+        y = _project(x, self.weight[...])
+        return y if self.bias is None else y + self.bias[...]
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike) -> None:
+        self.weight = nnx.Param(jnp.ones(config.hidden_size, dtype))
+        self.eps = config.norm_eps
+
+    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+        wide = x.astype(jnp.float32)
+        scale = jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + self.eps)
+        return (wide * scale * self.weight[...]).astype(x.dtype)
+
+
+class Layer(nnx.Module):
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike) -> None:
+        self.config = config
+        size, inner, head = config.hidden_size, config.intermediate_size, config.head_dim
+        heads = config.num_heads + 2 * config.num_kv_heads
+        self.attention_norm = RMSNorm(config, dtype)
+        self.qkv = Linear(size, heads * head, dtype, bias=config.qkv_bias)
+        self.out = Linear(config.num_heads * head, size, dtype)
+        self.mlp_norm = RMSNorm(config, dtype)
+        self.gate_up = Linear(size, 2 * inner, dtype)
+        self.down = Linear(inner, size, dtype)
+
+    def __call__(
+        self,
+        hidden: Float[Array, "B T D"],
+        view: _View,
+        past: KeyValues | None,
+        shared: KeyValues | None,
+    ) -> tuple[Float[Array, "B T D"], KeyValues]:
+        config, (batch, length, _) = self.config, hidden.shape
+        heads = self.qkv(self.attention_norm(hidden))
+        heads = heads.reshape(batch, length, -1, config.head_dim).swapaxes(1, 2)
+        rotated, values = jnp.split(heads, [config.num_heads + config.num_kv_heads], axis=1)
+        queries, keys = jnp.split(_rotate(rotated, view), [config.num_heads], axis=1)
+        own = KeyValues(keys, values.astype(self.qkv.weight.dtype))
+        if past is not None:
+            own = jax.tree.map(
+                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, view.index, 2),
+                past,
+                own,
+            )
+        queries = queries.reshape(batch, config.num_kv_heads, -1, length, config.head_dim)
+        attended = _attend(queries, own, shared, view).transpose(0, 3, 1, 2, 4)
+        hidden += self.out(attended.reshape(batch, length, -1)).astype(hidden.dtype)
+        gate, up = jnp.split(self.gate_up(self.mlp_norm(hidden)), 2, axis=-1)
+        return hidden + self.down(jax.nn.silu(gate) * up).astype(hidden.dtype), own
+
+
+class Decoder(nnx.Module):
+    """A pytree of weights: pass it to a jitted function as an argument, never in a closure.
+
+    The constructor only lays the weights out. `load_decoder` fills them from a checkpoint.
+    """
+
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike = jnp.float32) -> None:
+        self.config = config
+        table = (config.vocab_size, config.hidden_size)
+        self.input_table = nnx.Param(jnp.zeros(table, dtype))
+        self.layers = nnx.List(Layer(config, dtype) for _ in range(config.num_layers))
+        self.final_norm = RMSNorm(config, dtype)
+        self.output_table = None if config.tied_head else nnx.Param(jnp.zeros(table, dtype))
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.input_table.dtype
+
+    @property
+    def embeddings(self) -> Float[Array, "V D"]:
+        return self.input_table.get_value()
+
+    @property
+    def head_weights(self) -> Float[Array, "V D"]:
+        return self.embeddings if self.output_table is None else self.output_table.get_value()
+
+    def embed(self, ids: Int[Array, "..."]) -> Float[Array, "... D"]:
+        return self.embeddings[ids]
+
+    def head(self, normed: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        """Float32 logits from the output of `final_norm`."""
+        return _project(normed, self.head_weights)
+
+    def init_cache(self, batch: int, length: int, shared: Cache | None = None) -> Cache:
+        """An empty cache of `length` slots a row, whose tokens will follow those of `shared`."""
+        shape = (batch, self.config.num_kv_heads, length, self.config.head_dim)
+        # Qwen2.5's key biases reach the hundreds, where bfloat16 steps by 2: keys stay float32.
+        layers = tuple(
+            KeyValues(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, self.dtype))
+            for _ in self.layers
+        )
+        return Cache(layers, jnp.zeros((batch, length), bool), jnp.zeros((), jnp.int32), shared)
+
+    def run(
+        self,
+        hidden: Float[Array, "B T D"],
+        mask: Bool[Array, "B T"],
+        *,
+        start: int = 0,
+        stop: int | None = None,
+        cache: Cache | None = None,
+    ) -> tuple[Float[Array, "B T D"], Cache | None]:
+        """Applies layers `start` to `stop - 1` to the residual stream.
+
+        `mask` is false at padding, which may stand anywhere in a row. One step may be split into
+        several calls over consecutive layers: the cache moves on when the last layer has run.
+        The caller must leave `T` free slots in it. If they run out, the result is NaN.
+        """
+        depth = self.config.num_layers
+        stop = depth if stop is None else stop
+        if not 0 <= start <= stop <= depth:
+            raise InputError(f"layers {start} to {stop} are not among the model's {depth}")
+        if start == stop:
+            return hidden, cache
+        mask = jnp.asarray(mask, bool)
+        view = _view(self.config, mask, cache)
+        if cache is None:
+            for i in range(start, stop):
+                hidden, _ = _apply(self.layers[i], hidden, view, None, None)
+            return hidden, None
+
+        layers, end = list(cache.layers), cache.index + mask.shape[1]
+        for i in range(start, stop):
+            shared = None if cache.shared is None else cache.shared.layers[i]
+            hidden, layers[i] = _apply(self.layers[i], hidden, view, layers[i], shared)
+        cache = cache._replace(layers=tuple(layers))
+        if stop == depth:
+            cache = cache._replace(mask=_slot_mask(cache, mask), index=end)
+        # Traced code cannot raise, and XLA would quietly write over the last slots instead.
+        return jnp.where(end <= cache.mask.shape[1], hidden, jnp.nan), cache
+
+    def taps(
+        self, ids: Int[Array, "B T"], mask: Bool[Array, "B T"], layers: Sequence[int]
+    ) -> Float[Array, "B T L D"]:
+        """The residual stream after each number of `layers`, where 0 is the embedding."""
+        hidden, done, found = self.embed(ids), 0, {}
+        for depth in sorted(set(layers)):
+            hidden, _ = self.run(hidden, mask, start=done, stop=depth)
+            found[depth], done = hidden, depth
+        return jnp.stack([found[depth] for depth in layers], axis=2)
+
+
+# Jitted so that a layer is traced, differentiated and lowered once, not once for each.
+_apply = jax.jit(Layer.__call__)
+
+
+def _project(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:
+    x = x.astype(weight.dtype)
+    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=jnp.float32)
+
+
+def _slot_mask(cache: Cache, mask: Bool[Array, "B T"]) -> Bool[Array, "B S"]:
+    return jax.lax.dynamic_update_slice_in_dim(cache.mask, mask, cache.index, 1)
+
+
+def _view(config: DecoderConfig, mask: Bool[Array, "B T"], cache: Cache | None) -> _View:
+    positions, slots = jnp.cumsum(mask, axis=1) - 1, jnp.arange(mask.shape[1])
+    filled, index, shared_visible = mask, None, None
+    if cache is not None:
+        positions, slots = positions + cache.lengths[:, None], slots + cache.index
+        filled, index = _slot_mask(cache, mask), cache.index
+        shared_visible = None if cache.shared is None else cache.shared.mask[0]
+    visible = filled[:, None, :] & (jnp.arange(filled.shape[1]) <= slots[:, None])
+    # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
+    exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
+    angles = positions[:, None, :, None] * jnp.tile(1 / config.rope_theta**exponents, 2)
+    return _View(jnp.cos(angles), jnp.sin(angles), visible, index, shared_visible)
+
+
+def _rotate(x: Float[Array, "B H T K"], view: _View) -> Float[Array, "B H T K"]:
+    first, second = jnp.split(x, 2, axis=-1)
+    return x * view.cos + jnp.concatenate([-second, first], axis=-1) * view.sin
+
+
+def _attend(
+    queries: Float[Array, "B G R T K"], own: KeyValues, shared: KeyValues | None, view: _View
+) -> Float[Array, "B G R T K"]:
+    """Attention over each row's own slots and, without copying it, the one shared row."""
+    queries *= queries.shape[-1] ** -0.5
+    scores = jnp.einsum("bgrtk,bgsk->bgrts", queries, own.keys)
+    scores = jnp.where(view.visible[:, None, None], scores, _HIDDEN_SCORE)
+    if shared is None:
+        return jnp.einsum("bgrts,bgsk->bgrtk", jax.nn.softmax(scores), own.values)
+    earlier = jnp.einsum("bgrtk,gpk->bgrtp", queries, shared.keys[0])
+    earlier = jnp.where(view.shared_visible, earlier, _HIDDEN_SCORE)
+    peak = jnp.maximum(scores.max(-1, keepdims=True), earlier.max(-1, keepdims=True))
+    scores, earlier = jnp.exp(scores - peak), jnp.exp(earlier - peak)
+    total = jnp.einsum("bgrts,bgsk->bgrtk", scores, own.values)
+    total += jnp.einsum("bgrtp,gpk->bgrtk", earlier, shared.values[0])
+    return total / (scores.sum(-1, keepdims=True) + earlier.sum(-1, keepdims=True))
