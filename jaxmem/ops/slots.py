@@ -15,6 +15,8 @@ from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, che
 STORAGES = ("float32", "int8")
 FULL_GATE = 0.6
 """From this gate up, a token gets the whole horizon, so that facts go strictly oldest first."""
+SHORTLIST = 32
+"""An int8 table is read from this many nearest slots: converting it all takes 30 times longer."""
 
 _NO_COSINE = -2.0  # Below any real one; unlike -inf, it keeps an empty table's softmax finite.
 
@@ -112,10 +114,17 @@ class Slots:
         )
 
     def read(self, state: SlotsState, queries: Float[Array, "Q K"]) -> Recall:
-        cosines = self._cosines(state, checked_queries(self, queries))
+        queries = checked_queries(self, queries)
+        if self.storage == "int8":
+            cosines, values = self._shortlist(state, queries)
+        else:
+            cosines = jnp.where(state.expiry[None] > 0, matmul(queries, state.keys.T), _NO_COSINE)
+            values = state.values
         weights = jax.nn.softmax(self.sharpness * cosines, axis=-1)
-        values = matmul(weights, state.values.astype(jnp.float32)) / self.value_scale
-        return Recall(values, jnp.where(state.clock > 0, cosines.max(axis=-1), 0))
+        return Recall(
+            values=jnp.einsum("...s,...sv->...v", weights, values, precision="highest"),
+            confidence=jnp.where(state.clock > 0, cosines.max(axis=-1), 0),
+        )
 
     def occupancy(self, state: SlotsState) -> Float[Array, ""]:
         return jnp.mean(state.expiry > 0, dtype=jnp.float32)
@@ -129,9 +138,9 @@ class Slots:
     ) -> tuple[Int[Array, " T"], Int[Array, " T"]]:
         """Each token's slot, or `size` if it is not to be stored, and the expiry it gets there."""
         state, keys = jax.lax.stop_gradient((state, keys))
-        cosines = self._cosines(state, keys)
-        matched = live & (cosines.max(axis=-1) >= self.match)
-        match = jnp.where(matched, cosines.argmax(axis=-1), self.size)
+        nearest, cosine = self._nearest(state, keys)
+        matched = live & (cosine >= self.match)  # Never an empty slot, whose key is zero.
+        match = jnp.where(matched, nearest, self.size)
 
         same_slot = matched[:, None] & (match[:, None] == match[None, :])
         same = same_slot | (matmul(keys, keys.T) >= self.match)
@@ -147,9 +156,43 @@ class Slots:
         slots = jnp.where(matched, match, spare[jnp.cumsum(stored & ~matched) - 1])
         return jnp.where(stored, slots, self.size), expiry
 
-    def _cosines(self, state: SlotsState, queries: Float[Array, "Q K"]) -> Float[Array, "Q size"]:
-        cosines = matmul(queries, state.keys.astype(jnp.float32).T) / self.key_scale
-        return jnp.where(state.expiry[None, :] > 0, cosines, _NO_COSINE)
+    def _nearest(
+        self, state: SlotsState, keys: Float[Array, "T K"]
+    ) -> tuple[Int[Array, " T"], Float[Array, " T"]]:
+        """The first of the slots nearest to each key, and its cosine."""
+        # With the table on the left, XLA repacks only the small operand.
+        if self.storage == "int8":
+            rounded, step = _quantise(keys)
+            scores = _int8_dots(state.keys, rounded)
+        else:
+            scores, step = matmul(state.keys, keys.T), jnp.ones(len(keys))
+        # On CPU two plain reductions are many times faster than one `argmax`.
+        best = scores.max(axis=0)
+        index = jnp.where(scores == best[None], jnp.arange(self.size)[:, None], self.size)
+        return index.min(axis=0), best * step / self.key_scale
+
+    def _shortlist(
+        self, state: SlotsState, queries: Float[Array, "Q K"]
+    ) -> tuple[Float[Array, "Q S"], Float[Array, "Q S V"]]:
+        """The cosines and values of the slots of an int8 table that are nearest to each query."""
+        scores = _int8_dots(_quantise(queries)[0], state.keys)
+        scores = jnp.where(state.expiry[None] > 0, scores.astype(jnp.float32), -jnp.inf)
+        _, slots = jax.lax.top_k(scores, min(SHORTLIST, self.size))
+        keys = state.keys[slots].astype(jnp.float32) / self.key_scale
+        values = state.values[slots].astype(jnp.float32) / self.value_scale
+        cosines = jnp.sum(queries[:, None] * keys, axis=-1)
+        return jnp.where(state.expiry[slots] > 0, cosines, _NO_COSINE), values
 
     def _stored(self, x: Float[Array, "T D"]) -> Real[Array, "T D"]:
         return x if self.storage == "float32" else jnp.round(x).clip(-127, 127).astype(jnp.int8)
+
+
+def _quantise(rows: Float[Array, "T K"]) -> tuple[Int[Array, "T K"], Float[Array, " T"]]:
+    """Each row in int8, using the whole range, and the size of one step in it."""
+    step = jnp.maximum(jnp.abs(rows).max(axis=-1), 1e-12) / 127
+    return jnp.round(rows / step[:, None]).astype(jnp.int8), step
+
+
+def _int8_dots(a: Int[Array, "M K"], b: Int[Array, "N K"]) -> Int[Array, "M N"]:
+    # Spelt `a @ b.T`, this misses XLA's int8 kernel and widens the whole table to int32.
+    return jnp.einsum("mk,nk->mn", a, b, preferred_element_type=jnp.int32)
