@@ -1,0 +1,95 @@
+"""Reading text files as people really save them."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+
+from jaxmem.data.chunking import split_sentences
+from jaxmem.errors import InputError
+
+MAX_FILE_BYTES = 256 * 2**20
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_DOCUMENTS = {b"%PDF-": "a PDF file", b"PK\x03\x04": "a zip archive or an Office file"}
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_GUTENBERG_START = re.compile(r"^\*{3} ?START OF .*$", re.MULTILINE)
+_GUTENBERG_END = re.compile(r"^(\*{3} ?END OF |End of (the )?Project Gutenberg)", re.MULTILINE)
+_EMPHASIS = re.compile(r"(?<!\w)_+(?=[^\s_])|(?<=[^\s_])_+(?!\w)")
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252 as text with plain newlines; `source` is for errors."""
+    for signature, kind in _DOCUMENTS.items():
+        if data.startswith(signature):
+            raise InputError(f"{source} is {kind}; save it as plain text first")
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        text = _decode_legacy(data, source, error) if encoding == "utf-8" else None
+        if text is None:
+            raise InputError(f"{source} is damaged: byte {error.start} is not {encoding}") from None
+    if _CONTROL.search(text):
+        raise InputError(f"{source} is a binary file, not text")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+    return text.removesuffix("\x1a")  # The end-of-file mark of DOS.
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    even, odd = data[:4096:2], data[1:4096:2]
+    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if high.count(0) > len(high) / 2 and 0 not in low:
+            return encoding
+    return "utf-8"
+
+
+def _decode_legacy(data: bytes, source: str, error: UnicodeDecodeError) -> str:
+    """Windows-1252, unless the bytes look like damaged UTF-8 or like another script's code page."""
+    if _CONTROL.search(data.decode("latin-1")):
+        raise InputError(f"{source} is a binary file, not text")
+    text = data.decode("cp1252", errors="replace")
+    valid = len(re.findall(r"[^\x00-\x7f\ufffd]", data.decode(errors="replace")))
+    damaged_utf8 = valid >= data.decode(errors="replace").count("\ufffd")
+    if damaged_utf8 or "\ufffd" in text or re.search(rb"[\xa1-\xff]{5}", data):
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: not UTF-8 or Windows-1252; save it as UTF-8")
+    return text
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """The text of a file; see `decode_text`."""
+    try:
+        with Path(path).open("rb") as file:
+            too_big = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
+            data = b"" if too_big else file.read(MAX_FILE_BYTES + 1)  # A pipe has no size.
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if too_big or len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB; split it")
+    return decode_text(data, str(path))
+
+
+def read_prose(path: str | os.PathLike[str]) -> list[str]:
+    """The sentences of a text file, or of a folder's `.txt` files, less Project Gutenberg's own."""
+    path = Path(path)
+    files = [path]
+    if path.is_dir():
+        files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() == ".txt" and f.is_file())
+    sentences = []
+    for file in files:
+        text = _GUTENBERG_START.split(read_text(file), maxsplit=1)[-1]
+        text = _GUTENBERG_END.split(text, maxsplit=1)[0]
+        sentences += split_sentences(_EMPHASIS.sub("", text))
+    if not sentences:
+        raise InputError(f"{path} has no text" if files else f"{path} has no .txt files")
+    return sentences
