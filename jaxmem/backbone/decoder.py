@@ -4,6 +4,7 @@ Axes: B batch, T new tokens, S cache slots, D hidden size, G key-value heads, R 
 key-value head, K head size, V vocabulary.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,11 +14,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmem.backbone.attention import SharedContext, attend
 from jaxmem.backbone.cache import Cache, KeyValues
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.errors import InputError
 
-_HIDDEN_SCORE = -1e30  # Finite, so that a row of nothing but padding gives no NaN.
+_FEW_ROWS = 64
 
 
 class _View(NamedTuple):
@@ -27,7 +29,6 @@ class _View(NamedTuple):
     sin: Float[Array, "B 1 T K"]
     visible: Bool[Array, "B T S"]
     index: Int[Array, ""] | None
-    shared_visible: Bool[Array, " P"] | None
 
 
 class Linear(nnx.Module):
@@ -69,7 +70,7 @@ class Layer(nnx.Module):
         hidden: Float[Array, "B T D"],
         view: _View,
         past: KeyValues | None,
-        shared: KeyValues | None,
+        shared: SharedContext | None,
     ) -> tuple[Float[Array, "B T D"], KeyValues]:
         config, (batch, length, _) = self.config, hidden.shape
         heads = self.qkv(self.attention_norm(hidden))
@@ -84,7 +85,7 @@ class Layer(nnx.Module):
                 own,
             )
         queries = queries.reshape(batch, config.num_kv_heads, -1, length, config.head_dim)
-        attended = _attend(queries, own, shared, view).transpose(0, 3, 1, 2, 4)
+        attended = attend(queries, own, view.visible, shared).transpose(0, 3, 1, 2, 4)
         hidden += self.out(attended.reshape(batch, length, -1)).astype(hidden.dtype)
         gate, up = jnp.split(self.gate_up(self.mlp_norm(hidden)), 2, axis=-1)
         return hidden + self.down(jax.nn.silu(gate) * up).astype(hidden.dtype), own
@@ -163,7 +164,7 @@ class Decoder(nnx.Module):
 
         layers, end = list(cache.layers), cache.index + mask.shape[1]
         for i in range(start, stop):
-            shared = None if cache.shared is None else cache.shared.layers[i]
+            shared = _shared_context(cache.shared, i)
             hidden, layers[i] = _apply(self.layers[i], hidden, view, layers[i], shared)
         cache = cache._replace(layers=tuple(layers))
         if stop == depth:
@@ -182,13 +183,24 @@ class Decoder(nnx.Module):
         return jnp.stack([found[depth] for depth in layers], axis=2)
 
 
-# Jitted so that a layer is traced, differentiated and lowered once, not once for each.
+# Layers are unrolled because a scan over stacked weights copies them at every step on a CPU.
+# With this jit, one layer is traced, differentiated and lowered for all of them.
 _apply = jax.jit(Layer.__call__)
 
 
 def _project(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:
     x = x.astype(weight.dtype)
+    rows = math.prod(x.shape[:-1])
+    if 1 < rows <= _FEW_ROWS and jax.default_backend() == "cpu":
+        # XLA's CPU kernel repacks its right operand at every call, so the small one goes there.
+        # The barrier keeps the compiler from swapping the two back.
+        y = jnp.einsum("oi,ni->on", weight, x.reshape(rows, -1), preferred_element_type=jnp.float32)
+        return jax.lax.optimization_barrier(y).T.reshape(*x.shape[:-1], -1)
     return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=jnp.float32)
+
+
+def _shared_context(cache: Cache | None, layer: int) -> SharedContext | None:
+    return None if cache is None else SharedContext(cache.layers[layer], cache.mask[0], cache.index)
 
 
 def _slot_mask(cache: Cache, mask: Bool[Array, "B T"]) -> Bool[Array, "B S"]:
@@ -197,36 +209,17 @@ def _slot_mask(cache: Cache, mask: Bool[Array, "B T"]) -> Bool[Array, "B S"]:
 
 def _view(config: DecoderConfig, mask: Bool[Array, "B T"], cache: Cache | None) -> _View:
     positions, slots = jnp.cumsum(mask, axis=1) - 1, jnp.arange(mask.shape[1])
-    filled, index, shared_visible = mask, None, None
+    filled, index = mask, None
     if cache is not None:
         positions, slots = positions + cache.lengths[:, None], slots + cache.index
         filled, index = _slot_mask(cache, mask), cache.index
-        shared_visible = None if cache.shared is None else cache.shared.mask[0]
     visible = filled[:, None, :] & (jnp.arange(filled.shape[1]) <= slots[:, None])
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
     exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
     angles = positions[:, None, :, None] * jnp.tile(1 / config.rope_theta**exponents, 2)
-    return _View(jnp.cos(angles), jnp.sin(angles), visible, index, shared_visible)
+    return _View(jnp.cos(angles), jnp.sin(angles), visible, index)
 
 
 def _rotate(x: Float[Array, "B H T K"], view: _View) -> Float[Array, "B H T K"]:
     first, second = jnp.split(x, 2, axis=-1)
     return x * view.cos + jnp.concatenate([-second, first], axis=-1) * view.sin
-
-
-def _attend(
-    queries: Float[Array, "B G R T K"], own: KeyValues, shared: KeyValues | None, view: _View
-) -> Float[Array, "B G R T K"]:
-    """Attention over each row's own slots and, without copying it, the one shared row."""
-    queries *= queries.shape[-1] ** -0.5
-    scores = jnp.einsum("bgrtk,bgsk->bgrts", queries, own.keys)
-    scores = jnp.where(view.visible[:, None, None], scores, _HIDDEN_SCORE)
-    if shared is None:
-        return jnp.einsum("bgrts,bgsk->bgrtk", jax.nn.softmax(scores), own.values)
-    earlier = jnp.einsum("bgrtk,gpk->bgrtp", queries, shared.keys[0])
-    earlier = jnp.where(view.shared_visible, earlier, _HIDDEN_SCORE)
-    peak = jnp.maximum(scores.max(-1, keepdims=True), earlier.max(-1, keepdims=True))
-    scores, earlier = jnp.exp(scores - peak), jnp.exp(earlier - peak)
-    total = jnp.einsum("bgrts,bgsk->bgrtk", scores, own.values)
-    total += jnp.einsum("bgrtp,gpk->bgrtk", earlier, shared.values[0])
-    return total / (scores.sum(-1, keepdims=True) + earlier.sum(-1, keepdims=True))

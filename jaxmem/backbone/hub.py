@@ -156,6 +156,9 @@ def _cached_snapshot(name: str, small_files: list[str]) -> Path | None:
 
 def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
     try:
+        if revision is None:  # Ask with a time limit first: snapshot_download has none.
+            timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+            huggingface_hub.HfApi().model_info(name, timeout=timeout)
         return Path(
             huggingface_hub.snapshot_download(name, allow_patterns=patterns, revision=revision)
         )

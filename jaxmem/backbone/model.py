@@ -13,16 +13,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone import hub
+from jaxmem.backbone.batching import BLOCK, bucket, generate_batch, read_context
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.checkpoint import load_decoder
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.backbone.generate import Generated, greedy_loop
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.errors import InputError, unknown_name
 
 _DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
-_BLOCK = 256  # Tokens a row in one pass. Attention scores take this times the context.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Prefix:
     """A context that the model has read once, for many prompts to follow. It never changes."""
 
     length: int
-    cache: Cache = dataclasses.field(repr=False)
+    cache: Cache | None = dataclasses.field(repr=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +62,10 @@ class Backbone:
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.folder)
+        tokenizer, rows = Tokenizer(self.folder), self.config.vocab_size
+        if tokenizer.size > rows:
+            raise InputError(f"{self.name} has {tokenizer.size} tokens but only {rows} embeddings")
+        return tokenizer
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -86,22 +88,12 @@ class Backbone:
 
     def prefill(self, ids: Sequence[int], prefix: Prefix | None = None) -> Prefix:
         """Reads a context, after `prefix` if given, a block at a time so that memory is bounded."""
-        if prefix is None:
-            prefix = Prefix(0, self.decoder.init_cache(1, _BLOCK))
+        prefix = prefix or Prefix(0, None)
         if len(ids) == 0:
             return prefix
         tokens = self._checked_ids(ids, rank=1)
         self._check_window(prefix.length + len(tokens))
-        cache = prefix.cache
-        for start in range(0, len(tokens), _BLOCK):
-            block = tokens[start : start + _BLOCK]
-            width = _BLOCK if len(block) > _BLOCK // 4 else _BLOCK // 4
-            slots = _bucket(prefix.length + start + width)
-            if slots > cache.mask.shape[1]:
-                cache = cache.grown(slots)
-            padded = np.pad(block, (0, width - len(block)))[None]
-            cache = _extend(self.decoder, cache, padded, np.arange(width)[None] < len(block))
-        return Prefix(prefix.length + len(tokens), cache)
+        return Prefix(prefix.length + len(tokens), read_context(self.decoder, tokens, prefix.cache))
 
     def generate(
         self,
@@ -125,45 +117,33 @@ class Backbone:
             if value < 1:
                 raise InputError(f"{name} must be at least 1, not {value}")
         rows = [self._checked_ids(prompt, rank=1) for prompt in prompts]
-        for row in rows:
-            self._check_window(len(row) + (prefix.length if prefix else 0), max_tokens)
-        end_ids = np.array([*self.end_ids, *stop_ids], np.int32)
+        if not rows:
+            return []
+        prefix = prefix or Prefix(0, None)
+        self._check_window(prefix.length + max(map(len, rows)), max_tokens)
+        shared, common = prefix.cache, _common_length(rows)
+        if common * len(rows) > 2 * BLOCK:  # Reading it once is worth one more compilation.
+            shared = read_context(self.decoder, rows[0][:common], shared)
+            rows = [row[common:] for row in rows]
         # Prompts of like length share a batch, so that little of it is padding.
         order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
-        height = min(batch_size, _bucket(len(rows)))
+        batch = min(batch_size, bucket(len(rows)))
         completions = {}
-        for start in range(0, len(rows), height):
-            chosen = order[start : start + height]
-            batch = self._generate([rows[i] for i in chosen], height, max_tokens, prefix, end_ids)
-            for i, tokens, length, ended in zip(chosen, *batch, strict=False):
+        for start in range(0, len(rows), batch):
+            chosen = order[start : start + batch]
+            generated = generate_batch(
+                self.decoder,
+                [rows[i] for i in chosen],
+                batch=batch,
+                shared=shared,
+                max_tokens=max_tokens,
+                end_ids=np.array([*self.end_ids, *stop_ids], np.int32),
+                vocab_size=self.tokenizer.size,
+            )
+            for i, tokens, length, ended in zip(chosen, *generated, strict=False):
                 text = self.tokenizer.decode(tokens[:length])
                 completions[i] = Completion(text, int(length), truncated=not ended)
         return [completions[i] for i in range(len(rows))]
-
-    def _generate(
-        self,
-        rows: Sequence[np.ndarray],
-        height: int,
-        max_tokens: int,
-        prefix: Prefix | None,
-        end_ids: np.ndarray,
-    ) -> Generated:
-        longest = max(map(len, rows))
-        block = min(_bucket(max(longest, 16)), _BLOCK)
-        width = -(-longest // block) * block
-        ids, mask = np.zeros((height, width), np.int32), np.zeros((height, width), bool)
-        for i, row in enumerate(rows):
-            ids[i, -len(row) :], mask[i, -len(row) :] = row, True
-        slots = _bucket(width + max(max_tokens, 32))
-        cache = _empty_cache(self.decoder, height, slots)
-        shared = prefix.cache if prefix else None
-        for start in range(0, width, block):
-            span = np.s_[:, start : start + block]
-            last, cache = _read(self.decoder, cache, shared, ids[span], mask[span])
-        vocab_size = self.tokenizer.size
-        return jax.device_get(
-            _decode(self.decoder, cache, shared, last, end_ids, max_tokens, vocab_size)
-        )
 
     def _checked_ids(self, ids: object, *, rank: int) -> np.ndarray:
         expected = "a list of token ids" if rank == 1 else "token ids of shape [batch, length]"
@@ -221,9 +201,11 @@ def _end_ids(folder: Path) -> tuple[int, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def _bucket(size: int) -> int:
-    """The next power of two."""
-    return 1 << max(size - 1, 0).bit_length()
+def _common_length(rows: Sequence[np.ndarray]) -> int:
+    """How many leading tokens all rows share, short of the last token of any."""
+    most = min(map(len, rows)) - 1
+    same = (np.stack([row[:most] for row in rows]) == rows[0][:most]).all(axis=0)
+    return int(same.cumprod().sum())
 
 
 @jax.jit
@@ -232,54 +214,3 @@ def _logits(
 ) -> Float[Array, "B T V"]:
     hidden, _ = decoder.run(decoder.embed(ids), mask)
     return decoder.head(decoder.final_norm(hidden))
-
-
-_empty_cache = jax.jit(Decoder.init_cache, static_argnums=(1, 2))
-
-
-@jax.jit
-def _extend(
-    decoder: Decoder, cache: Cache, ids: Int[Array, "1 T"], mask: Bool[Array, "1 T"]
-) -> Cache:
-    _, after = decoder.run(decoder.embed(ids), mask, cache=cache)
-    # The padding is at the end, so the next block can take its slots.
-    return after._replace(index=cache.index + mask.sum())
-
-
-@functools.partial(jax.jit, donate_argnames="cache")
-def _read(
-    decoder: Decoder,
-    cache: Cache,
-    shared: Cache | None,
-    ids: Int[Array, "B T"],
-    mask: Bool[Array, "B T"],
-) -> tuple[Float[Array, "B D"], Cache]:
-    hidden, cache = decoder.run(decoder.embed(ids), mask, cache=cache._replace(shared=shared))
-    return hidden[:, -1], cache._replace(shared=None)
-
-
-@functools.partial(jax.jit, static_argnames="vocab_size")
-def _decode(
-    decoder: Decoder,
-    cache: Cache,
-    shared: Cache | None,
-    last: Float[Array, "B D"],
-    end_ids: Int[Array, " E"],
-    allowance: Int[Array, ""],
-    vocab_size: int,
-) -> Generated:
-    def step(cache: Cache, token: Int[Array, " B"]) -> tuple[Cache, Float[Array, "B V"]]:
-        ids = token[:, None]
-        hidden, cache = _read(decoder, cache, shared, ids, jnp.ones(ids.shape, bool))
-        return cache, decoder.head(decoder.final_norm(hidden))
-
-    return greedy_loop(
-        step,
-        cache,
-        decoder.head(decoder.final_norm(last)),
-        max_tokens=cache.mask.shape[1],
-        end_ids=end_ids,
-        vocab_size=vocab_size,
-        allowance=allowance,
-        active=cache.mask.any(axis=1),
-    )

@@ -1,0 +1,116 @@
+"""Runs prompts of any length through a few compiled shapes."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmem.backbone.cache import Cache
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.backbone.generate import Generated, greedy_loop
+
+BLOCK = 256  # Tokens in one pass: enough to keep matmuls busy, and a bound on attention scores.
+_SHORTEST_BLOCK = 16
+_LEAST_ROOM = 32  # Allowances up to this share their compiled code.
+
+
+def bucket(size: int) -> int:
+    """The next power of two."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def read_context(decoder: Decoder, ids: Int[np.ndarray, " T"], earlier: Cache | None) -> Cache:
+    """A new one-row cache that holds `earlier` and then `ids`."""
+    length = len(ids) + (0 if earlier is None else int(earlier.index))
+    slots = bucket(max(length, BLOCK)) + BLOCK  # The last block's padding needs room too.
+    cache = _empty_cache(decoder, 1, slots) if earlier is None else _grown(earlier, slots)
+    for start in range(0, len(ids), BLOCK):
+        block = ids[start : start + BLOCK]
+        width = BLOCK if len(block) > BLOCK // 4 else BLOCK // 4
+        padded = np.pad(block, (0, width - len(block)))
+        cache = _extend(decoder, cache, padded[None], np.arange(width)[None] < len(block))
+    return cache
+
+
+def generate_batch(
+    decoder: Decoder,
+    prompts: Sequence[Int[np.ndarray, " _"]],
+    *,
+    batch: int,
+    shared: Cache | None,
+    max_tokens: int,
+    end_ids: Int[np.ndarray, " E"],
+    vocab_size: int,
+) -> Generated:
+    """Continues up to `batch` prompts, each of which follows `shared`."""
+    longest = max(map(len, prompts))
+    block = max(min(bucket(longest), BLOCK // batch), _SHORTEST_BLOCK)
+    width = -(-longest // block) * block
+    ids, mask = np.zeros((batch, width), np.int32), np.zeros((batch, width), bool)
+    for i, prompt in enumerate(prompts):
+        ids[i, -len(prompt) :], mask[i, -len(prompt) :] = prompt, True
+    cache = _empty_cache(decoder, batch, bucket(width + max(max_tokens, _LEAST_ROOM)))
+    for start in range(0, width, block):
+        span = np.s_[:, start : start + block]
+        last, cache = _read(decoder, cache, shared, ids[span], mask[span])
+    return jax.device_get(_decode(decoder, cache, shared, last, end_ids, max_tokens, vocab_size))
+
+
+_empty_cache = jax.jit(Decoder.init_cache, static_argnums=(1, 2))
+_grown = jax.jit(Cache.grown, static_argnums=1)
+
+
+@functools.partial(jax.jit, donate_argnames="cache")
+def _extend(
+    decoder: Decoder, cache: Cache, ids: Int[Array, "1 T"], mask: Bool[Array, "1 T"]
+) -> Cache:
+    _, new = _read(decoder, decoder.init_cache(*ids.shape), cache, ids, mask)
+    put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache.index)
+    return Cache(
+        layers=jax.tree.map(functools.partial(put, axis=2), cache.layers, new.layers),
+        mask=put(cache.mask, mask, axis=1),
+        index=cache.index + mask.sum(dtype=jnp.int32),  # The next block takes the padding's slots.
+    )
+
+
+@functools.partial(jax.jit, donate_argnames="cache")
+def _read(
+    decoder: Decoder,
+    cache: Cache,
+    shared: Cache | None,
+    ids: Int[Array, "B T"],
+    mask: Bool[Array, "B T"],
+) -> tuple[Float[Array, "B D"], Cache]:
+    hidden, after = decoder.run(decoder.embed(ids), mask, cache=cache._replace(shared=shared))
+    assert after is not None
+    return hidden[:, -1], after._replace(shared=None)
+
+
+@functools.partial(jax.jit, static_argnames="vocab_size")
+def _decode(
+    decoder: Decoder,
+    cache: Cache,
+    shared: Cache | None,
+    last: Float[Array, "B D"],
+    end_ids: Int[Array, " E"],
+    allowance: Int[Array, ""],
+    vocab_size: int,
+) -> Generated:
+    def step(cache: Cache, token: Int[Array, " B"]) -> tuple[Cache, Float[Array, "B V"]]:
+        ids = token[:, None]
+        hidden, cache = _read(decoder, cache, shared, ids, jnp.ones(ids.shape, bool))
+        return cache, decoder.head(decoder.final_norm(hidden))
+
+    return greedy_loop(
+        step,
+        cache,
+        decoder.head(decoder.final_norm(last)),
+        max_tokens=cache.mask.shape[1],
+        end_ids=end_ids,
+        vocab_size=vocab_size,
+        allowance=allowance,
+        active=cache.mask.any(axis=1),
+    )
