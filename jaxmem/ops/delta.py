@@ -41,7 +41,8 @@ class Delta:
     def write(self, state: DeltaState, writes: Writes) -> DeltaState:
         keys, values, gates, log_decay = checked_chunk(self, writes)
         features = key_features(keys, self.size)
-        return DeltaState(delta_chunk(state.weights, features, values, log_decay, gates)[0])
+        step = delta_chunk(state.weights, k=features, v=values, log_decay=log_decay, beta=gates)
+        return DeltaState(step.state)
 
     def read(self, state: DeltaState, queries: Float[Array, "Q K"]) -> Recall:
         return read_dense(state.weights, checked_queries(self, queries))

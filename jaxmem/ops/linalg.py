@@ -4,12 +4,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+_SMALLEST_BLOCK = 8
+_LOG_OF_NOTHING = -104.0  # Its exponential is zero in float32.
+
 
 def matmul(
     a: Float[Array, "*batch M N"], b: Float[Array, "*batch N P"]
 ) -> Float[Array, "*batch M P"]:
     """A product in true float32: accelerators round by default, and a recurrence compounds it."""
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+    return jnp.matmul(a, b, precision="highest")
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -18,9 +21,34 @@ def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
+def running_log_decay(log_decay: Float[Array, "*batch C"]) -> Float[Array, "*batch C"]:
+    """The cumulative sum, kept finite so that it can be differenced after a full reset."""
+    so_far = jnp.tri(log_decay.shape[-1], dtype=log_decay.dtype)
+    log_decay = jnp.maximum(log_decay, _LOG_OF_NOTHING)
+    return jnp.einsum("...j,ij->...i", log_decay, so_far, precision="highest")
+
+
+@jax.custom_jvp
 def invert_unit_lower(lower: Float[Array, "*batch C C"]) -> Float[Array, "*batch C C"]:
-    """The inverse of `I + lower`, for a strictly lower triangular matrix."""
-    eye = jnp.broadcast_to(jnp.eye(lower.shape[-1], dtype=lower.dtype), lower.shape)
-    return jax.lax.linalg.triangular_solve(
-        lower, eye, left_side=True, lower=True, unit_diagonal=True
-    )
+    """The inverse of `I + lower`, for a strictly lower triangular matrix.
+
+    Block substitution is faster on CPU than `triangular_solve` on matrices this small. Unlike the
+    Neumann series by repeated squaring, it stays accurate when keys are nearly equal.
+    """
+    size = lower.shape[-1]
+    if size <= _SMALLEST_BLOCK:
+        inverse = jnp.broadcast_to(jnp.eye(size, dtype=lower.dtype), lower.shape)
+        for j in range(size - 1):
+            inverse -= lower[..., :, j, None] * inverse[..., None, j, :]
+        return inverse
+    half = (size + 1) // 2
+    lower = jnp.pad(lower, [(0, 0)] * (lower.ndim - 2) + [(0, size % 2)] * 2)
+    top, bottom = invert_unit_lower(jnp.stack([lower[..., :half, :half], lower[..., half:, half:]]))
+    corner = -matmul(matmul(bottom, lower[..., half:, :half]), top)
+    return jnp.block([[top, jnp.zeros_like(top)], [corner, bottom]])[..., :size, :size]
+
+
+@invert_unit_lower.defjvp
+def _invert_unit_lower_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = invert_unit_lower(*primals)
+    return inverse, -matmul(matmul(inverse, *tangents), inverse)

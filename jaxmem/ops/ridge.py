@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxmem.errors import InputError
 from jaxmem.ops.dense import key_features, max_features, read_dense
-from jaxmem.ops.linalg import matmul, safe_sqrt
+from jaxmem.ops.linalg import matmul, running_log_decay, safe_sqrt
 from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, checked_queries
 
 
@@ -62,7 +62,7 @@ class Ridge:
     def write(self, state: RidgeState, writes: Writes) -> RidgeState:
         keys, values, gates, log_decay = checked_chunk(self, writes)
         features = key_features(keys, self.size)
-        total = jnp.cumsum(log_decay)
+        total = running_log_decay(log_decay)
         weights = jnp.exp(total[-1]) * state.weights
         errors = jnp.exp(total[-1] - total)[:, None] * values - matmul(features, weights)
 

@@ -16,7 +16,7 @@ STORAGES = ("float32", "int8")
 FULL_GATE = 0.6
 """From this gate up, a token gets the whole horizon, so that facts go strictly oldest first."""
 SHORTLIST = 32
-"""An int8 table is read from this many nearest slots: converting it all takes 30 times longer."""
+"""An int8 table is read from this many nearest slots: converting it all to float is slow."""
 
 _NO_COSINE = -2.0  # Below any real one; unlike -inf, it keeps an empty table's softmax finite.
 
@@ -79,7 +79,7 @@ class Slots:
 
     @property
     def key_scale(self) -> float:
-        """Stored key over true key. In int8, only components beyond four deviations are clipped."""
+        """Stored key over true key: 254 in int8, or less for narrow keys, whose parts are large."""
         return 1.0 if self.storage == "float32" else 127 * min(2, max(1, self.key_dim**0.5 / 4))
 
     @property
@@ -106,10 +106,14 @@ class Slots:
         clock = state.clock + live.any()
         lifetime = jnp.round(self.horizon * jnp.minimum(1, gates / FULL_GATE) ** 3)
         slots, expiry = self._place(state, keys, live, clock + lifetime.astype(jnp.int32))
+
+        def put(table: Array, rows: Array) -> Array:
+            return table.at[slots].set(rows, mode="drop", unique_indices=True)
+
         return SlotsState(
-            keys=state.keys.at[slots].set(self._stored(keys * self.key_scale), mode="drop"),
-            values=state.values.at[slots].set(self._stored(values * self.value_scale), mode="drop"),
-            expiry=state.expiry.at[slots].set(expiry, mode="drop"),
+            keys=put(state.keys, self._stored(keys * self.key_scale)),
+            values=put(state.values, self._stored(values * self.value_scale)),
+            expiry=put(state.expiry, expiry),
             clock=clock,
         )
 
@@ -136,7 +140,7 @@ class Slots:
         live: Bool[Array, " T"],
         expiry: Int[Array, " T"],
     ) -> tuple[Int[Array, " T"], Int[Array, " T"]]:
-        """Each token's slot, or `size` if it is not to be stored, and the expiry it gets there."""
+        """Each token's slot, past the end if it is not to be stored, and its expiry there."""
         state, keys = jax.lax.stop_gradient((state, keys))
         nearest, cosine = self._nearest(state, keys)
         matched = live & (cosine >= self.match)  # Never an empty slot, whose key is zero.
@@ -154,7 +158,8 @@ class Slots:
         overdue = jnp.where(state.expiry > 0, overdue, jnp.inf).at[match].set(-jnp.inf, mode="drop")
         _, spare = jax.lax.top_k(overdue, len(keys))
         slots = jnp.where(matched, match, spare[jnp.cumsum(stored & ~matched) - 1])
-        return jnp.where(stored, slots, self.size), expiry
+        # Indices that all differ, even the unused ones, make a scatter cheap to differentiate.
+        return jnp.where(stored, slots, self.size + jnp.arange(len(keys))), expiry
 
     def _nearest(
         self, state: SlotsState, keys: Float[Array, "T K"]

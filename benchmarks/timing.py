@@ -1,0 +1,48 @@
+"""Fair timing of rival implementations, and a table to show it in."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import jax
+
+# Thread pools spin for a while after their work is done, which would slow whoever runs next.
+_SETTLE_SECONDS = 0.03
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """The seconds that each run of one implementation took."""
+
+    runs: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.runs)
+
+    def __str__(self) -> str:
+        """The median in milliseconds, with the fastest and the slowest run."""
+        return f"{self.median * 1e3:.1f} ({min(self.runs) * 1e3:.1f}-{max(self.runs) * 1e3:.1f})"
+
+
+def time_alternating(rivals: Mapping[str, Callable[[], object]], runs: int) -> dict[str, Timing]:
+    """Times each rival `runs` times, in turn, so that a change in load falls on all alike.
+
+    A first round warms up and is not counted. JAX results are waited for; any other rival must
+    return only when its work is done.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(1 + runs):
+        for name, run in rivals.items():
+            time.sleep(_SETTLE_SECONDS)
+            start = time.perf_counter()
+            jax.block_until_ready(run())
+            seconds[name].append(time.perf_counter() - start)
+    return {name: Timing(tuple(times[1:])) for name, times in seconds.items()}
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table whose cells are shown by `str`."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
