@@ -60,7 +60,7 @@ class DecoderConfig:
             rope_theta=_positive(options, "rope_theta", float),
             norm_eps=_positive(options, "rms_norm_eps", float),
             qkv_bias=options["model_type"] == "qwen2",
-            tied_head=bool(options.get("tie_word_embeddings")),
+            tied_head=options.get("tie_word_embeddings", False),
         )
         if config.num_heads % config.num_kv_heads:
             raise InputError("num_attention_heads must be a multiple of num_key_value_heads")
@@ -95,6 +95,8 @@ def _check_options(options: Mapping[str, Any]) -> None:
     for name, implemented in _IMPLEMENTED.items():
         if name in options and options[name] not in implemented:
             raise InputError(f"the option {name}={options[name]!r} is not implemented")
+    if not isinstance(options.get("tie_word_embeddings", False), bool):
+        raise InputError("tie_word_embeddings must be true or false")
     kinds = options.get("layer_types", [])
     if not isinstance(kinds, list) or any(kind != "full_attention" for kind in kinds):
         raise InputError("layer_types other than 'full_attention' are not implemented")
