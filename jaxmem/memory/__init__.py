@@ -1,0 +1,5 @@
+"""A recurrent memory on a frozen backbone."""
+
+from jaxmem.memory.memory import Memory
+
+__all__ = ["Memory"]

@@ -1,0 +1,69 @@
+"""Fixed whitening maps between the backbone's vectors and the memory's.
+
+They are measured once, before training, and never learned. That is why a memory can copy words
+that it has not trained on: every token has a code from the start.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+class Whitening(NamedTuple):
+    """Onto the leading principal components, each scaled to unit variance."""
+
+    mean: Float[Array, " D"]
+    projection: Float[Array, "D C"]
+
+    def __call__(self, vectors: Float[Array, "*B D"]) -> Float[Array, "*B C"]:
+        return (vectors.astype(jnp.float32) - self.mean) @ self.projection
+
+
+class Basis(NamedTuple):
+    tokens: Whitening
+    context: Whitening
+
+    def token_codes(self, embeddings: Float[Array, "*B D"]) -> Float[Array, "*B K"]:
+        return unit_rms(self.tokens(embeddings))
+
+    def context_codes(self, taps: Float[Array, "*B L D"]) -> Float[Array, "*B C"]:
+        return self.context(join_taps(taps))
+
+
+def unit_rms(vectors: Float[Array, "*B D"]) -> Float[Array, "*B D"]:
+    return vectors * jax.lax.rsqrt(jnp.mean(vectors**2, axis=-1, keepdims=True) + 1e-6)
+
+
+def unit_length(vectors: Float[Array, "*B D"]) -> Float[Array, "*B D"]:
+    return unit_rms(vectors) * vectors.shape[-1] ** -0.5
+
+
+def join_taps(taps: Float[Array, "*B L D"]) -> Float[Array, "*B L*D"]:
+    return unit_rms(taps.astype(jnp.float32)).reshape(*taps.shape[:-2], -1)
+
+
+def fit_whitening(samples: Float[np.ndarray, "N D"], components: int) -> Whitening:
+    mean, covariance = _moments(samples)
+    variances, directions = np.linalg.eigh(covariance)
+    scaled = directions[:, ::-1] / np.sqrt(variances[::-1] + 1e-6 * variances.mean())
+    return Whitening(jnp.asarray(mean), jnp.asarray(scaled[:, :components], jnp.float32))
+
+
+def fit_directions(
+    head: Float[np.ndarray, "vocab D"], logits: Float[np.ndarray, "vocab C"]
+) -> Float[np.ndarray, "C D"]:
+    """The vectors that `head` maps closest to each column of `logits`, up to a constant."""
+    mean, covariance = _moments(head)
+    cross = (head - mean).T @ logits / len(head)
+    return np.linalg.lstsq(covariance, cross, rcond=1e-8)[0].T.astype(np.float32)
+
+
+def _moments(
+    samples: Float[np.ndarray, "N D"],
+) -> tuple[Float[np.ndarray, " D"], Float[np.ndarray, "D D"]]:
+    mean = samples.mean(axis=0)
+    centred = samples - mean
+    return mean, (centred.T @ centred).astype(np.float64) / len(samples)

@@ -1,0 +1,83 @@
+"""What a memory is made of."""
+
+import dataclasses
+
+from jaxmem import ops
+from jaxmem.backbone import Backbone
+from jaxmem.errors import InputError, unknown_name
+from jaxmem.settings import require_at_least
+
+MARKS = 4
+"""How many channels of a value are learned. The rest are the token's own code."""
+
+HEADS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class MemoryConfig:
+    """The shape of a memory.
+
+    Attributes:
+        backbone: A Hugging Face name or a folder.
+        rule: `delta`, `ridge` or `slots`.
+        state_bytes: The state is the largest of its rule that fits in this.
+        taps: Writes and queries see the residual stream after this many layers.
+        read_layers: Reads always enter after the final norm, and also after this many layers.
+        chunk_tokens: The most tokens in one update.
+        key_dim: Size of a key.
+        value_dim: Size of a value.
+        context_dim: How many principal components of the taps the encoder sees.
+        width: Width of the encoder.
+        depth: Attention blocks in the encoder.
+    """
+
+    backbone: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    rule: str = "delta"
+    state_bytes: int = 2**20
+    taps: tuple[int, ...] = (4, 8)
+    read_layers: tuple[int, ...] = ()
+    chunk_tokens: int = 128
+    key_dim: int = 192
+    value_dim: int = 128
+    context_dim: int = 512
+    width: int = 192
+    depth: int = 3
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "state_bytes", "key_dim", "context_dim", "width", "depth")
+        require_at_least(32, self, "chunk_tokens")
+        require_at_least(MARKS + 1, self, "value_dim")
+        if self.rule not in ops.RULES:
+            raise InputError(f"rule: {unknown_name('rule', self.rule, ops.RULES)}")
+        if self.width % HEADS:
+            raise InputError(f"width must be a multiple of {HEADS}, but is {self.width}")
+        if self.value_dim > self.key_dim + MARKS:
+            raise InputError(f"value_dim must be at most key_dim + {MARKS}")
+        if not self.taps or not _increases_from(1, self.taps):
+            raise InputError(f"taps must be increasing layer counts from 1 up, not {self.taps}")
+        if not _increases_from(self.taps[-1], self.read_layers):
+            raise InputError(
+                f"read_layers must increase from the deepest tap, {self.taps[-1]}, "
+                f"since a query needs every tap; got {self.read_layers}"
+            )
+
+    def check_fits(self, backbone: Backbone) -> None:
+        layers, hidden = backbone.config.num_layers, backbone.config.hidden_size
+        limits = {
+            "taps": (self.taps[-1], layers),
+            "read_layers": (max(self.read_layers, default=0), layers - 1),
+            "key_dim": (self.key_dim, hidden),
+            "context_dim": (self.context_dim, hidden * len(self.taps)),
+        }
+        for name, (value, limit) in limits.items():
+            if value > limit:
+                raise InputError(f"memory.{name} reaches {value}; {backbone.name} allows {limit}")
+
+    def make_rule(self) -> ops.Rule:
+        options = {"storage": "int8"} if self.rule == "slots" else {}
+        smallest = ops.RULES[self.rule](1, self.key_dim, self.value_dim, **options)
+        return ops.largest_within(smallest, self.state_bytes)
+
+
+def _increases_from(least: int, values: tuple[int, ...]) -> bool:
+    return list(values) == sorted(set(values)) and all(value >= least for value in values)

@@ -1,0 +1,67 @@
+"""How text becomes the token sequences that a memory sees, and how those are packed into rows.
+
+A chunk is `\\n text`. A probe is `\\n question\\nAnswer: answer<end>`, and a two-hop answer is
+`bridge -> answer`. The opening line break takes the backbone's attention sink off the first word,
+and the space makes a word the same tokens wherever it stands.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxmem.backbone import Backbone
+from jaxmem.data.stream import UNKNOWN
+
+HOP = " ->"
+
+
+class Layout(NamedTuple):
+    """The tokens that frame chunks and probes."""
+
+    opener: list[int]
+    cue: list[int]
+    end: list[int]
+    unknown: list[int]
+    hop: list[int]
+
+    @classmethod
+    def of(cls, backbone: Backbone) -> "Layout":
+        encode = backbone.tokenizer.encode
+        end = [backbone.end_ids[0]]
+        return cls(encode("\n"), encode("\nAnswer:"), end, encode(f" {UNKNOWN}"), encode(HOP))
+
+
+def spaced(text: str) -> str:
+    """`text` on one line, with one space before every word."""
+    return "".join(f" {word}" for word in text.split())
+
+
+class Packer:
+    """Lays sequences end to end in rows of a fixed length, so that little is padding."""
+
+    def __init__(self, rows: int, length: int):
+        self.ids: Int[np.ndarray, "R T"] = np.zeros((rows, length), np.int32)
+        self.segments: Int[np.ndarray, "R T"] = np.zeros((rows, length), np.int32)
+        self._used = [0] * rows
+
+    def add(self, ids: Sequence[int]) -> int | None:
+        """Returns where `ids` starts in the flattened rows, or None if no row has room."""
+        length = self.ids.shape[1]
+        for row, start in enumerate(self._used):
+            if (stop := start + len(ids)) <= length:
+                self.ids[row, start:stop] = ids
+                self.segments[row, start:stop] = self.segments[row].max() + 1
+                self._used[row] = stop
+                return row * length + start
+        return None
+
+    @property
+    def rows_used(self) -> int:
+        return sum(used > 0 for used in self._used)
+
+
+def bucket(size: int, least: int = 1) -> int:
+    """Rounds up to `least` times a power of two, so that few shapes are ever compiled."""
+    return least << (max(-(-size // least), 1) - 1).bit_length()

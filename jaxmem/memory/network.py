@@ -1,0 +1,80 @@
+"""All the weights of a memory."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from jaxmem.backbone import Backbone
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.memory.basis import Basis, Whitening, fit_directions, fit_whitening, join_taps
+from jaxmem.memory.config import MARKS, MemoryConfig
+from jaxmem.memory.encoder import Encoder, Features
+from jaxmem.memory.layout import Layout
+from jaxmem.memory.readout import Readout
+
+# By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.
+_FIRST_BOOST = 80.0
+
+
+class Learned(nnx.Module):
+    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs):
+        self.encoder = Encoder(config, rngs)
+        self.readout = Readout(config, hidden_size, rngs)
+
+
+class Network(nnx.Module):
+    """The fixed `basis` and the `learned` layers. The backbone is not part of it."""
+
+    def __init__(self, config: MemoryConfig, basis: Basis, learned: Learned):
+        self.taps = config.taps
+        self.read_layers = config.read_layers
+        self.basis = nnx.data(basis)
+        self.learned = learned
+
+    def features(
+        self, decoder: Decoder, ids: Int[Array, "R T"], segments: Int[Array, "R T"]
+    ) -> Features:
+        """Runs the backbone over packed rows, as far as the deepest tap."""
+        taps = decoder.taps(ids, segments > 0, self.taps, segments=segments)
+        tokens = self.basis.token_codes(decoder.embed(ids))
+        return Features(tokens, self.basis.context_codes(taps), segments)
+
+
+def abstract_network(config: MemoryConfig, hidden_size: int) -> Network:
+    """A network of shapes alone, to load weights into."""
+
+    def make() -> Network:
+        tapped = hidden_size * len(config.taps)
+        basis = Basis(
+            Whitening(jnp.zeros(hidden_size), jnp.zeros((hidden_size, config.key_dim))),
+            Whitening(jnp.zeros(tapped), jnp.zeros((tapped, config.context_dim))),
+        )
+        return Network(config, basis, Learned(config, hidden_size, nnx.Rngs(0)))
+
+    return jax.eval_shape(make)
+
+
+def initial_network(
+    config: MemoryConfig, backbone: Backbone, taps: Float[Array, "N L D"], seed: int
+) -> Network:
+    """An untrained network, with its basis measured on `taps`, a sample of tapped states."""
+    decoder, vocabulary = backbone.decoder, backbone.tokenizer.size
+    embeddings = np.asarray(decoder.embeddings[:vocabulary], np.float32)
+    basis = Basis(
+        tokens=fit_whitening(embeddings, config.key_dim),
+        context=fit_whitening(np.asarray(join_taps(taps)), config.context_dim),
+    )
+    learned = jax.jit(lambda: Learned(config, backbone.config.hidden_size, nnx.Rngs(seed)))()
+
+    layout = Layout.of(backbone)
+    head = np.asarray(decoder.head_weights[:vocabulary], np.float32)
+    codes = np.asarray(basis.tokens(jnp.asarray(embeddings)))[:, : config.value_dim - MARKS]
+    spoken = [layout.end[0], layout.unknown[0], layout.hop[0]]
+    one_hot = np.arange(vocabulary)[:, None] == np.array(spoken)[None, :]
+    copying, speaking = np.split(fit_directions(head, np.hstack([codes, one_hot])), [-len(spoken)])
+    gains = np.sum(speaking * (head[spoken] - head.mean(axis=0)), axis=-1, keepdims=True)
+    directions = np.vstack([copying * codes.shape[1] ** -0.5, speaking / gains])
+    learned.readout.directions[...] = jnp.asarray(_FIRST_BOOST * directions)
+    return Network(config, basis, learned)

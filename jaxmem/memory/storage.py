@@ -1,0 +1,72 @@
+"""The two files of a memory, its weights and a state: safetensors with a checked JSON header."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxmem.errors import InputError
+from jaxmem.files import write_atomically
+
+FORMAT_VERSION = 1
+
+Tree = TypeVar("Tree")
+Arrays = dict[str, np.ndarray]
+
+
+def named_arrays(tree: Any) -> Arrays:
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def fill(template: Tree, arrays: Arrays, path: Path) -> Tree:
+    """`template`, a tree of shapes, with `arrays` in place of its leaves."""
+    wanted = {_name(at): (x.shape, x.dtype) for at, x in jax.tree.leaves_with_path(template)}
+    found = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+    for name in sorted(wanted.keys() | found.keys()):
+        if wanted.get(name) != found.get(name):
+            raise InputError(f"{path}: {name} should be {wanted.get(name)}, not {found.get(name)}")
+    return jax.tree.map_with_path(lambda at, _: jax.device_put(arrays[_name(at)]), template)
+
+
+def digest(arrays: Arrays, header: dict[str, Any]) -> str:
+    hashed = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name in sorted(arrays):
+        hashed.update(name.encode() + arrays[name].tobytes())
+    return hashed.hexdigest()[:16]
+
+
+def save(path: Path, kind: str, arrays: Arrays, header: dict[str, Any]) -> None:
+    header = {"kind": kind, "format_version": FORMAT_VERSION, **header}
+    metadata = {"jaxmem": json.dumps({**header, "checksum": digest(arrays, header)})}
+    contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    write_atomically(path, safetensors.numpy.save(contiguous, metadata))
+
+
+def load(path: Path, kind: str) -> tuple[Arrays, dict[str, Any]]:
+    if not path.is_file():
+        raise InputError(f"there is no {kind} file at {path}")
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            header = json.loads((file.metadata() or {}).get("jaxmem", "{}"))
+            if not isinstance(header, dict) or header.get("kind") != kind:
+                raise InputError(f"{path} is not a jaxmem {kind} file")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is cut short, damaged or not a {kind} file ({error})") from error
+    if header.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {header.get('format_version')}, and this jaxmem reads "
+            f"version {FORMAT_VERSION}; upgrade jaxmem"
+        )
+    if header.pop("checksum", None) != digest(arrays, header):
+        raise InputError(f"{path} is damaged: its checksum does not match")
+    return arrays, header
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")

@@ -1,0 +1,85 @@
+"""The write path: a batch of chunks through the frozen layers at once, then one scan."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxmem import ops
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.memory.layout import Packer, bucket
+from jaxmem.memory.network import Network
+
+_ROWS = 8
+_CHUNKS = 64
+_SHORTEST = 32
+
+
+class ChunkBatch(NamedTuple):
+    ids: Int[np.ndarray, "R T"]
+    segments: Int[np.ndarray, "R T"]
+    places: Int[np.ndarray, "N C"]
+    """Where each chunk's tokens lie in the flattened rows; -1 is padding."""
+
+
+def write(
+    decoder: Decoder,
+    network: Network,
+    rule: ops.Rule,
+    state: Any,
+    chunks: Iterable[list[int]],
+    chunk_tokens: int,
+) -> Any:
+    """The state after one update for each of `chunks`, none of them over `chunk_tokens` long."""
+    for batch in _batches(chunks, chunk_tokens):
+        writes = _encode(decoder, network, batch.ids, batch.segments)
+        # Waiting keeps batches from queueing up, so memory use does not grow with the input.
+        state = jax.block_until_ready(_update(rule, state, writes, batch.places))
+    return state
+
+
+def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:
+    """Unpacks the writes of rows, `[R, T, ...]`, into those of chunks, `[N, C, ...]`."""
+    taken = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:])[places], writes)
+    real = places >= 0
+    return taken._replace(
+        gates=jnp.where(real, taken.gates, 0), log_decay=jnp.where(real, taken.log_decay, 0)
+    )
+
+
+@jax.jit
+def _encode(
+    decoder: Decoder, network: Network, ids: Int[Array, "R T"], segments: Int[Array, "R T"]
+) -> ops.Writes:
+    return jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(rule: ops.Rule, state: Any, writes: ops.Writes, places: Int[Array, "N C"]) -> Any:
+    return ops.scan_writes(rule, state, by_chunk(writes, places))
+
+
+def _batches(chunks: Iterable[list[int]], length: int) -> Iterator[ChunkBatch]:
+    packer = Packer(_ROWS, length)
+    spans: list[range] = []
+    for ids in chunks:
+        while len(spans) == _CHUNKS or (start := packer.add(ids)) is None:
+            yield _trimmed(packer, spans)
+            packer, spans = Packer(_ROWS, length), []
+        spans.append(range(start, start + len(ids)))
+    if spans:
+        yield _trimmed(packer, spans)
+
+
+def _trimmed(packer: Packer, spans: list[range]) -> ChunkBatch:
+    length = packer.ids.shape[1]
+    longest = min(bucket(max(map(len, spans)), _SHORTEST), length)
+    places = np.full((bucket(len(spans)), longest), -1, np.int32)
+    for row, span in zip(places, spans, strict=False):
+        row[: len(span)] = span
+    used = np.s_[: bucket(packer.rows_used), : longest if len(spans) == 1 else length]
+    return ChunkBatch(packer.ids[used], packer.segments[used], places)

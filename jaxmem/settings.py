@@ -1,0 +1,63 @@
+"""Builds frozen dataclasses from TOML or JSON data, refusing unknown keys and wrong types."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from jaxmem.errors import InputError, unknown_name
+
+Settings = TypeVar("Settings")
+
+_DESCRIPTIONS = {int: "a whole number", float: "a finite number", str: "text"}
+
+
+def build(cls: type[Settings], values: Any, prefix: str = "") -> Settings:
+    """Makes a `cls` from nested mappings. A string may stand for any value, as in a flag."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"{prefix.rstrip('.')} is a group of settings, but got {values!r}")
+    types = typing.get_type_hints(cls)
+    for key in values.keys() - types.keys():
+        raise unknown_name("config key", prefix + key, [prefix + name for name in types])
+    fields = {key: _convert(types[key], value, prefix + key) for key, value in values.items()}
+    try:
+        return cls(**fields)
+    except InputError as error:
+        raise InputError(f"{prefix}{error}") from error
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat = {}
+    for key, value in values.items():
+        name = prefix + key
+        flat.update(flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
+    return flat
+
+
+def require_at_least(minimum: float, settings: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(settings, name)) < minimum:
+            raise InputError(f"{name} must be at least {minimum}, but is {value}")
+
+
+def _convert(kind: Any, value: Any, name: str) -> Any:
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return build(kind, value, f"{name}.")
+    if typing.get_origin(kind) is tuple:
+        if isinstance(value, str):
+            value = [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
+        if not isinstance(value, list | tuple):
+            raise InputError(f"{name} must be a list, but is {value!r}")
+        return tuple(_convert(typing.get_args(kind)[0], item, name) for item in value)
+    error = InputError(f"{name} must be {_DESCRIPTIONS[kind]}, but is {value!r}")
+    if type(value) not in (kind, str) and (kind, type(value)) != (float, int):
+        raise error
+    try:
+        converted = kind(value)
+    except ValueError:
+        raise error from None
+    if kind is float and not math.isfinite(converted):
+        raise error
+    return converted

@@ -1,0 +1,1 @@
+"""Training a memory: its data, objectives, step and loop."""

@@ -1,0 +1,63 @@
+"""Log-likelihoods under the frozen head, which is most of the cost of a training step."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+_BLOCK = 64
+
+
+@jax.custom_vjp
+def token_log_likelihood(
+    hidden: Float[Array, "*B D"], head: Float[Array, "vocab D"], targets: Int[Array, " *B"]
+) -> Float[Array, " *B"]:
+    """`log_softmax(hidden @ head.T)[target]`, and 0 where the target is -1.
+
+    Padding costs nothing, and only one block of logits exists at a time. The head is frozen: it
+    gets no gradient. Call this outside `vmap`, so that all rows share their blocks.
+    """
+    return _forward(hidden, head, targets)[0]
+
+
+def mean_log_likelihood(
+    hidden: Float[Array, "*B W D"], head: Float[Array, "vocab D"], targets: Int[Array, "*B W"]
+) -> Float[Array, " *B"]:
+    """The score of each sequence: its mean over the positions that have a target."""
+    total = token_log_likelihood(hidden, head, targets).sum(axis=-1)
+    return total / jnp.maximum((targets >= 0).sum(axis=-1), 1)
+
+
+def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
+    """The log-likelihoods and, since the logits are at hand, their gradients."""
+    vectors, wanted = hidden.reshape(-1, hidden.shape[-1]), targets.ravel()
+    count = len(wanted)
+    (order,) = jnp.nonzero(wanted >= 0, size=count + -count % _BLOCK, fill_value=count)
+
+    def add_block(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows = jax.lax.dynamic_slice_in_dim(order, index * _BLOCK, _BLOCK)
+        block, chosen = vectors[rows].astype(head.dtype), head[wanted[rows]]
+        # With the head on the left, neither product needs a transposed copy of it.
+        logits = jnp.einsum("vd,bd->vb", head, block, preferred_element_type=jnp.float32)
+        peak = logits.max(axis=0)
+        weights = jnp.exp(logits - peak[None, :])
+        total = weights.sum(axis=0)
+        expected = jnp.matmul(
+            weights.T.astype(head.dtype), head, preferred_element_type=jnp.float32
+        )
+        value = logits[wanted[rows], jnp.arange(_BLOCK)] - peak - jnp.log(total)
+        slope = chosen - expected / total[:, None]
+        return totals[0].at[rows].set(value, mode="drop"), totals[1].at[rows].set(
+            slope, mode="drop"
+        )
+
+    blocks = -(-jnp.sum(wanted >= 0) // _BLOCK)
+    empty = (jnp.zeros(count), jnp.zeros(vectors.shape))
+    values, slopes = jax.lax.fori_loop(0, blocks, add_block, empty)
+    return values.reshape(targets.shape), slopes.reshape(hidden.shape)
+
+
+def _backward(slopes: Array, cotangent: Array) -> tuple[Array, None, None]:
+    return cotangent[..., None] * slopes, None, None
+
+
+token_log_likelihood.defvjp(_forward, _backward)

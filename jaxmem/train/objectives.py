@@ -1,0 +1,90 @@
+"""The losses that go through the state and the frozen head: language, absorption and GMR."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxmem import ops
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.errors import InputError
+from jaxmem.memory.encoder import Queries
+from jaxmem.memory.reading import consult, steer
+from jaxmem.memory.readout import Readout
+from jaxmem.train.episodes import Probes, has_anchor
+
+
+def gmr_loss(
+    anchor: Float[Array, " B"], current: Float[Array, " B"], margin: float
+) -> Float[Array, ""]:
+    """Generational Memory Retention: `mean(max(0, anchor - margin - current))`.
+
+    A fact that has fallen past the margin gets the gradient of replaying its answer, and any other
+    gets none.
+
+    Args:
+        anchor: Each fact's score when its answer could first be known. No gradient flows into it.
+        current: Its score now. A score is the mean log-likelihood of the answer's tokens.
+        margin: The fall that goes unpunished.
+    """
+    anchor, current = jnp.asarray(anchor), jnp.asarray(current)
+    if anchor.ndim != 1 or anchor.shape != current.shape:
+        raise InputError(
+            f"expected two scores of shape [B], got {anchor.shape} and {current.shape}"
+        )
+
+    def hinge(anchor: Float[Array, ""], current: Float[Array, ""]) -> Float[Array, ""]:
+        return jax.nn.relu(jax.lax.stop_gradient(anchor) - margin - current)
+
+    return jax.vmap(hinge)(anchor, current).sum() / max(len(anchor), 1)
+
+
+class Responses(NamedTuple):
+    hidden: Float[Array, "*B F W D"]  # The input of the head.
+    moves: Float[Array, "*B F W 5"]
+
+
+def state_history(rule: ops.Rule, chunks: ops.Writes) -> Any:
+    """The states after 0, 1, ..., N chunks, stacked."""
+
+    def update(state: Any, chunk: ops.Writes) -> tuple[Any, Any]:
+        return rule.write(state, chunk), state
+
+    last, before = jax.lax.scan(update, rule.init(), chunks)
+    return jax.tree.map(lambda first, last: jnp.concatenate([first, last[None]]), before, last)
+
+
+def sample_retained(
+    facts: Probes, count: int, key: PRNGKeyArray
+) -> tuple[Int[Array, " B"], Int[Array, " B"]]:
+    """Draws facts that have an anchor, and for each a later time at which it is still true."""
+    fact_key, time_key = jax.random.split(key)
+    eligible = has_anchor(facts)
+    order = jnp.argsort(jax.random.uniform(fact_key, eligible.shape) - eligible)
+    chosen = order[jnp.arange(count) % jnp.maximum(eligible.sum(), 1)]
+    born, last = facts.born[chosen], facts.last[chosen]
+    # Without any such fact, scoring one at its own age 0 gives a loss of zero.
+    times = jnp.where(last > born, jax.random.randint(time_key, (count,), born + 1, last + 1), born)
+    return chosen, times
+
+
+def respond(
+    decoder: Decoder,
+    readout: Readout,
+    read_layers: tuple[int, ...],
+    rule: ops.Rule,
+    history: Any,
+    queries: Queries,
+    residual: Float[Array, "R*T D"],
+    places: Int[Array, "F W"],
+    times: Int[Array, " F"],
+) -> Responses:
+    """Runs each probe against the state after its own number of updates, all probes at once."""
+    states = jax.tree.map(lambda stacked: stacked[times], history)
+    windows = jax.tree.map(lambda flat: flat[places], queries)
+    intent, _ = jax.vmap(functools.partial(consult, readout, rule))(states, windows)
+    residual = residual[places].astype(decoder.dtype)
+    hidden, _ = steer(decoder, readout, read_layers, intent, residual, places >= 0)
+    return Responses(hidden, intent.moves)
