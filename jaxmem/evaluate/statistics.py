@@ -24,16 +24,20 @@ def share_interval(hits: Sequence[bool], groups: Sequence[Hashable]) -> Interval
     if not len(hits):
         return None
     sums, counts = _totals(hits, groups)
-    size, share = float(counts.sum()), float(sums.sum() / counts.sum())
+    size, rate = float(counts.sum()), float(sums.sum() / counts.sum())
     if (count := len(counts)) > 1:
-        variance = count / (count - 1) * np.square(sums - share * counts).sum() / size**2
+        variance = count / (count - 1) * np.square(sums - rate * counts).sum() / size**2
         scarcity = (_critical(size - 1) / _critical(count - 1)) ** 2
-        independent = share * (1 - share) / variance if variance > 0 else size
+        independent = rate * (1 - rate) / variance if variance > 0 else size
         size = min(size, float(independent)) * scarcity
     weight = float(special.ndtri(_TAIL)) ** 2 / size
-    centre = (share + weight / 2) / (1 + weight)
-    radius = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return (centre - radius if share > 0 else 0.0, centre + radius if share < 1 else 1.0)
+    centre = (rate + weight / 2) / (1 + weight)
+    radius = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
+    return (centre - radius if rate > 0 else 0.0, centre + radius if rate < 1 else 1.0)
+
+
+def share(hits: Sequence[bool]) -> float | None:
+    return sum(hits) / len(hits) if hits else None
 
 
 def mean_interval(
@@ -53,6 +57,13 @@ def mean_interval(
     tail = special.ndtr(-math.sqrt(count / (count - 1)) * _critical(count - 1))
     low, high = np.quantile(means, [tail, 1 - tail])
     return float(low), float(high)
+
+
+def average_interval(scores: Sequence[float], intervals: Sequence[Interval]) -> Interval:
+    """An interval for the plain mean of independent scores, from one for each (MOVER)."""
+    distances = np.square(np.asarray(intervals) - np.asarray(scores)[:, None])
+    below, above = np.sqrt(distances.sum(axis=0)) / len(scores)
+    return max(float(np.mean(scores) - below), 0.0), min(float(np.mean(scores) + above), 1.0)
 
 
 def ratio_interval(

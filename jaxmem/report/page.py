@@ -15,6 +15,7 @@ from jaxmem.report.tables import Table
 @dataclasses.dataclass(frozen=True)
 class Heading:
     text: str
+    major: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,7 +36,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextlib.contextmanager
 def new_figure(width: float = 9.0, height: float = 4.0) -> Iterator["Figure"]:
-    """A figure, sized in inches. Draw it and `encode` it inside the block, where the style holds."""
+    """A figure, sized in inches. Draw and `encode` it inside the block, where the style holds."""
     import matplotlib.style
     from matplotlib.figure import Figure
 

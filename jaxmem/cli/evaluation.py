@@ -1,0 +1,174 @@
+"""What `strata` and `srrm` share: the flags that choose readers, and the run of each one."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from jaxmem.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from jaxmem.backbone import Backbone
+    from jaxmem.evaluate import Prompts, Reader
+    from jaxmem.memory import Memory
+
+_MEMORY_READERS = ("memory", "other_stream", "empty")
+_CONTEXT_READERS = ("context", "window", "store", "none")
+# Flags that only some readers use. One that no chosen reader uses is a mistake.
+_USED_BY = {
+    "rule": _MEMORY_READERS,
+    "state_bytes": (*_MEMORY_READERS, "window", "store"),
+    "window_tokens": ("window",),
+    "hits": ("store",),
+    **dict.fromkeys(("question_prompt", "recital_prompt", "system_prompt"), _CONTEXT_READERS),
+}
+
+Decoy = Callable[[], Iterable[str]]
+"""Makes the chunks of another stream, for the `other_stream` reader."""
+
+
+def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
+    common: dict[str, Any] = {"flag_values": flag_values, "module_name": module_name}
+    text = functools.partial(flags.DEFINE_string, default=None, **common)
+    size = functools.partial(flags.DEFINE_integer, default=None, lower_bound=1, **common)
+    text("out", help="The folder for the results. An interrupted run in it is resumed.")
+    flags.DEFINE_bool("overwrite", False, "Start afresh, even over a different run.", **common)
+    flags.DEFINE_multi_string("memory", [], "A workdir, folder or shipped memory.", **common)
+    flags.DEFINE_multi_string("model", [], "A Hugging Face name or a folder.", **common)
+    flags.DEFINE_list(
+        "reader",
+        [],
+        f"One or more of {', '.join(_CONTEXT_READERS)} and, with --memory, "
+        f"{', '.join(_MEMORY_READERS)}. By default context or memory.",
+        **common,
+    )
+    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "Of a --model's weights.", **common)
+    text("rule", help="Another update rule for the memory.")
+    size("state_bytes", help="The size of the memory, window or store; by default the memory's.")
+    size("window_tokens", help="The window's length; 1024 if nothing gives it a size in bytes.")
+    size("hits", help="Chunks that the store shows for a question; 3 by default.")
+    text("question_prompt", help="A template with {context} and {question}.")
+    text("recital_prompt", help="The same, for SRRM's request to restate everything.")
+    text("system_prompt", help="A system message in place of the model's own.")
+    size("max_tokens", help="The allowance for one answer; 32 by default.")
+    flags.DEFINE_integer("seed", 0, "Chooses the generated facts.", **common)
+
+
+def given(flag_values: flags.FlagValues, *names: str) -> dict[str, Any]:
+    """Those of the named flags that are set, so that the library's defaults stand for the rest."""
+    return {name: value for name in names if (value := flag_values[name].value) is not None}
+
+
+def whole_numbers(name: str, values: Sequence[str]) -> list[int]:
+    if not values or not all(value.isdecimal() for value in values):
+        raise InputError(f"--{name} takes whole numbers such as 10,20, not {','.join(values)!r}")
+    return [int(value) for value in values]
+
+
+def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
+    """Finds the mistakes that need no model to be loaded."""
+    if arguments:
+        raise InputError(f"unexpected argument {arguments[0]!r}; every setting is a --flag=value")
+    if bool(flag_values.memory) == bool(flag_values.model):
+        raise InputError("give either --memory=MEMORY or --model=MODEL")
+    if not flag_values.out:
+        raise InputError("give --out=DIR, a folder for the results")
+    if flag_values.dtype and flag_values.memory:
+        raise InputError("--dtype goes with --model; a memory loads its own backbone")
+    for kind in (kinds := _kinds(flag_values)):
+        if kind not in (*_MEMORY_READERS, *_CONTEXT_READERS):
+            raise unknown_name("reader", kind, (*_MEMORY_READERS, *_CONTEXT_READERS))
+        if kind in _MEMORY_READERS and not flag_values.memory:
+            raise InputError(f"--reader={kind} needs --memory")
+    for name in given(flag_values, *_USED_BY):
+        if set(kinds).isdisjoint(_USED_BY[name]):
+            raise InputError(
+                f"--{name} has an effect only with --reader={'|'.join(_USED_BY[name])}"
+            )
+    _prompts(flag_values)
+
+
+def evaluate_all(
+    flag_values: flags.FlagValues, evaluate: Callable[["Reader", Path], object], decoy: Decoy
+) -> None:
+    """Runs every reader on every model or memory, then writes the reports and prints the tables."""
+    from jaxmem import report
+
+    out, folders = Path(flag_values.out), _folders(flag_values)
+    if len(folders) > 1 and (out / "run.json").exists():
+        raise InputError(f"{out} holds a single run; choose another folder for several")
+    for folder, reader in zip(folders, _readers(flag_values, decoy), strict=True):
+        evaluate(reader, folder)
+        report.write_report(folder)
+    if len(folders) > 1:
+        report.write_report(folders, out / "report.html")
+    print(report.format_results(folders))
+
+
+def _kinds(flag_values: flags.FlagValues) -> list[str]:
+    default = "memory" if flag_values.memory else "context"
+    return list(dict.fromkeys(flag_values.reader)) or [default]
+
+
+def _folders(flag_values: flags.FlagValues) -> list[Path]:
+    """`--out` itself for one run, and a folder inside it for each of several."""
+    names = [Path(source).resolve().name for source in flag_values.memory or flag_values.model]
+    if len(set(names)) < len(names):
+        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+    kinds = _kinds(flag_values)
+    return [
+        Path(flag_values.out, "-".join([name] * (len(names) > 1) + [kind] * (len(kinds) > 1)))
+        for name in names
+        for kind in kinds
+    ]
+
+
+def _readers(flag_values: flags.FlagValues, decoy: Decoy) -> Iterator["Reader"]:
+    """Loads each model only when its turn comes."""
+    import jaxmem
+
+    for name in flag_values.model:
+        backbone = jaxmem.load_backbone(name, **given(flag_values, "dtype"))
+        for kind in _kinds(flag_values):
+            yield _context_reader(kind, backbone, flag_values.state_bytes, flag_values)
+    for name in flag_values.memory:
+        memory = jaxmem.Memory.load(name, **given(flag_values, "state_bytes", "rule"))
+        for kind in _kinds(flag_values):
+            if kind in _MEMORY_READERS:
+                yield _memory_reader(kind, memory, decoy)
+            else:
+                yield _context_reader(kind, memory.backbone, memory.state_bytes, flag_values)
+
+
+def _memory_reader(kind: str, memory: "Memory", decoy: Decoy) -> "Reader":
+    from jaxmem.evaluate import MemoryReader, OtherStream
+
+    reader = MemoryReader(memory)
+    return reader if kind == "memory" else OtherStream(reader, () if kind == "empty" else decoy())
+
+
+def _context_reader(
+    kind: str, backbone: "Backbone", state_bytes: int | None, flag_values: flags.FlagValues
+) -> "Reader":
+    from jaxmem.evaluate import FullContext, NoContext, SlidingWindow, TextStore
+
+    prompts = _prompts(flag_values)
+    if kind == "store":
+        size = {"state_bytes": state_bytes} if state_bytes else {}
+        return TextStore(backbone, prompts=prompts, **size, **given(flag_values, "hits"))
+    if kind == "window":
+        if flag_values.window_tokens:
+            return SlidingWindow(backbone, flag_values.window_tokens, prompts)
+        if state_bytes:
+            return SlidingWindow.of_bytes(backbone, state_bytes, prompts)
+        return SlidingWindow(backbone, prompts=prompts)
+    return (FullContext if kind == "context" else NoContext)(backbone, prompts)
+
+
+def _prompts(flag_values: flags.FlagValues) -> "Prompts":
+    from jaxmem.evaluate import Prompts
+
+    chosen = given(flag_values, "question_prompt", "recital_prompt", "system_prompt")
+    return Prompts(**{name.removesuffix("_prompt"): text for name, text in chosen.items()})

@@ -1,0 +1,35 @@
+"""Overlays finished evaluations in one page, and prints their tables.
+
+usage: jaxmem report DIR... --out=FILE
+
+If FILE ends in .png or .svg, it gets only the retention plot of STRATA runs.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from jaxmem.errors import InputError
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", None, "The file to write.", flag_values=flag_values)
+    flags.DEFINE_string("mteb", None, "MTEB scores to set beside LMEB's.", flag_values=flag_values)
+
+
+def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
+    if not arguments or not flag_values.out:
+        raise InputError("report needs folders and a file: jaxmem report DIR... --out=FILE")
+    out = Path(flag_values.out)
+    if out.is_dir() or out.suffix.lower() in (".json", ".jsonl"):
+        raise InputError(f"--out must name a page, such as report.html, not {out}")
+
+    from jaxmem import report
+    from jaxmem.evaluate.runs import load_run
+
+    if out.suffix.lower() in (".png", ".svg") and flag_values.mteb is None:
+        report.save_retention_plot(arguments, out)
+    else:
+        report.write_report(arguments, out, mteb=flag_values.mteb)
+    if load_run(arguments[0]).protocol != "lmeb":
+        print(report.format_results(arguments))

@@ -1,0 +1,88 @@
+"""Measures recall by a fact's age, on generated streams or on a file of your own.
+
+usage: jaxmem strata (--memory=MEMORY | --model=MODEL) [--data=FILE] [--ages=0,1,2] --out=DIR
+
+Repeat --memory or --model, or list several readers, to compare them in one report.
+"""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from jaxmem.cli import evaluation
+from jaxmem.errors import InputError
+
+_STREAMS, _FACTS = 6, 16
+_SEEDS_APART = 1_000_000  # So that two values of --seed share no stream.
+_SPEC_FLAGS = (
+    *("split", "facts", "tail", "lead", "kinds", "facts_per_chunk", "filler", "prose_words"),
+    *("relations", "phrasings", "reverse"),
+)
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    evaluation.define_flags(flag_values, __name__)
+    common: dict[str, Any] = {"flag_values": flag_values, "module_name": __name__}
+    text = functools.partial(flags.DEFINE_string, default=None, **common)
+    number = functools.partial(flags.DEFINE_integer, default=None, lower_bound=0, **common)
+    text("data", default="synthetic", help="synthetic, or a JSON Lines, CSV or TSV file.")
+    flags.DEFINE_list("ages", None, "By default 0,1,2,4,...,512,1000. 0 is always asked.", **common)
+    number("batch_size", lower_bound=1, help="Probes asked at once; 32 by default.")
+    number("streams", lower_bound=1, help=f"Streams to generate; {_STREAMS} by default.")
+    number("facts", lower_bound=1, help=f"Facts asked in each stream; {_FACTS} by default.")
+    number("lead", help="Filler chunks before the first fact; none by default.")
+    number("tail", help="Filler chunks after the last fact; by default the highest age.")
+    flags.DEFINE_list(
+        "kinds", None, "Of stable,updated,multi_hop,once (the default), cloze and absent.", **common
+    )
+    number("facts_per_chunk", lower_bound=1, help="Statements in a chunk; 1 by default.")
+    text("filler", help="What fills the stream: facts (the default), similar (names) or prose.")
+    text(
+        "prose", help="A text file or a folder of them, for prose filler, padding and cloze facts."
+    )
+    number("prose_words", help="Words of prose that lengthen every chunk; none by default.")
+    text("split", help="Whose names and values: test (the default), validation or train.")
+    text("relations", help="known from training (the default), new or all.")
+    text("phrasings", help="The split whose wording is used; by default that of --split.")
+    flags.DEFINE_float("reverse", None, "The share of once facts asked value first.", **common)
+
+
+def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
+    evaluation.check(flag_values, arguments)
+
+    from jaxmem import data
+    from jaxmem.evaluate import AGES, run_strata
+
+    ages = AGES if flag_values.ages is None else evaluation.whole_numbers("ages", flag_values.ages)
+    chosen = evaluation.given(flag_values, *_SPEC_FLAGS)
+    spec = data.StreamSpec(**{"facts": _FACTS, "tail": max(ages), **chosen})
+    first_seed = flag_values.seed * _SEEDS_APART
+    prose = []
+    if flag_values.data == "synthetic":
+        if flag_values.prose:
+            if not (spec.prose_words or spec.filler == "prose" or "cloze" in spec.kinds):
+                raise InputError("--prose needs --filler=prose, --prose_words or --kinds=cloze")
+            prose = data.read_prose(flag_values.prose)
+        count = flag_values.streams or _STREAMS
+        streams = [data.generate_stream(spec, first_seed + i, prose) for i in range(count)]
+        source = {"spec": dataclasses.asdict(spec), "streams": count, "seed": flag_values.seed}
+        source["prose"] = flag_values.prose and Path(flag_values.prose).name
+    elif unused := evaluation.given(flag_values, *_SPEC_FLAGS, "streams", "prose"):
+        raise InputError(f"--{min(unused)} shapes generated streams, and has no effect on a file")
+    else:
+        streams = data.read_streams(flag_values.data)
+        source = {"file": Path(flag_values.data).name}
+
+    def decoy() -> list[str]:
+        other = data.generate_stream(spec, first_seed + _SEEDS_APART - 1, prose)
+        return [chunk.text for chunk in other.chunks]
+
+    options = evaluation.given(flag_values, "max_tokens", "batch_size", "overwrite")
+    evaluation.evaluate_all(
+        flag_values,
+        lambda reader, out: run_strata(reader, streams, out, ages=ages, source=source, **options),
+        decoy,
+    )

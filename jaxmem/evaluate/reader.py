@@ -1,0 +1,123 @@
+"""All that an evaluation knows of the thing it measures."""
+
+import abc
+import collections
+import copy
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any, Generic, TypeVar
+
+from jaxmem.errors import InputError
+
+State = TypeVar("State")
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """What a reader said. A reader with only text to report may return a plain string instead.
+
+    Attributes:
+        tokens: How many it generated.
+        prompt_tokens: How many its prompt had, any context included.
+        truncated: The allowance ran out before it had finished.
+        out_of_range: It could not be asked, because the context exceeds the model's window.
+    """
+
+    text: str
+    tokens: int | None = None
+    prompt_tokens: int | None = None
+    truncated: bool = False
+    out_of_range: bool = False
+
+
+class Reader(abc.ABC, Generic[State]):
+    """Takes in chunks of text, then answers questions about them.
+
+    A state is a value: neither `write` nor `answer` may change one. That lets an evaluation keep
+    states from several points of a stream and probe them all in one batch. Only `empty`, `write`
+    and `answer` have to be defined.
+    """
+
+    @abc.abstractmethod
+    def empty(self) -> State:
+        """The state that has read nothing."""
+
+    @abc.abstractmethod
+    def write(self, state: State, chunks: Sequence[str]) -> State:
+        """A new state: `state` after one update for each chunk."""
+
+    @abc.abstractmethod
+    def answer(
+        self, states: Sequence[State], questions: Sequence[str], max_tokens: int
+    ) -> Sequence[str | Reply]:
+        """Answers each question from the state beside it."""
+
+    def recite(
+        self, states: Sequence[State], requests: Sequence[str], max_tokens: int
+    ) -> Sequence[str | Reply]:
+        """Like `answer`, for a request to restate everything."""
+        return self.answer(states, requests, max_tokens)
+
+    @property
+    def name(self) -> str:
+        """What reports call it."""
+        return type(self).__name__
+
+    @property
+    def state_bytes(self) -> int | None:
+        """The most that a state may take, if it is bounded."""
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        """Its settings, as JSON values. A run resumes only if they and `name` are unchanged."""
+        return {}
+
+    def capacity_tokens(self, sample: str) -> int | None:
+        """How many tokens of text like `sample` a state holds word for word, if that is known."""
+        return None
+
+    def occupancy(self, state: State) -> float | None:
+        """How full the state is, from 0 to 1, if that is known."""
+        return None
+
+    def fits(self, chunk: str) -> bool:
+        """False for a chunk that it has to split into several updates."""
+        return True
+
+
+def identity(reader: Reader) -> dict[str, Any]:
+    """The record of a reader in a run's settings."""
+    if not isinstance(reader, Reader):
+        raise InputError(
+            f"expected an instance of a jaxmem.evaluate.Reader subclass, not {reader!r:.60}; "
+            "wrap a Memory in MemoryReader, or a Backbone in FullContext"
+        )
+    return {**reader.describe(), "name": reader.name, "state_bytes": reader.state_bytes}
+
+
+def checked_write(reader: Reader[State], state: State, chunks: Sequence[str]) -> State:
+    """`reader.write`, refusing the commonest slip: a container that grows in place.
+
+    Probes that wait for their batch would then see later chunks, and score wrongly in silence.
+    """
+    if not isinstance(state, list | dict | set | collections.deque):
+        return reader.write(state, chunks)
+    before = copy.copy(state)
+    after = reader.write(state, chunks)
+    if _parts(before) != _parts(state):
+        raise InputError(f"{reader.name}.write changed the state it was given; return a new one")
+    return after
+
+
+def _parts(container: Collection[Any]) -> list[int]:
+    return sorted(map(id, container.values() if isinstance(container, dict) else container))
+
+
+def checked_replies(reader: Reader, replies: Sequence[str | Reply], count: int) -> list[Reply]:
+    """A reader's output as `Reply` objects, or an error that tells its author what is wrong."""
+    if replies is None or isinstance(replies, str) or len(replies := list(replies)) != count:
+        raise InputError(f"{reader.name} must return a list of {count} replies, one a question")
+    for reply in replies:
+        if not isinstance(reply, str | Reply):
+            raise InputError(f"{reader.name} replied {reply!r:.60}, not a string or a Reply")
+    return [Reply(reply) if isinstance(reply, str) else reply for reply in replies]

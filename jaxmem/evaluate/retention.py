@@ -1,0 +1,96 @@
+"""STRATA's figures, from its items."""
+
+import collections
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+
+from jaxmem.evaluate.runs import Json
+from jaxmem.evaluate.statistics import share, share_interval
+from jaxmem.evaluate.timing import spending
+
+
+def summarise_strata(items: Sequence[Json], ages: Sequence[int]) -> Json:
+    """The figures for all facts, then for each kind and each tag.
+
+    `absent` questions appear under their kind alone: an empty state would score on them, and there
+    is nothing in them to forget.
+    """
+    stated = [item for item in items if item["kind"] != "absent"]
+    kinds, tags = collections.defaultdict(list), collections.defaultdict(list)
+    for item in items:
+        kinds[item["kind"]].append(item)
+    for item in stated:
+        for tag in set(item["tags"]):
+            tags[tag].append(item)
+    return {
+        **_curve(stated, ages),
+        "kinds": {kind: _curve(kinds[kind], ages) for kind in sorted(kinds)},
+        "tags": {tag: _curve(tags[tag], ages) for tag in sorted(tags)},
+        "probes": len(items),
+        "truncated": sum(item["truncated"] for item in items),
+        **spending(items),
+    }
+
+
+def fact_key(item: Json) -> tuple[int, int, int]:
+    return item["stream"], item["chunk"], item["fact"]
+
+
+def _curve(items: Sequence[Json], ages: Sequence[int]) -> Json:
+    learnt = {fact_key(item) for item in items if item["age"] == 0 and item["correct"]}
+    by_age = collections.defaultdict(list)
+    for item in items:
+        by_age[item["age"]].append(item)
+    rows = [_row(age, by_age[age], learnt) for age in ages]
+    initial = rows[0]["accuracy"]
+    known = [row for row in rows if row["retention"] is not None]
+    edges = [[(row["age"], row["retention_interval"][end]) for row in known] for end in (0, 1)]
+    return {
+        "facts": rows[0]["n"],
+        "initial_accuracy": initial,
+        "initial_accuracy_interval": rows[0]["accuracy_interval"],
+        "learning_failure": None if initial is None else 1 - initial,
+        "half_life": half_life([(row["age"], row["retention"]) for row in known]),
+        "half_life_interval": [half_life(edge) for edge in edges] if known else None,
+        "ages": rows,
+    }
+
+
+def _row(age: int, probed: Sequence[Json], learnt: set[tuple[int, int, int]]) -> Json:
+    items = [item for item in probed if not item["out_of_range"]]
+    kept = [item for item in items if fact_key(item) in learnt]
+    updated = [item for item in items if item["stale"] is not None]
+    retention = _score("retention", kept, "correct")
+    if age == 0 and kept:
+        retention["retention_interval"] = (1.0, 1.0)  # It is 1 by definition, not by sampling.
+    occupancies = [item["occupancy"] for item in items if item["occupancy"] is not None]
+    return {
+        "age": age,
+        "n": len(items),
+        **_score("accuracy", items, "correct"),
+        "n_learnt": len(kept),
+        **retention,
+        "forgetting": 1 - retention["retention"] if kept else None,
+        "n_updated": len(updated),
+        **_score("stale_rate", updated, "stale"),
+        "mention_rate": share([item["mentioned"] for item in items]),
+        "out_of_range": len(probed) - len(items),
+        "occupancy": statistics.fmean(occupancies) if occupancies else None,
+    }
+
+
+def _score(name: str, items: Sequence[Json], field: str) -> Json:
+    hits = [item[field] for item in items]
+    interval = share_interval(hits, [item["stream"] for item in items])
+    return {name: share(hits), f"{name}_interval": interval}
+
+
+def half_life(curve: Sequence[tuple[int, float]]) -> float | None:
+    """The age at which a curve first falls to a half, straight in log(1 + age) between points."""
+    for (young, high), (old, low) in itertools.pairwise(curve):
+        if low <= 0.5:
+            part = (high - 0.5) / (high - low)
+            return round(math.expm1((1 - part) * math.log1p(young) + part * math.log1p(old)), 6)
+    return None

@@ -1,0 +1,152 @@
+"""SRRM: give a reader a list of facts, ask about them one by one, then ask for the whole list."""
+
+import dataclasses
+import hashlib
+import random
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from jaxmem.data import Chunk, fact_list
+from jaxmem.errors import InputError
+from jaxmem.evaluate.answers import Gold
+from jaxmem.evaluate.preservation import summarise_srrm
+from jaxmem.evaluate.reader import Reader, Reply, checked_replies, checked_write, identity
+from jaxmem.evaluate.reconstruction import score_reconstruction
+from jaxmem.evaluate.runs import Json, open_run
+from jaxmem.evaluate.timing import Stopwatch
+
+LOADS = (10, 20, 50, 100)
+REQUEST = "List every fact above, one per line."
+_PREAMBLE_TOKENS = 32
+
+
+class _Trial(NamedTuple):
+    """One list of facts, a fact a chunk, and which of them get a question of their own."""
+
+    load: int
+    number: int
+    chunks: list[Chunk]
+    asked: list[int]
+
+    def id(self, part: int | str) -> str:
+        return f"{self.load}:{self.number}:{part}"
+
+
+def run_srrm(
+    reader: Reader,
+    out: str | Path,
+    *,
+    loads: Iterable[int] = LOADS,
+    trials: int = 4,
+    questions: int | None = None,
+    seed: int = 0,
+    request: str = REQUEST,
+    max_tokens: int = 32,
+    tokens_per_fact: int = 20,
+    batch_size: int = 4,
+    overwrite: bool = False,
+) -> Json:
+    """Runs or resumes SRRM in the folder `out`, and returns what its results.json holds.
+
+    Args:
+        loads: How many facts a list has.
+        trials: Lists for each load.
+        questions: The most to ask of one list, chosen at random; None asks about every fact.
+        request: What asks for the reconstruction.
+        max_tokens: The allowance for one answer.
+        tokens_per_fact: A reconstruction may take this many for each fact, and 32 more.
+        batch_size: Trials whose reconstructions are generated together.
+        overwrite: Start afresh, even if `out` holds a different run.
+    """
+    loads = sorted(set(loads))
+    counts = {"trials": trials, "max_tokens": max_tokens, "tokens_per_fact": tokens_per_fact}
+    checks = {"a load": min(loads, default=0), "batch_size": batch_size, "questions": questions}
+    for name, count in (counts | checks).items():
+        if count is not None and count < 1:
+            raise InputError(f"{name} must be at least 1, got {count}")
+    lists = {load: [_trial(load, n, seed, questions) for n in range(trials)] for load in loads}
+    settings = {
+        "reader": identity(reader),
+        "data": {"seed": seed, "digest": hashlib.sha256(repr(lists).encode()).hexdigest()[:16]},
+        "loads": loads,
+        "questions": questions,
+        "request": request,
+        **counts,
+    }
+    with open_run(out, "srrm", settings, overwrite=overwrite) as folder:
+        done, stopwatch = {item["id"] for item in folder.items()}, Stopwatch()
+        # A trial's reconstruction is its last item, so it marks the trial as finished.
+        todo = {load: [t for t in lists[load] if t.id("all") not in done] for load in loads}
+        batches = [
+            left[i : i + batch_size]
+            for left in todo.values()
+            for i in range(0, len(left), batch_size)
+        ]
+        left_over = sum(trial.load for batch in batches for trial in batch)
+        total = trials * sum(loads)
+        with tqdm(desc="SRRM", total=total, initial=total - left_over, unit="fact") as progress:
+            for batch in batches:
+                states = []
+                for trial in batch:
+                    texts = [chunk.text for chunk in trial.chunks]
+                    states.append(checked_write(reader, reader.empty(), texts))
+                    if asked := [i for i in trial.asked if trial.id(i) not in done]:
+                        items = _retrieve(reader, states[-1], trial, asked, max_tokens)
+                        folder.add(stopwatch.charge(items))
+                allowance = _PREAMBLE_TOKENS + tokens_per_fact * batch[0].load
+                folder.add(stopwatch.charge(_recite(reader, states, batch, request, allowance)))
+                progress.update(sum(trial.load for trial in batch))
+        sample = "".join(f"{chunk.text}\n" for chunk in lists[loads[-1]][0].chunks)
+        return folder.finish(
+            {
+                "state_bytes": reader.state_bytes,
+                "capacity_tokens": reader.capacity_tokens(sample),
+                **summarise_srrm(list(folder.items()), loads),
+            }
+        )
+
+
+def _trial(load: int, number: int, seed: int, questions: int | None) -> _Trial:
+    generator = random.Random(f"srrm {seed} {load} {number}")
+    chunks = fact_list(load, int(generator.random() * 2**48))
+    # Of the generator's methods, only `random` is promised to stay the same across Pythons.
+    order = sorted(range(load), key=lambda _: generator.random())
+    return _Trial(load, number, chunks, sorted(order[:questions]))
+
+
+def _retrieve(
+    reader: Reader, state: Any, trial: _Trial, asked: Sequence[int], max_tokens: int
+) -> list[Json]:
+    facts = [trial.chunks[i].facts[0] for i in asked]
+    replies = reader.answer([state] * len(facts), [fact.question for fact in facts], max_tokens)
+    items = []
+    for i, fact, reply in zip(
+        asked, facts, checked_replies(reader, replies, len(facts)), strict=True
+    ):
+        gold = Gold.of(fact, trial.chunks[i].text)
+        scores = {"correct": gold.accepts(reply.text), "mentioned": gold.is_mentioned(reply.text)}
+        asking = {"task": "retrieval", "question": fact.question, "answer": fact.answer}
+        items.append(_item(trial, i, reply) | asking | scores)
+    return items
+
+
+def _recite(
+    reader: Reader, states: Sequence[Any], batch: Sequence[_Trial], request: str, allowance: int
+) -> list[Json]:
+    replies = reader.recite(states, [request] * len(batch), allowance)
+    items = []
+    for trial, reply in zip(batch, checked_replies(reader, replies, len(batch)), strict=True):
+        scores = score_reconstruction(trial.chunks, reply.text, truncated=reply.truncated)
+        given = [chunk.text for chunk in trial.chunks]
+        asking = {"task": "reconstruction", "given": given, "allowance": allowance}
+        items.append(_item(trial, "all", reply) | asking | dataclasses.asdict(scores))
+    return items
+
+
+def _item(trial: _Trial, part: int | str, reply: Reply) -> Json:
+    place = {"id": trial.id(part), "load": trial.load, "trial": trial.number}
+    fields = dataclasses.asdict(reply)
+    return place | {"output": fields.pop("text")} | fields

@@ -1,0 +1,168 @@
+"""STRATA: ask for each fact when it is written, then again as further updates bury it."""
+
+import hashlib
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from jaxmem.data.stream import Stream
+from jaxmem.errors import InputError
+from jaxmem.evaluate.probes import Probe, Survey, schedule, survey
+from jaxmem.evaluate.reader import Reader, Reply, checked_replies, checked_write, identity
+from jaxmem.evaluate.retention import summarise_strata
+from jaxmem.evaluate.runs import Json, open_run
+from jaxmem.evaluate.timing import Stopwatch
+
+AGES = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1000)
+_LONGEST_WRITE = 256  # Chunks in one call, which bounds the text held at once.
+
+_log = logging.getLogger(__name__)
+
+
+class _Ready(NamedTuple):
+    """A probe with the state to put it to."""
+
+    id: str
+    stream: int
+    probe: Probe
+    state: Any
+
+
+def run_strata(
+    reader: Reader,
+    streams: Iterable[Stream],
+    out: str | Path,
+    *,
+    ages: Iterable[int] = AGES,
+    max_tokens: int = 32,
+    batch_size: int = 32,
+    source: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> Json:
+    """Runs or resumes STRATA in the folder `out`, and returns what its results.json holds.
+
+    Args:
+        ages: Each fact is probed at those that it reaches. Age 0 is always among them.
+        max_tokens: The allowance for one answer.
+        batch_size: Probes in one call of the reader, and so the most states alive at once.
+        source: Where the streams came from, as JSON values, for the record.
+        overwrite: Start afresh, even if `out` holds a different run.
+    """
+    ages, streams = sorted({0, *ages}), list(streams)
+    if ages[0] < 0:
+        raise InputError(f"an age cannot be negative, got {ages[0]}")
+    if min(max_tokens, batch_size) < 1:
+        raise InputError(f"max_tokens and batch_size must be positive: {max_tokens}, {batch_size}")
+    described = identity(reader)
+    surveys = [survey(stream, reader) for stream in streams]
+    if not any(found.asked for found in surveys):
+        raise InputError("the streams hold no question to ask")
+    if split := sum(found.split_chunks for found in surveys):
+        _log.warning(
+            "%d chunks are too long for one update. Each is split, but ages as one.", split
+        )
+    digest = hashlib.sha256("".join(found.digest for found in surveys).encode()).hexdigest()[:16]
+    settings = {
+        "reader": described,
+        "data": {**(source or {}), "digest": digest},
+        "ages": ages,
+        "max_tokens": max_tokens,
+    }
+    with open_run(out, "strata", settings, overwrite=overwrite) as folder:
+        done = {item["id"] for item in folder.items()}
+        wanted = [
+            _probe_ids(number, stream, found, ages) - done
+            for number, (stream, found) in enumerate(zip(streams, surveys, strict=True))
+        ]
+        ready = itertools.chain.from_iterable(
+            _read(reader, number, stream, surveys[number], ages, wanted[number])
+            for number, stream in enumerate(streams)
+        )
+        total, stopwatch = len(done) + sum(map(len, wanted)), Stopwatch()
+        with tqdm(desc="STRATA", total=total, initial=len(done), unit="probe") as progress:
+            while items := _ask(reader, list(itertools.islice(ready, batch_size)), max_tokens):
+                folder.add(stopwatch.charge(items))
+                progress.update(len(items))
+        return folder.finish(
+            {
+                "state_bytes": reader.state_bytes,
+                "capacity_tokens": reader.capacity_tokens(surveys[0].sample),
+                "streams": [stream.name for stream in streams],
+                "chunks": sum(found.chunks for found in surveys),
+                "split_chunks": split,
+                **summarise_strata(list(folder.items()), ages),
+            }
+        )
+
+
+def _probe_id(stream: int, probe: Probe) -> str:
+    return f"{stream}:{probe.stated.position}.{probe.stated.index}@{probe.age}"
+
+
+def _probe_ids(number: int, stream: Stream, found: Survey, ages: Sequence[int]) -> set[str]:
+    steps = schedule(stream, ages, found.asked)
+    return {_probe_id(number, probe) for _, probes in steps for probe in probes}
+
+
+def _read(
+    reader: Reader,
+    number: int,
+    stream: Stream,
+    found: Survey,
+    ages: Sequence[int],
+    wanted: Set[str],
+) -> Iterator[_Ready]:
+    """Writes a stream as far as its last wanted probe, in the longest runs that probes allow."""
+    if not (remaining := len(wanted)):
+        return
+    state, unwritten = reader.empty(), []
+    for chunk, probes in schedule(stream, ages, found.asked):
+        unwritten.append(chunk.text)
+        probes = [probe for probe in probes if _probe_id(number, probe) in wanted]
+        if probes or len(unwritten) == _LONGEST_WRITE:
+            state, unwritten = checked_write(reader, state, unwritten), []
+        for probe in probes:
+            yield _Ready(_probe_id(number, probe), number, probe, state)
+        if not (remaining := remaining - len(probes)):
+            return
+
+
+def _ask(reader: Reader, batch: Sequence[_Ready], max_tokens: int) -> list[Json]:
+    if not batch:
+        return []
+    questions = [ready.probe.stated.fact.question for ready in batch]
+    replies = reader.answer([ready.state for ready in batch], questions, max_tokens)
+    return [
+        _item(ready, reply, reader.occupancy(ready.state))
+        for ready, reply in zip(batch, checked_replies(reader, replies, len(batch)), strict=True)
+    ]
+
+
+def _item(ready: _Ready, reply: Reply, occupancy: float | None) -> Json:
+    stated = ready.probe.stated
+    correct = stated.gold.accepts(reply.text)
+    stale = not correct and any(old.accepts(reply.text) for old in stated.replaced)
+    return {
+        "id": ready.id,
+        "stream": ready.stream,
+        "chunk": stated.position,
+        "fact": stated.index,
+        "age": ready.probe.age,
+        "kind": stated.fact.kind,
+        "tags": list(stated.fact.tags),
+        "question": stated.fact.question,
+        "answer": stated.fact.answer,
+        "output": reply.text,
+        "correct": correct,
+        "mentioned": stated.gold.is_mentioned(reply.text),
+        "stale": stale if stated.replaced else None,
+        "out_of_range": reply.out_of_range,
+        "truncated": reply.truncated,
+        "tokens": reply.tokens,
+        "prompt_tokens": reply.prompt_tokens,
+        "occupancy": occupancy,
+    }

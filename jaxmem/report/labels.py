@@ -1,0 +1,50 @@
+"""What to call runs that stand side by side."""
+
+from collections.abc import Sequence
+
+from jaxmem.evaluate.runs import Run
+from jaxmem.report.tables import MISSING, byte_size
+
+
+def model_name(run: Run) -> str:
+    return str(run.results["settings"]["reader"].get("model", "")).rstrip("/").rpartition("/")[2]
+
+
+def run_labels(runs: Sequence[Run]) -> list[str]:
+    """Names the readers or the models, whichever differ, then sizes or folders if need be."""
+    readers = [run.results["settings"]["reader"]["name"] for run in runs]
+    models = [model_name(run) for run in runs]
+    labels = readers
+    if len(set(models)) > 1:
+        both = len(set(readers)) > 1
+        pairs = zip(readers, models, strict=True)
+        labels = [
+            f"{reader}, {model}" if both and model else model or reader for reader, model in pairs
+        ]
+    for details in (
+        [byte_size(run.results["state_bytes"]) for run in runs],
+        [run.path.resolve().name for run in runs],
+        [str(run.path) for run in runs],
+    ):
+        described = list(zip(labels, details, strict=True))
+        labels = [
+            f"{label}, {detail}" if any(a == label and b != detail for a, b in described) else label
+            for label, detail in described
+        ]
+    return labels
+
+
+def subtitle(runs: Sequence[Run]) -> str:
+    """What the runs have in common."""
+    readers = {run.results["settings"]["reader"]["name"] for run in runs}
+    common = [min(names) for names in (readers, set(map(model_name, runs))) if len(names) == 1]
+    return " on ".join(filter(None, common))
+
+
+def data_warning(runs: Sequence[Run]) -> list[str]:
+    same = len({run.results["settings"]["data"]["digest"] for run in runs}) == 1
+    return [] if same else ["These runs did not all read the same data; see their settings."]
+
+
+def count(value: int | None) -> str:
+    return MISSING if value is None else f"{value:,}"

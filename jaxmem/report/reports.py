@@ -1,0 +1,103 @@
+"""From the folders of finished runs to a page, a picture or text."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from jaxmem.errors import InputError
+from jaxmem.evaluate.runs import REPORT, Run, load_run
+from jaxmem.files import write_atomically
+from jaxmem.report import srrm, strata
+from jaxmem.report.labels import run_labels, subtitle
+from jaxmem.report.page import Block, Heading, render_page, settings_blocks
+from jaxmem.report.retention_plots import overall_plot
+
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+"""The folder of one run, or those of several."""
+
+_PROTOCOLS = {"strata": strata, "srrm": srrm}
+
+
+def format_results(folders: Folders) -> str:
+    """The tables of STRATA and SRRM runs, as Markdown."""
+    with _reading(folders) as runs:
+        groups = _by_protocol(runs).items()
+        blocks = [block for name, group in groups for block in _PROTOCOLS[name].text_blocks(group)]
+    return "\n\n".join(map(str, blocks))
+
+
+def write_report(
+    folders: Folders, path: str | Path | None = None, *, mteb: str | Path | None = None
+) -> Path:
+    """Writes one self-contained page that overlays the runs, and returns where.
+
+    Args:
+        path: By default, report.html in the folder of the only run.
+        mteb: For LMEB runs, a file of MTEB scores to set beside them.
+    """
+    with _reading(folders) as runs:
+        if path is None and len(runs) > 1:
+            raise InputError("a report of several runs needs a path")
+        if all(run.protocol == "lmeb" for run in runs):
+            from jaxmem.report import lmeb
+
+            page = lmeb.render(runs, None if mteb is None else Path(mteb))
+        elif mteb is not None:
+            raise InputError("MTEB scores go only with LMEB runs")
+        else:
+            page = _page(_by_protocol(runs))
+    path = runs[0].path / REPORT if path is None else Path(path)
+    write_atomically(path, page)
+    return path
+
+
+def save_retention_plot(
+    folders: Folders, path: str | Path, labels: Sequence[str] | None = None
+) -> Path:
+    """Saves the retention and accuracy of STRATA runs against age, as a .png or .svg file."""
+    path = Path(path)
+    if (suffix := path.suffix.lower()) not in (".png", ".svg"):
+        raise InputError(f"a plot is saved as .png or .svg, not as {path.name}")
+    with _reading(folders) as runs:
+        if other := next((run for run in runs if run.protocol != "strata"), None):
+            raise InputError(f"{other.path} holds {other.protocol}, which has no retention to plot")
+        if labels is not None and len(labels) != len(runs):
+            raise InputError(f"got {len(labels)} labels for {len(runs)} runs")
+        image = overall_plot([run.results for run in runs], labels or run_labels(runs), suffix[1:])
+    write_atomically(path, image)
+    return path
+
+
+@contextlib.contextmanager
+def _reading(folders: Folders) -> Iterator[list[Run]]:
+    paths = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
+    if not paths:
+        raise InputError("name the folder of at least one evaluation")
+    try:
+        yield [load_run(Path(path)) for path in paths]
+    except KeyError as error:
+        names = ", ".join(map(str, paths))
+        raise InputError(f"the results or items in {names} lack the key {error}") from error
+
+
+def _by_protocol(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.protocol not in _PROTOCOLS:
+            raise InputError(f"{run.path} holds {run.protocol}, which needs a report of its own")
+        groups.setdefault(run.protocol, []).append(run)
+    return groups
+
+
+def _page(groups: dict[str, list[Run]]) -> str:
+    blocks: list[Block] = []
+    runs, labels = [], []
+    for name, group in groups.items():
+        if len(groups) > 1:
+            blocks.append(Heading(name.upper(), major=True))
+        blocks += _PROTOCOLS[name].page_blocks(group)
+        runs += group
+        labels += [f"{name.upper()}: {label}" for label in run_labels(group)]
+    title = " and ".join(map(str.upper, groups))
+    return render_page(title, blocks + settings_blocks(runs, labels), subtitle(runs))
