@@ -199,5 +199,7 @@ def _quantise(rows: Float[Array, "T K"]) -> tuple[Int[Array, "T K"], Float[Array
 
 
 def _int8_dots(a: Int[Array, "M K"], b: Int[Array, "N K"]) -> Int[Array, "M N"]:
-    # Spelt `a @ b.T`, this misses XLA's int8 kernel and widens the whole table to int32.
-    return jnp.einsum("mk,nk->mn", a, b, preferred_element_type=jnp.int32)
+    # XLA misses its int8 kernel, and widens the whole table to int32, if this is spelt `a @ b.T`
+    # or if either side has a single row.
+    padded = (jnp.pad(x, [(0, int(len(x) == 1)), (0, 0)]) for x in (a, b))
+    return jnp.einsum("mk,nk->mn", *padded, preferred_element_type=jnp.int32)[: len(a), : len(b)]

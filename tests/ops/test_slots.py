@@ -90,6 +90,13 @@ def test_order_survives_a_clock_beyond_float32(rule):
     assert_allclose(state.values[:, 0] / rule.value_scale * 127, [4, 5, 2, 3], atol=1e-4)
 
 
+def test_one_token_and_one_query_at_a_time(rule):
+    writes = as_writes([[(A, 1, FACT)], [(D, 2, FACT)], [(A, 127, FACT)]])
+    state = ops.scan_writes(rule, rule.init(), ops.Writes(*(x[:, :1] for x in writes)))
+    assert_allclose(jax.jit(rule.read)(state, keys_at([A])).values, [[1]], atol=1e-6)
+    assert rule.occupancy(state) == 0.5
+
+
 def test_empty_slots_take_no_part_in_a_read(rule):
     state = ops.scan_writes(rule, rule.init(), as_writes([[(A, 127, FACT)]]))
     recall = jax.jit(rule.read)(state, keys_at([0, 60, 180]))
