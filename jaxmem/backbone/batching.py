@@ -24,7 +24,7 @@ def bucket(size: int) -> int:
 
 def read_context(decoder: Decoder, ids: Int[np.ndarray, " T"], earlier: Cache | None) -> Cache:
     """A new one-row cache that holds `earlier` and then `ids`."""
-    length = len(ids) + (0 if earlier is None else int(earlier.index))
+    length = len(ids) + (0 if earlier is None else int(earlier.cursor))
     slots = bucket(max(length, BLOCK)) + BLOCK  # The last block's padding needs room too.
     cache = _empty_cache(decoder, 1, slots) if earlier is None else _grown(earlier, slots)
     for start in range(0, len(ids), BLOCK):
@@ -67,12 +67,13 @@ _grown = jax.jit(Cache.grown, static_argnums=1)
 def _extend(
     decoder: Decoder, cache: Cache, ids: Int[Array, "1 T"], mask: Bool[Array, "1 T"]
 ) -> Cache:
-    _, new = _read(decoder, decoder.init_cache(*ids.shape), cache, ids, mask)
-    put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache.index)
+    _, new = _read(decoder, decoder.init_cache(1, ids.shape[1]), cache, ids, mask)
+    put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache.cursor)
     return Cache(
         layers=jax.tree.map(functools.partial(put, axis=2), cache.layers, new.layers),
         mask=put(cache.mask, mask, axis=1),
-        index=cache.index + mask.sum(dtype=jnp.int32),  # The next block takes the padding's slots.
+        cursor=cache.cursor
+        + mask.sum(dtype=jnp.int32),  # The next block takes the padding's slots.
     )
 
 

@@ -18,13 +18,13 @@ class Cache(NamedTuple):
     Attributes:
         layers: one array pair a layer, so that a loop updates each in place.
         mask: the slots that hold a token.
-        index: the next slot to write.
+        cursor: the next slot to write.
         shared: a cache of one row whose tokens come before those of every row here.
     """
 
     layers: tuple[KeyValues, ...]
     mask: Bool[Array, "B S"]
-    index: Int[Array, ""]
+    cursor: Int[Array, ""]
     shared: "Cache | None" = None
 
     @property

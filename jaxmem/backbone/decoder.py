@@ -28,7 +28,7 @@ class _View(NamedTuple):
     cos: Float[Array, "B 1 T K"]
     sin: Float[Array, "B 1 T K"]
     visible: Bool[Array, "B T S"]
-    index: Int[Array, ""] | None
+    cursor: Int[Array, ""] | int
 
 
 class Linear(nnx.Module):
@@ -80,7 +80,7 @@ class Layer(nnx.Module):
         own = KeyValues(keys, values.astype(self.qkv.weight.dtype))
         if past is not None:
             own = jax.tree.map(
-                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, view.index, 2),
+                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, view.cursor, 2),
                 past,
                 own,
             )
@@ -162,13 +162,13 @@ class Decoder(nnx.Module):
                 hidden, _ = _apply(self.layers[i], hidden, view, None, None)
             return hidden, None
 
-        layers, end = list(cache.layers), cache.index + mask.shape[1]
+        layers, end = list(cache.layers), cache.cursor + mask.shape[1]
         for i in range(start, stop):
             shared = _shared_context(cache.shared, i)
             hidden, layers[i] = _apply(self.layers[i], hidden, view, layers[i], shared)
         cache = cache._replace(layers=tuple(layers))
         if stop == depth:
-            cache = cache._replace(mask=_slot_mask(cache, mask), index=end)
+            cache = cache._replace(mask=_slot_mask(cache, mask), cursor=end)
         # Traced code cannot raise, and XLA would quietly write over the last slots instead.
         return jnp.where(end <= cache.mask.shape[1], hidden, jnp.nan), cache
 
@@ -200,24 +200,27 @@ def _project(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Arr
 
 
 def _shared_context(cache: Cache | None, layer: int) -> SharedContext | None:
-    return None if cache is None else SharedContext(cache.layers[layer], cache.mask[0], cache.index)
+    return (
+        None if cache is None else SharedContext(cache.layers[layer], cache.mask[0], cache.cursor)
+    )
 
 
 def _slot_mask(cache: Cache, mask: Bool[Array, "B T"]) -> Bool[Array, "B S"]:
-    return jax.lax.dynamic_update_slice_in_dim(cache.mask, mask, cache.index, 1)
+    return jax.lax.dynamic_update_slice_in_dim(cache.mask, mask, cache.cursor, 1)
 
 
 def _view(config: DecoderConfig, mask: Bool[Array, "B T"], cache: Cache | None) -> _View:
+    cursor: Array | int
     positions, slots = jnp.cumsum(mask, axis=1) - 1, jnp.arange(mask.shape[1])
-    filled, index = mask, None
+    filled, cursor = mask, 0
     if cache is not None:
-        positions, slots = positions + cache.lengths[:, None], slots + cache.index
-        filled, index = _slot_mask(cache, mask), cache.index
+        positions, slots = positions + cache.lengths[:, None], slots + cache.cursor
+        filled, cursor = _slot_mask(cache, mask), cache.cursor
     visible = filled[:, None, :] & (jnp.arange(filled.shape[1]) <= slots[:, None])
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
     exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
     angles = positions[:, None, :, None] * jnp.tile(1 / config.rope_theta**exponents, 2)
-    return _View(jnp.cos(angles), jnp.sin(angles), visible, index)
+    return _View(jnp.cos(angles), jnp.sin(angles), visible, cursor)
 
 
 def _rotate(x: Float[Array, "B H T K"], view: _View) -> Float[Array, "B H T K"]:

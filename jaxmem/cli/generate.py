@@ -4,6 +4,7 @@ usage: jaxmem generate --model=MODEL PROMPT
 """
 
 import logging
+from typing import Any
 
 from absl import flags
 
@@ -13,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    common = {"flag_values": flag_values}
+    common: dict[str, Any] = {"flag_values": flag_values}
     flags.DEFINE_string("model", None, "A Hugging Face name or a folder.", **common)
     flags.DEFINE_integer("max_tokens", 128, "The most tokens to generate.", lower_bound=1, **common)
     flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "Of the weights.", **common)

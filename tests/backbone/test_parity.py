@@ -1,5 +1,6 @@
 """The port against transformers: recorded, live on random weights, and live on real ones."""
 
+import itertools
 import json
 import shutil
 
@@ -147,8 +148,13 @@ def test_token_ids(name, tiny_model):
     import transformers
 
     folder = files_or_skip(tiny_model if name == "tiny" else name).folder
-    ours, theirs = Tokenizer(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    for text in TEXTS:
+    ours, automatic = Tokenizer(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    as_published = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    for theirs, text in itertools.product((automatic, as_published), TEXTS):
+        if name == SMOL and theirs is automatic:
+            # transformers 5 puts GPT-2's word splitter in place of the one in tokenizer.json. It
+            # lacks SmolLM2's rule for digits, which shows where several spaces precede a digit.
+            text = text.replace("  12", " 12")
         assert ours.encode(text) == theirs.encode(text, add_special_tokens=False)
         for system in (None, "Be brief."):
             turns = [{"role": "system", "content": system}] if system else []
