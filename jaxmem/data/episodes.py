@@ -15,7 +15,10 @@ from jaxmem.data.stream import UNKNOWN, Evidence, Fact
 
 _COMPOUND_SHARE = 0.16
 _NAMED_VALUES = ("<person>", "<town>", "<company>")
-_SHORTENED = re.compile(r"(?:Project|Dr\.|Mrs?\.|Ms\.) (\w+)|([A-Z]\w+) [A-Z]\w+")
+_SHORTENED = re.compile(
+    r"(?:Project|Operation|Dr\.?|Mrs?\.|Ms\.|Professor|Captain|Aunt|Uncle|Grandma) (\w+)"
+    r"|([A-Z]\w+) [A-Z]\w+"
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -223,7 +226,8 @@ class Author:
 
     def _name_in_question(self, subject: Subject) -> str:
         """People shorten names when they ask; evaluation keeps to the unambiguous full name."""
-        if self._training and self._rng.random() < 0.08:
+        named = subject.type in ("person", "project", "company")
+        if self._training and named and self._rng.random() < 0.08:
             found = _SHORTENED.fullmatch(subject.name)
             if found and self._cast.claim(short := found[1] or found[2]):
                 return short

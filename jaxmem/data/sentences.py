@@ -37,23 +37,26 @@ class Rendered(NamedTuple):
 
 def render(template: str, slots: Mapping[str, str], verbatim: bool = False) -> Rendered:
     """Fills the slots and capitalises, unless that would change a `verbatim` value or a code."""
-    pieces = _SLOT.split(template)
+    pieces = _SLOT.split(template[0].upper() + template[1:])
     text, spans = pieces[0], {}
     for name, following in zip(pieces[1::2], pieces[2::2], strict=True):
-        text += slots[name]
-        spans[name] = (len(text) - len(without_article(slots[name])), len(text))
+        phrase = slots[name]
+        length = len(without_article(phrase))
+        if not text or text.endswith(". "):
+            may_change = name == "s" or not verbatim or length < len(phrase)
+            if may_change and _PLAIN_WORDS.match(phrase):
+                phrase = phrase[0].upper() + phrase[1:]
+        text += phrase
+        spans[name] = (len(text) - length, len(text))
         text += following
-    opens_with_slot = not pieces[0] and spans[pieces[1]][0] == 0
-    if not opens_with_slot or (
-        _PLAIN_WORDS.match(slots[pieces[1]]) and not (verbatim and pieces[1] != "s")
-    ):
-        text = text[0].upper() + text[1:]
     return Rendered(text, spans)
 
 
 def with_pronoun(template: str, pronoun: str) -> str | None:
     """The template with its subject as a pronoun, or None where the grammar is not clear."""
     objective, possessive = _PRONOUNS[pronoun]
+    if re.search(r"\b(?:his|her|him|its)\b", template):
+        return None
     if "{s}'s" in template:
         return template.replace("{s}'s", possessive)
     if found := _INVERTED.search(template):
@@ -147,9 +150,11 @@ class Writer:
         return self._lexicon.fill(self._rng, text) if "<" in text else text
 
     def _ask(self, template: str, slots: Mapping[str, str]) -> str:
+        if not template.endswith("?"):
+            template += "?" if template.startswith(("do you", "can you")) else "."
         if self._rng.random() < 0.06:
             template = f"{self.aside('question_lead_in')} {template}"
-        text = render(template if template[-1] == "?" else template + ".", slots).text
+        text = render(template, slots).text
         style = self._rng.random()
         if style < 0.02:
             text = text.lower()
