@@ -106,8 +106,13 @@ class Lexicon:
         raise LookupError(f"the pattern {pattern!r} has no value in the {self.split} split")
 
     def fill(self, rng: random.Random, text: str) -> str:
-        """Replaces each `<symbol>` in `text` with a name or value of this split."""
-        return _SYMBOL.sub(lambda symbol: self.draw(rng, symbol[0]), text)
+        """Replaces each `<symbol>` in `text` with a word, or a name or value of this split."""
+
+        def replacement(symbol: re.Match[str]) -> str:
+            words = self._lists.get(symbol[1])
+            return pick(rng, words) if words else self.draw(rng, symbol[0])
+
+        return fix_articles(_SYMBOL.sub(replacement, text))
 
     def _compile(self, pattern: str) -> _Draw:
         if pattern not in self._compiled:
