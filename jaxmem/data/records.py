@@ -3,11 +3,12 @@
 import dataclasses
 import datetime
 import gzip
+import io
 import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 import ijson
 
@@ -81,9 +82,9 @@ def read_record(path: Path) -> Record:
 def read_records(path: Path) -> Iterator[Record]:
     """The objects of a file that holds one JSON list, gzipped or not."""
     with _open(path) as file:
-        gzipped = file.peek(2)[:2] == b"\x1f\x8b"  # type: ignore[attr-defined]
+        gzipped = file.peek(2).startswith(b"\x1f\x8b")
         if gzipped or not _is_small(path):
-            values = _stream_list(cast(BinaryIO, gzip.open(file)) if gzipped else file, path)
+            values = _stream_list(gzip.GzipFile(fileobj=file) if gzipped else file, path)
         else:
             values = _parse(read_text(path), path, 1)
             if not isinstance(values, list):
@@ -105,7 +106,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def _open(path: Path) -> BinaryIO:
+def _open(path: Path) -> io.BufferedReader:
     try:
         return path.open("rb")
     except OSError as error:
@@ -128,7 +129,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         raise InputError(f"{path}, line {first_line}: cannot read this JSON ({error})") from None
 
 
-def _stream_lines(file: BinaryIO, path: Path) -> Iterator[str]:
+def _stream_lines(file: io.BufferedIOBase, path: Path) -> Iterator[str]:
     for number, line in enumerate(file, 1):
         try:
             yield line.decode("utf-8-sig").rstrip("\r\n")
@@ -136,7 +137,7 @@ def _stream_lines(file: BinaryIO, path: Path) -> Iterator[str]:
             raise InputError(f"{path}, line {number}: not UTF-8") from None
 
 
-def _stream_list(file: BinaryIO, path: Path) -> Iterator[Any]:
+def _stream_list(file: io.BufferedIOBase, path: Path) -> Iterator[Any]:
     done = 0
     try:
         start = file.read(4096)

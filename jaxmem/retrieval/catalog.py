@@ -1,0 +1,57 @@
+"""LMEB's 22 data sets, as its loader lays them out (github.com/KaLM-Embedding/LMEB)."""
+
+import enum
+from typing import Literal, NamedTuple
+
+MEMORY_TYPES = ("episodic", "dialogue", "semantic", "procedural")
+
+CandidateKey = Literal["scene", "query", "either"]
+"""What names a query's candidate list: the first two parts of its id, all of it, or either."""
+
+
+class Layout(enum.Enum):
+    """How many folders below the data set's own its corpus lies, and its queries."""
+
+    FLAT = (0, 0)
+    SHARED = (0, 1)
+    OWN = (1, 1)
+    GROUP = (1, 2)
+
+
+class Dataset(NamedTuple):
+    name: str
+    memory_type: str
+    folder: str
+    subsets: int
+    layout: Layout
+    candidates: CandidateKey | None
+
+
+DATASETS = {
+    dataset.name: dataset
+    for dataset in [
+        Dataset("EPBench", "episodic", "EPBench", 54, Layout.GROUP, None),
+        Dataset("KnowMeBench", "episodic", "KnowMeBench", 15, Layout.GROUP, None),
+        Dataset("LoCoMo", "dialogue", "LoCoMo", 5, Layout.SHARED, "scene"),
+        Dataset("LongMemEval", "dialogue", "LongMemEval", 6, Layout.SHARED, "scene"),
+        Dataset("REALTALK", "dialogue", "REALTALK", 3, Layout.SHARED, "scene"),
+        Dataset("TMD", "dialogue", "TMD", 12, Layout.SHARED, "scene"),
+        Dataset("MemBench", "dialogue", "MemBench", 10, Layout.OWN, "scene"),
+        Dataset("ConvoMem", "dialogue", "ConvoMem", 6, Layout.OWN, "scene"),
+        Dataset("QASPER", "semantic", "QASPER", 1, Layout.FLAT, "query"),
+        Dataset("NovelQA", "semantic", "NovelQA", 7, Layout.SHARED, "query"),
+        Dataset("PeerQA", "semantic", "PeerQA", 1, Layout.FLAT, "query"),
+        Dataset("CovidQA", "semantic", "Covid-QA", 1, Layout.FLAT, "query"),
+        Dataset("ESGReports", "semantic", "ESG-Reports", 1, Layout.FLAT, "query"),
+        Dataset("MLDR", "semantic", "MLDR", 1, Layout.FLAT, "query"),
+        Dataset("LooGLE", "semantic", "LooGLE", 2, Layout.OWN, "query"),
+        Dataset("LMEB_SciFact", "semantic", "SciFact", 1, Layout.FLAT, None),
+        Dataset("Gorilla", "procedural", "Gorilla", 3, Layout.OWN, None),
+        Dataset("ToolBench", "procedural", "ToolBench", 1, Layout.FLAT, None),
+        Dataset("ReMe", "procedural", "ReMe", 9, Layout.GROUP, None),
+        Dataset("Proced_mem_bench", "procedural", "Proced_mem_bench", 3, Layout.SHARED, None),
+        Dataset("MemGovern", "procedural", "MemGovern", 48, Layout.OWN, None),
+        Dataset("DeepPlanning", "procedural", "DeepPlanning", 3, Layout.OWN, "query"),
+    ]
+}
+TASKS = sum(dataset.subsets for dataset in DATASETS.values())
