@@ -4,6 +4,7 @@ from jaxmem.data.chunking import split_sentences, split_text
 from jaxmem.data.fact_lists import fact_list
 from jaxmem.data.generate import STRATA_KINDS, StreamSpec, generate_stream
 from jaxmem.data.stream import UNKNOWN, Chunk, Evidence, Fact, Stream
+from jaxmem.data.stream_files import read_streams
 from jaxmem.data.text import decode_text, read_prose, read_text
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "fact_list",
     "generate_stream",
     "read_prose",
+    "read_streams",
     "read_text",
     "split_sentences",
     "split_text",

@@ -33,9 +33,9 @@ def decode_text(data: bytes, source: str) -> str:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        text = _decode_legacy(data, source, error) if encoding == "utf-8" else None
-        if text is None:
+        if encoding != "utf-8":
             raise InputError(f"{source} is damaged: byte {error.start} is not {encoding}") from None
+        text = _decode_legacy(data, source, error)
     if _CONTROL.search(text):
         raise InputError(f"{source} is a binary file, not text")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
@@ -58,24 +58,24 @@ def _decode_legacy(data: bytes, source: str, error: UnicodeDecodeError) -> str:
     if _CONTROL.search(data.decode("latin-1")):
         raise InputError(f"{source} is a binary file, not text")
     text = data.decode("cp1252", errors="replace")
-    valid = len(re.findall(r"[^\x00-\x7f\ufffd]", data.decode(errors="replace")))
-    damaged_utf8 = valid >= data.decode(errors="replace").count("\ufffd")
+    as_utf8 = data.decode(errors="replace")
+    damaged_utf8 = len(re.findall(r"[^\x00-\x7f\ufffd]", as_utf8)) >= as_utf8.count("\ufffd")
     if damaged_utf8 or "\ufffd" in text or re.search(rb"[\xa1-\xff]{5}", data):
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}, line {line}: not UTF-8 or Windows-1252; save it as UTF-8")
     return text
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> str:
     """The text of a file; see `decode_text`."""
     try:
         with Path(path).open("rb") as file:
-            too_big = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-            data = b"" if too_big else file.read(MAX_FILE_BYTES + 1)  # A pipe has no size.
+            too_big = os.fstat(file.fileno()).st_size > max_bytes
+            data = b"" if too_big else file.read(max_bytes + 1)  # A pipe has no size.
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if too_big or len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB; split it")
+    if too_big or len(data) > max_bytes:
+        raise InputError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB; split it")
     return decode_text(data, str(path))
 
 
