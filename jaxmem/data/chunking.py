@@ -15,8 +15,10 @@ _ABBREVIATION = re.compile(
     r"(?:^|\W)(?:Mrs?|Ms|Mx|Dr|Prof|St|Mt|Capt|Col|Gen|Lt|Sgt|Rev|Hon|Messrs|Mme|Mlle|vs|cf|e\.g"
     r"|i\.e)\. $"
 )
-_BEFORE_NUMBER = re.compile(
-    r"\W(?:No|Fig|Vol|pp?|ca?|approx|ext|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\. $"
+# These can also end a sentence, so they do when a capital follows.
+_SHORT_FORM = re.compile(
+    r"\W(?:No|Fig|Vol|pp?|ca?|approx|ext|etc|al|Inc|Ltd|Co|Corp|Jr|Sr|Ave|[ap]\.m|Ph\.D"
+    r"|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\. $"
 )
 _INITIAL = re.compile(r"(?:^|[ .])[A-Z]\. $")
 _SENTENCE_OPENER = re.compile(r"(?:The|An?|It|He|She|They|We|I|This|That|But|And|In|My|Then) ")
@@ -110,9 +112,7 @@ def _ends_sentence(block: str, start: int, stop: re.Match[str]) -> bool:
         return False
     if _INITIAL.search(before):
         return bool(_SENTENCE_OPENER.match(after))
-    if after[:1].isdigit():
-        return not _BEFORE_NUMBER.search(" " + before)
-    return not after[:1].islower()
+    return after[:1].isupper() or not _SHORT_FORM.search(" " + before)
 
 
 def _blocks(text: str) -> Iterator[str]:
@@ -128,13 +128,13 @@ def _blocks(text: str) -> Iterator[str]:
 
 def _unwrap(lines: list[str]) -> Iterator[str]:
     width = max(map(len, lines))
-    is_prose = width >= _MIN_WRAP_WIDTH and _STOP.search(lines[-1][-4:] + " ") is not None
+    has_stops = lines[-1][-1] in ":;,-\u2014" or _STOP.search(" ".join(lines) + " ")
     block = [lines[0]]
     for line in lines[1:]:
         previous = block[-1]
         was_full = len(previous) + 1 + len(line.partition(" ")[0]) > 0.85 * width
-        runs_on = line[0].islower() and (lines[0][0].isupper() or is_prose)
-        wrapped = runs_on or (is_prose and was_full) or _DANGLING.search(previous[-6:])
+        runs_on = line[0].islower() or (width >= _MIN_WRAP_WIDTH and was_full)
+        wrapped = (has_stops and runs_on) or _DANGLING.search(previous[-6:])
         if not wrapped or _LIST_MARK.match(line):
             yield " ".join(block)
             block = []

@@ -24,7 +24,7 @@ class Fact:
 
     Attributes:
         kind: How reports group it: `once`, `stable`, `updated`, `multi_hop`, `cloze` (a blank in a
-            sentence of prose), `absent` (never stated, so the answer is `UNKNOWN`), or a user's own.
+            sentence of prose), `absent` (never stated; the answer is `UNKNOWN`), or a user's own.
         subject: Whom or what it is about, where that is known.
         asked: False for a fact that is stated but not to be probed, such as a value that is about
             to be replaced.

@@ -7,13 +7,14 @@ import io
 import itertools
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxmem.data.stream import Chunk, Fact, Stream
-from jaxmem.data.text import read_text
+from jaxmem.data.text import TERMINAL_COLOURS, read_text
 from jaxmem.errors import InputError
 
 MAX_STREAM_FILE_BYTES = 64 * 2**20
@@ -25,7 +26,7 @@ _COLUMNS = ("statement", "question", "answer")
 _OPTIONAL_COLUMNS = ("stream", "kind")
 _DELIMITERS = ",\t;|"
 _MAX_TITLE_LINES = 30
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
+_INVISIBLE = re.compile(r"[\x00\u200b\u2060\ufeff]|" + TERMINAL_COLOURS.pattern)
 
 
 class _LineError(Exception):
@@ -83,7 +84,7 @@ def _group(records: Iterable[_Record]) -> list[Stream]:
 
 
 def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.translate(_INVISIBLE).replace("\xa0", " ")).strip()
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\xa0", " ")).strip()
 
 
 def _fact(line: int, question: str, answer: str, kind: str) -> Fact:
@@ -91,7 +92,8 @@ def _fact(line: int, question: str, answer: str, kind: str) -> Fact:
         raise _LineError(line, "a fact has no question")
     if not answer:
         raise _LineError(line, f"the question {question[:60]!r} has no answer")
-    return Fact(" ".join(question.split()), " ".join(answer.split()), kind.lower())
+    kind = unicodedata.normalize("NFKC", kind).lower().rstrip(".")
+    return Fact(" ".join(question.split()), " ".join(answer.split()), kind)
 
 
 def _known_names(line: int, given: Sequence[str], known: Sequence[str], what: str) -> list[str]:
@@ -173,7 +175,9 @@ def _table_records(text: str) -> Iterator[_Record]:
         if any(cells[width:]):
             cause = f"more cells than the header's {width}; quote any that contains {delimiter!r}"
             raise _LineError(line, cause)
-        row = dict.fromkeys(_COLUMNS + _OPTIONAL_COLUMNS, "") | dict(zip(names, cells, strict=False))
+        row = dict.fromkeys(_COLUMNS + _OPTIONAL_COLUMNS, "") | dict(
+            zip(names, cells, strict=False)
+        )
         if not row["statement"]:
             raise _LineError(line, "the statement is empty")
         if named_streams and not row["stream"]:

@@ -9,6 +9,7 @@ from jaxmem.data.chunking import split_sentences
 from jaxmem.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
+TERMINAL_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
@@ -39,7 +40,7 @@ def decode_text(data: bytes, source: str) -> str:
     if _CONTROL.search(text):
         raise InputError(f"{source} is a binary file, not text")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
-    return text.removesuffix("\x1a")  # The end-of-file mark of DOS.
+    return TERMINAL_COLOURS.sub("", text).removesuffix("\x1a")  # The end-of-file mark of DOS.
 
 
 def _encoding(data: bytes) -> str:

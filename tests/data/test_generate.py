@@ -87,7 +87,8 @@ def test_any_stream_follows_its_spec(seed, spec):
 def test_streams_are_the_same_in_another_process():
     code = (
         "from jaxmem.data import *; import sys; assert 'jax' not in sys.modules;"
-        "print(ascii(list(generate_stream(StreamSpec(facts=99, filler='similar', tail=9), 3).chunks)))"
+        "spec = StreamSpec(facts=99, filler='similar', tail=9);"
+        "print(ascii(list(generate_stream(spec, 3).chunks)))"
     )
     printed = subprocess.check_output(
         [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, text=True
