@@ -6,7 +6,6 @@ retrieval task.
 """
 
 import collections
-import contextlib
 import datetime
 import re
 from pathlib import Path
@@ -20,8 +19,7 @@ from jaxmem.retrieval.collection import Collection, Document, Source, Subset, as
 
 def original_source(path: Path) -> Source:
     """Tells the two kinds of file apart by their first record."""
-    with contextlib.closing(read_records(path)) as records:
-        fields = next((record.fields for record in records), {})
+    fields = next((record.fields for record in read_records(path)), {})
     if {"conversation", "qa"} & fields.keys():
         return Source("LoCoMo", "dialogue", "converted", [path], lambda _: _locomo(path))
     if {"haystack_sessions", "question_id"} & fields.keys():

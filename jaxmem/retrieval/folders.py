@@ -111,7 +111,7 @@ def _load(home: _Home, folders: Mapping[str, Path], in_order: bool) -> Collectio
         oddities["repeated_ids"] += len(listed) - len(found := dict(listed))
         return found
 
-    documents = by_id(_read_corpus(home.corpus_folder / CORPUS, in_order))
+    documents = by_id(_read_corpus(home, in_order))
     records = read_record_lines(home.corpus_folder / CANDIDATES) if home.key else ()
     lists = by_id(
         (record.text("scene_id"), record.texts("candidate_doc_ids")) for record in records
@@ -130,18 +130,19 @@ def _load(home: _Home, folders: Mapping[str, Path], in_order: bool) -> Collectio
     return assemble(documents, subsets, lists, home.key, oddities)
 
 
-def _read_corpus(path: Path, in_order: bool) -> Iterator[tuple[str, Document]]:
-    has_text = False
+def _read_corpus(home: _Home, in_order: bool) -> Iterator[tuple[str, Document]]:
+    path, has_text = home.corpus_folder / CORPUS, False
     for number, record in enumerate(read_record_lines(path)):
         text = " ".join(record.optional_text(key) or "" for key in ("title", "text")).strip()
         has_text = has_text or bool(text)
-        yield record.text("id"), Document(text, number if in_order else _time(record))
+        time = number if in_order else _time(record) if home.origin == "own" else None
+        yield record.text("id"), Document(text, time)
     if not has_text:
         raise InputError(f"{path} has no document with a 'title' or a 'text'")
 
 
 def _time(record: Record) -> float | None:
-    """The optional `timestamp`, which LMEB itself does not have."""
+    """The optional `timestamp` of a user's document, which is no part of LMEB's format."""
     if (text := record.optional_text("timestamp")) is None:
         return None
     with contextlib.suppress(ValueError):

@@ -1,0 +1,109 @@
+"""Scores a retriever on LMEB's memory retrieval, overall and by the age of the evidence.
+
+usage: jaxmem lmeb --model=MODEL|bm25 --data=PATH --out=DIR
+"""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from jaxmem.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxmem.retrieval import Retriever
+
+_OBJECT_SCHEME = "python:"
+_CHECKPOINT_FLAGS = ("pooling", "max_tokens")
+_ENCODER_FLAGS = ("fuse", "query_prefix", "document_prefix", "instructions", "cache")
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    common: dict[str, Any] = {"flag_values": flag_values}
+    required = {
+        "model": "bm25, a Hugging Face name, a folder, or python:MODULE:NAME for your own object.",
+        "data": "LMEB's folder or a part of it, locomo10.json, or a LongMemEval file.",
+        "out": "The folder for the results. A run that was cut short resumes.",
+    }
+    for name, text in required.items():
+        flags.DEFINE_string(name, None, text, required=True, **common)
+    flags.DEFINE_bool("fuse", False, "Add BM25's scores to the model's.", **common)
+    flags.DEFINE_string("instructions", None, "LMEB's task_instructions.json.", **common)
+    flags.DEFINE_list("datasets", [], "Score only these data sets.", **common)
+    flags.DEFINE_list("in_order", [], "Data sets whose corpus lists the oldest first.", **common)
+    for name, text in {
+        "pooling": "mean, cls, max or last",
+        "query_prefix": "Text before each query",
+        "document_prefix": "Text before each document",
+    }.items():
+        flags.DEFINE_string(name, None, f"{text}; by default the model's own.", **common)
+    flags.DEFINE_integer("max_tokens", None, "Cut texts here, not at the model's length.", **common)
+    flags.DEFINE_bool("cache", True, "Keep embeddings on disk.", **common)
+    flags.DEFINE_bool("overwrite", False, "Replace a different run in --out.", **common)
+
+
+def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
+    if arguments:
+        raise InputError(f"unexpected argument {arguments[0]!r}; write flags as --name=value")
+    for name in ("data", "out"):
+        if not flag_values[name].value:
+            raise InputError(f"--{name} is empty")
+
+    from jaxmem.report import lmeb, write_report
+    from jaxmem.retrieval.lmeb import find_sources, run_lmeb
+
+    data = Path(flag_values.data).expanduser()
+    find_sources(data)  # A wrong path should not wait for a model's download.
+    finished = run_lmeb(
+        _retriever(flag_values),
+        data,
+        Path(flag_values.out).expanduser(),
+        instructions=flag_values.instructions and Path(flag_values.instructions).expanduser(),
+        datasets=flag_values.datasets,
+        in_order=flag_values.in_order,
+        overwrite=flag_values.overwrite,
+    )
+    write_report(finished.path)
+    print(*lmeb.text_blocks([finished]), sep="\n\n")
+
+
+def _retriever(flag_values: flags.FlagValues) -> "Retriever":
+    from jaxmem.retrieval import BM25, Dense, Fusion, Retriever, load_encoder
+
+    def refuse(*names: str) -> None:
+        for name in names:
+            if flag_values[name].value != flag_values[name].default:
+                raise InputError(f"--{name} has no effect with --model={flag_values.model}")
+
+    if flag_values.model.lower() == "bm25":
+        refuse(*_CHECKPOINT_FLAGS, *_ENCODER_FLAGS)
+        return BM25()
+    if flag_values.model.startswith(_OBJECT_SCHEME):
+        refuse(*_CHECKPOINT_FLAGS)
+        model = _import_object(flag_values.model.removeprefix(_OBJECT_SCHEME))
+    else:
+        options = {name: flag_values[name].value for name in _CHECKPOINT_FLAGS}
+        model = load_encoder(flag_values.model, **options)
+    if isinstance(model, Retriever):
+        refuse("query_prefix", "document_prefix", "cache")
+    else:
+        model = Dense(
+            model, flag_values.query_prefix, flag_values.document_prefix, flag_values.cache
+        )
+    return Fusion(BM25(), model) if flag_values.fuse else model
+
+
+def _import_object(address: str) -> Any:
+    """The object at `MODULE:NAME`, or an instance if it is a class."""
+    module, _, name = address.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise InputError(f"write your own object as {_OBJECT_SCHEME}MODULE:NAME, not {address!r}")
+    if "" not in sys.path:
+        sys.path.append("")  # A console script does not look in the working folder.
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot import {address}: {error}") from error
+    return found() if isinstance(found, type) else found
