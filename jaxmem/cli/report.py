@@ -25,11 +25,9 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
         raise InputError(f"--out must name a page, such as report.html, not {out}")
 
     from jaxmem import report
-    from jaxmem.evaluate.runs import load_run
 
     if out.suffix.lower() in (".png", ".svg") and flag_values.mteb is None:
         report.save_retention_plot(arguments, out)
     else:
         report.write_report(arguments, out, mteb=flag_values.mteb)
-    if load_run(arguments[0]).protocol != "lmeb":
-        print(report.format_results(arguments))
+    print(report.format_results(arguments))

@@ -13,8 +13,18 @@ from typing import Self
 from jaxmem.data.stream import UNKNOWN, Fact
 from jaxmem.evaluate.words import FUNCTION_WORDS, NEGATIONS, find, sentences, stem, words
 
-_HEDGES = NEGATIONS | {"or", "either", "maybe", "perhaps"}
-_DETAIL = re.compile(r"(?<=\w) (?:in|at|on|since|for|with|during) |,? (?:who|which|because) ")
+_HEDGES = NEGATIONS | {"or", "either", "maybe", "perhaps", "well", "also"}
+_DETAIL = re.compile(
+    r"(?<=\w) (?:(?:in|at|on|as|since|for|with|during) |to (?=[a-z]))|,? (?:who|which|because) "
+)
+# A reply may reword the question's verb with one of these.
+_VERBS = """
+    become became belong born buy bought call chose choose chosen come came cost drive drove earn
+    employ find found get got give gave go goes went hold held keep kept lead led like live locate
+    love made make manage marry meet met move need own paid pay pick play prefer report reside run
+    ran seem sell sold serve settle speak start stay take took taken teach tell told think use want
+    work write wrote written
+"""
 _LISTING = re.compile(r"[,;/|\n]|[.!?] |\band\b")
 _REFUSAL_WORDS = frozenset(
     {UNKNOWN, "know", "don", "doesn", "isn", "say", "mention", "state", "specified", "sorry", "m"}
@@ -55,7 +65,8 @@ class Gold:
             return True
         if answer == [UNKNOWN]:
             return self._is_refusal(said)
-        cores = (reply[: link.start()] for link in _DETAIL.finditer(reply) if _is_detail(link))
+        openings = (reply[: link.start()] for link in _DETAIL.finditer(reply) if _is_detail(link))
+        cores = (opening for opening in openings if words(opening)[-len(answer) :] == answer)
         return not self.alone and any(map(self._only_frames_answer, (reply, *cores)))
 
     def is_mentioned(self, reply: str) -> bool:
@@ -72,7 +83,8 @@ class Gold:
         return not (NEGATIONS | {UNKNOWN}).isdisjoint(said) and self._frames(rest)
 
     def _frames(self, others: Iterable[str]) -> bool:
-        return all(word in FUNCTION_WORDS or stem(word) in self.frame for word in others)
+        allowed = self.frame | set(map(stem, _VERBS.split()))
+        return all(word in FUNCTION_WORDS or stem(word) in allowed for word in others)
 
 
 def _listed_words(reply: str) -> list[str]:

@@ -191,7 +191,7 @@ class TextStore(_ContextReader[tuple[_Entry, ...]]):
                 indexed, index = state, _bm25_index(state)
             terms = content_stems(question)
             scores = index.get_scores(terms) if index and terms else np.zeros(len(state))
-            # Ties go to the newer chunk. Hits keep their order, so an update follows what it undoes.
+            # Ties go to the newer chunk. Hits keep their order, so that updates come last.
             best = sorted(np.argsort(scores, kind="stable")[-self._hits :])
             contexts.append("\n".join(state[i].text for i in best if scores[i] > 0))
         return contexts

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Reading this many tokens again costs about as much as decoding in a batch of one's own.
 _WORTH_SHARING = 512
+_MAY_MERGE = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,8 +91,8 @@ class Prompter:
 
     def _generate(self, shared_text: str, prompts: list[list[int]], max_tokens: int) -> list[Reply]:
         # Tokens can merge across the end of the shared text, so whole prompts are tokenised and
-        # then split where they part. Each keeps at least one token of its own.
-        length = _common_length([self._ids(shared_text), *(ids[:-1] for ids in prompts)])
+        # then split a little before they part, where a longer context will have the same tokens.
+        length = max(_common_length([self._ids(shared_text), *prompts]) - _MAY_MERGE, 0)
         prefix = self._prefill(prompts[0][:length])
         completions = self._backbone.generate(
             [ids[length:] for ids in prompts], max_tokens, prefix=prefix

@@ -7,6 +7,7 @@ earns nothing, so naming everything, or pairing everything with everything, is n
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from jaxmem.data.stream import Chunk
 from jaxmem.evaluate.words import FUNCTION_WORDS, NEGATIONS, is_listed, sentences, stem, words
 
 Phrase = tuple[str, ...]
+_NUMBERING = re.compile(r"^\(?\d{1,3}[.)](?:\s|$)")  # Of a list that runs along one line.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,7 @@ class _Mention(NamedTuple):
 class _Sentence(NamedTuple):
     words: list[str]
     mentions: list[_Mention]
+    others: set[str]  # Stems of its words outside the mentions, less function words.
     is_listed: bool = False
     is_heading: bool = False
 
@@ -60,12 +63,13 @@ def score_reconstruction(
 
     claims: list[tuple[Phrase, Phrase]] = []
     inventions: list[Phrase] = []
-    parsed = list(_under_headings(_parse(text, known)))
+    parsed = list(_under_headings(_parse(text, known), given))
     for number, sentence in enumerate(parsed, 1):
         pairs = list(_pairs(sentence.mentions))
-        if not pairs and not (truncated and number == len(parsed)):
-            inventions += [tuple(sentence.words)] * _is_invention(sentence, given)
-        if NEGATIONS.isdisjoint(sentence.words):
+        cut_short = truncated and number == len(parsed)
+        if not pairs and not cut_short and _is_invention(sentence, given):
+            inventions.append(tuple(sentence.words))
+        if NEGATIONS.isdisjoint(sentence.others):
             claims += pairs
 
     values = collections.defaultdict(set)
@@ -83,25 +87,27 @@ def _parse(text: str, known: dict[Phrase, bool]) -> list[_Sentence]:
     parsed = []
     for line in text.splitlines():
         for part in sentences(line):
-            said = words(part)
-            heading = part.rstrip(" *").endswith(":")
-            parsed.append(_Sentence(said, _mentions(said, known), is_listed(line), heading))
+            if said := words(_NUMBERING.sub("", part)):
+                heading = part.rstrip(" *").endswith(":")
+                parsed.append(_Sentence(said, *_mentions(said, known), is_listed(line), heading))
     return parsed
 
 
-def _mentions(said: list[str], known: dict[Phrase, bool]) -> list[_Mention]:
-    """The subjects and values among the words, longest match first; "A, A" counts as "A"."""
+def _mentions(said: list[str], known: dict[Phrase, bool]) -> tuple[list[_Mention], set[str]]:
+    """The subjects and values, longest match first and "A, A" as "A"; then the other words."""
     lengths = sorted({len(phrase) for phrase in known if phrase}, reverse=True)
-    mentions, at = [], 0
+    mentions, others, at = [], set(), 0
     while at < len(said):
         candidates = (tuple(said[at : at + length]) for length in lengths)
         if phrase := next((each for each in candidates if each in known), ()):
             mentions.append(_Mention(known[phrase], phrase))
+        elif said[at] not in FUNCTION_WORDS:
+            others.add(stem(said[at]))
         at += len(phrase) or 1
-    return [mention for mention, _ in itertools.groupby(mentions)]
+    return [mention for mention, _ in itertools.groupby(mentions)], others
 
 
-def _under_headings(parsed: list[_Sentence]) -> Iterator[_Sentence]:
+def _under_headings(parsed: list[_Sentence], given: set[str]) -> Iterator[_Sentence]:
     """Joins a lone subject to the lone value after it, as in "**Ada Roth**", "- lives in Oslo".
 
     More values after that one, or more subjects before, are two lists and not a statement.
@@ -110,9 +116,10 @@ def _under_headings(parsed: list[_Sentence]) -> Iterator[_Sentence]:
     at = 0
     while at < len(parsed):
         before, this, following, after = roles[at : at + 4]
-        if this == [True] and following == [False] and after != [False] and before != [True]:
-            first, second = parsed[at : at + 2]
-            yield _Sentence(first.words + second.words, first.mentions + second.mentions)
+        is_bare = this == [True] and parsed[at].others <= given
+        if is_bare and following == [False] and after != [False] and before != [True]:
+            head, body = parsed[at : at + 2]
+            yield _Sentence(head.words + body.words, head.mentions + body.mentions, body.others)
             at += 2
         else:
             yield parsed[at]
@@ -135,6 +142,5 @@ def _pairs(mentions: list[_Mention]) -> Iterator[tuple[Phrase, Phrase]]:
 
 def _is_invention(sentence: _Sentence, given: set[str]) -> bool:
     """Whether a sentence that pairs nothing looks like a fact, and not like a greeting."""
-    stems = {stem(word) for word in sentence.words if word not in FUNCTION_WORDS}
-    like_a_fact = sentence.is_listed or bool(stems & given)
-    return like_a_fact and bool(stems - given) and not sentence.is_heading
+    like_a_fact = sentence.is_listed or bool(sentence.mentions or sentence.others & given)
+    return like_a_fact and bool(sentence.others - given) and not sentence.is_heading

@@ -19,7 +19,14 @@ _WORD = regex.compile(
 )
 _ARTICLE = regex.compile(r"(?<![\w'-])(?:a|an|the)\s+(?=[\"'*(\u2018\u201c]*\w)")
 _BULLET = regex.compile(r"^[ \t]*(?:[-*+\u2022\u2013]|\(?\d{1,3}[.)])[ \t]+", regex.MULTILINE)
-_SENTENCE_END = regex.compile(r"(?<=[.!?;][\"')*]*)\s+|(?<=[\u3002\uff01\uff1f])|\n")
+_SENTENCE_END = regex.compile(
+    r"""
+      (?<= [.!?;] ["')*]* ) (?<! \s\p{L}\. | \b(?:dr|mrs?|ms|mx|prof|st|mt|capt)\. ) \s+
+    | (?<= [\u3002\uff01\uff1f] )
+    | \n
+    """,
+    regex.IGNORECASE | regex.VERBOSE,
+)
 
 NEGATIONS = frozenset("no not never neither nor t cannot".split())  # noqa: SIM905
 FUNCTION_WORDS = frozenset(

@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import REPORT, Run, load_run
 from jaxmem.files import write_atomically
-from jaxmem.report import srrm, strata
+from jaxmem.report import lmeb, srrm, strata
 from jaxmem.report.labels import run_labels, subtitle
 from jaxmem.report.page import Block, Heading, render_page, settings_blocks
 from jaxmem.report.retention_plots import overall_plot
@@ -20,8 +20,10 @@ _PROTOCOLS = {"strata": strata, "srrm": srrm}
 
 
 def format_results(folders: Folders) -> str:
-    """The tables of STRATA and SRRM runs, as Markdown."""
+    """The runs' tables, as Markdown."""
     with _reading(folders) as runs:
+        if all(run.protocol == "lmeb" for run in runs):
+            return "\n\n".join(map(str, lmeb.text_blocks(runs)))
         groups = _by_protocol(runs).items()
         blocks = [block for name, group in groups for block in _PROTOCOLS[name].text_blocks(group)]
     return "\n\n".join(map(str, blocks))
@@ -40,8 +42,6 @@ def write_report(
         if path is None and len(runs) > 1:
             raise InputError("a report of several runs needs a path")
         if all(run.protocol == "lmeb" for run in runs):
-            from jaxmem.report import lmeb
-
             page = lmeb.render(runs, None if mteb is None else Path(mteb))
         elif mteb is not None:
             raise InputError("MTEB scores go only with LMEB runs")

@@ -140,7 +140,8 @@ def _oldest_row(curve: Json, size: str = "n") -> Json:
 def _cell(row: Json, score: str) -> str:
     if row["out_of_range"] and not row["n"]:
         return _OUT_OF_RANGE
-    return percent(row[score], row[f"{score}_interval"])
+    by_definition = score == "retention" and row["age"] == 0
+    return percent(row[score], None if by_definition else row[f"{score}_interval"])
 
 
 def _half_life(curve: Json) -> str:
