@@ -36,10 +36,13 @@ def prefill(backbone: Backbone, peer: transformers.PreTrainedModel, length: int)
 def decode(backbone: Backbone, peer: transformers.PreTrainedModel, batch: int) -> list[str]:
     prompts = [backbone.tokenizer.encode("Once upon a time there was a")] * batch
     ids = torch.tensor(prompts)
+    tokenless = list(range(backbone.tokenizer.size, backbone.config.vocab_size))
 
     def theirs() -> torch.Tensor:
         options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "repetition_penalty": 1.0}
-        output = peer.generate(ids, attention_mask=torch.ones_like(ids), **options)
+        output = peer.generate(
+            ids, attention_mask=torch.ones_like(ids), suppress_tokens=tokenless or None, **options
+        )
         return output[:, ids.shape[1] :]
 
     completion = backbone.generate(prompts, NEW_TOKENS)[0]
