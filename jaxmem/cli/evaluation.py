@@ -99,9 +99,12 @@ def evaluate_all(
     out, folders = Path(flag_values.out), _folders(flag_values)
     if len(folders) > 1 and (out / "run.json").exists():
         raise InputError(f"{out} holds a single run; choose another folder for several")
-    for folder, reader in zip(folders, _readers(flag_values, decoy), strict=True):
-        evaluate(reader, folder)
-        report.write_report(folder)
+    remaining = iter(folders)
+    for source in flag_values.memory or flag_values.model:
+        for reader in _readers(source, flag_values, decoy):
+            evaluate(reader, folder := next(remaining))
+            report.write_report(folder)
+            del reader  # So that one model's weights are freed before the next one loads.
     if len(folders) > 1:
         report.write_report(folders, out / "report.html")
     print(report.format_results(folders))
@@ -125,21 +128,20 @@ def _folders(flag_values: flags.FlagValues) -> list[Path]:
     ]
 
 
-def _readers(flag_values: flags.FlagValues, decoy: Decoy) -> Iterator["Reader"]:
-    """Loads each model only when its turn comes."""
+def _readers(source: str, flag_values: flags.FlagValues, decoy: Decoy) -> Iterator["Reader"]:
     import jaxmem
 
-    for name in flag_values.model:
-        backbone = jaxmem.load_backbone(name, **given(flag_values, "dtype"))
-        for kind in _kinds(flag_values):
-            yield _context_reader(kind, backbone, flag_values.state_bytes, flag_values)
-    for name in flag_values.memory:
-        memory = jaxmem.Memory.load(name, **given(flag_values, "state_bytes", "rule"))
-        for kind in _kinds(flag_values):
-            if kind in _MEMORY_READERS:
-                yield _memory_reader(kind, memory, decoy)
-            else:
-                yield _context_reader(kind, memory.backbone, memory.state_bytes, flag_values)
+    if flag_values.memory:
+        memory = jaxmem.Memory.load(source, **given(flag_values, "state_bytes", "rule"))
+        backbone, state_bytes = memory.backbone, memory.state_bytes
+    else:
+        backbone = jaxmem.load_backbone(source, **given(flag_values, "dtype"))
+        state_bytes = flag_values.state_bytes
+    for kind in _kinds(flag_values):
+        if kind in _MEMORY_READERS:
+            yield _memory_reader(kind, memory, decoy)
+        else:
+            yield _context_reader(kind, backbone, state_bytes, flag_values)
 
 
 def _memory_reader(kind: str, memory: "Memory", decoy: Decoy) -> "Reader":

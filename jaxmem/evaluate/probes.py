@@ -14,6 +14,7 @@ from jaxmem.evaluate.reader import Reader
 from jaxmem.evaluate.words import words
 
 _SAMPLE_CHARACTERS = 10_000
+_EARLIER_VALUES = 16  # How many of a question's past answers count as stale.
 _RECENT_CHUNKS = 64  # How far back a fact's evidence is looked up, for the wording of its hops.
 
 
@@ -53,7 +54,8 @@ class Survey:
 def survey(stream: Stream, reader: Reader) -> Survey:
     if isinstance(stream.chunks, Iterator):
         raise InputError(f"stream {stream.name!r} can be read only once; give its chunks as a list")
-    digest, asked = hashlib.sha256(json.dumps(stream.name).encode()), set()
+    digest = hashlib.sha256(json.dumps(stream.name).encode())
+    asked: set[str] = set()
     count, split, sample = 0, 0, ""
     for chunk in stream.chunks:
         facts = [(f.question, f.answer, f.kind, f.asked, f.tags) for f in chunk.facts]
@@ -98,7 +100,7 @@ def _stated(
     recent: Mapping[int, Chunk], position: int, index: int, before: StatedFact | None
 ) -> StatedFact:
     fact = recent[position].facts[index]
-    earlier = (*before.replaced, before.gold) if before else ()
+    earlier = (*before.replaced, before.gold)[-_EARLIER_VALUES:] if before else ()
     by_answer = {tuple(words(gold.answer)): gold for gold in earlier}
     restated = by_answer.pop(tuple(words(fact.answer)), None)
     places = {position, *(span.chunk for span in fact.evidence)} & recent.keys()

@@ -23,6 +23,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 11,
     "axes.titleweight": "bold",
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.05,
     "font.size": 10,
     "grid.color": "#e8ebee",
     "legend.frameon": False,

@@ -67,8 +67,8 @@ def _panel(
         plots.draw_curve(axes, ages, values, intervals, series)
     # Linear from 0 to 1, so that age 0 sits one doubling to the left of age 1.
     axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
-    end = max(oldest, 1)
-    base = 2 if end <= 16 else 4 if end <= 1024 else 10
+    end, most = max(oldest, 1), 6 if len(axes.figure.axes) <= 2 else 4
+    base = next((base for base in (2, 4) if end <= base ** (most - 1)), 10)
     powers = [base**power for power in range(int(math.log(end, base)) + 1)]
     ticks = [0, *(tick for tick in powers if tick * base**0.6 < end), end]
     axes.set_xticks(ticks, [str(tick) for tick in ticks], fontsize=9)

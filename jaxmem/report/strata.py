@@ -45,7 +45,11 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
                 blocks.append(
                     Plot(grouped_plot(results, labels, grouping, score), f"{title}: {score}")
                 )
-    blocks.append(Heading("Tables"))
+    blocks += [
+        Heading("Tables"),
+        "Stale is how often an updated fact got an earlier value. Mentioned is how often the right "
+        "answer was anywhere in the reply, which a list of guesses would achieve too.",
+    ]
     for label, run in zip(labels, results, strict=True):
         groups = [Folded(name, [_by_age(group)]) for name, group in _groups(run)]
         if len(runs) == 1:

@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import pytest
 
 from jaxmem.cli.main import run
 
 QUICK = ["--streams=1", "--facts=2", "--kinds=once", "--ages=0,1", "--max_tokens=4"]
+QUICK_SRRM = ["--loads=2", "--trials=1", "--max_tokens=4", "--tokens_per_fact=1", "--request=All?"]
 
 
 def results_in(folder):
@@ -45,12 +47,22 @@ def test_strata_takes_a_users_file_and_guards_its_folder(tiny_model, tmp_path, c
 @pytest.mark.parametrize("source", ["model", "memory"])
 def test_srrm(source, request, tmp_path, capsys):
     chosen = f"--{source}={request.getfixturevalue(f'tiny_{source}')}"
-    quick = ["--loads=2", "--trials=1", "--max_tokens=4", "--tokens_per_fact=1", "--request=All?"]
-    assert run(["srrm", chosen, *quick, f"--out={tmp_path}"]) == 0
+    assert run(["srrm", chosen, *QUICK_SRRM, f"--out={tmp_path}"]) == 0
     assert "published: Qwen2.5-3B" in capsys.readouterr().out
     results = results_in(tmp_path)
     assert {"retrieval", "reconstruction", "mpr"} <= set(results) & set(results["loads"][0])
     assert results["settings"]["request"] == "All?"
+
+
+def test_srrm_sets_several_models_beside_the_published_rows(tiny_model, tmp_path, capsys):
+    models = [
+        f"--model={shutil.copytree(tiny_model, tmp_path / name)}" for name in ("small", "big")
+    ]
+    assert run(["srrm", *models, *QUICK_SRRM, f"--out={tmp_path / 'out'}"]) == 0
+    names = [line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines()[2:6]]
+    assert names == ["small", "big", "published: Qwen2.5-1.5B", "published: Qwen2.5-3B"]
+    assert run(["srrm", *models, f"--out={tmp_path / 'out' / 'big'}"]) == 2
+    assert "holds a single run" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
