@@ -142,12 +142,16 @@ class Decoder(nnx.Module):
         start: int = 0,
         stop: int | None = None,
         cache: Cache | None = None,
+        segments: Int[Array, "B T"] | None = None,
     ) -> tuple[Float[Array, "B T D"], Cache | None]:
         """Applies layers `start` to `stop - 1` to the residual stream.
 
         `mask` is false at padding, which may stand anywhere in a row. One step may be split into
         several calls over consecutive layers: the cache moves on when the last layer has run.
         The caller must leave `T` free slots in it. If they run out, the result is NaN.
+
+        Without a cache, a row may hold several sequences end to end: a token then sees only those
+        with its own number in `segments`. Positions need no reset, since RoPE is relative.
         """
         depth = self.config.num_layers
         stop = depth if stop is None else stop
@@ -157,6 +161,11 @@ class Decoder(nnx.Module):
             return hidden, cache
         mask = jnp.asarray(mask, bool)
         view = _view(self.config, mask, cache)
+        if segments is not None:
+            if cache is not None:
+                raise InputError("rows of several segments cannot be cached")
+            together = segments[:, :, None] == segments[:, None, :]
+            view = view._replace(visible=view.visible & together)
         if cache is None:
             for i in range(start, stop):
                 hidden, _ = _apply(self.layers[i], hidden, view, None, None)
@@ -173,12 +182,16 @@ class Decoder(nnx.Module):
         return jnp.where(end <= cache.mask.shape[1], hidden, jnp.nan), cache
 
     def taps(
-        self, ids: Int[Array, "B T"], mask: Bool[Array, "B T"], layers: Sequence[int]
+        self,
+        ids: Int[Array, "B T"],
+        mask: Bool[Array, "B T"],
+        layers: Sequence[int],
+        segments: Int[Array, "B T"] | None = None,
     ) -> Float[Array, "B T L D"]:
         """The residual stream after each number of `layers`, where 0 is the embedding."""
         hidden, done, found = self.embed(ids), 0, {}
         for depth in sorted(set(layers)):
-            hidden, _ = self.run(hidden, mask, start=done, stop=depth)
+            hidden, _ = self.run(hidden, mask, start=done, stop=depth, segments=segments)
             found[depth], done = hidden, depth
         return jnp.stack([found[depth] for depth in layers], axis=2)
 
