@@ -34,9 +34,8 @@ def text_blocks(runs: Sequence[Run], mteb_path: Path | None = None) -> list[str 
         blocks += [
             block for block in mteb_blocks(runs, mteb_path) if isinstance(block, str | Table)
         ]
-    for label, run in zip(labels, runs, strict=True):
-        if (table := _oddities(run)).rows:
-            blocks += [f"Found in the data of {label}:", table]
+    if (oddities := _oddities(runs)).rows:
+        blocks.append(oddities)
     return blocks
 
 
@@ -63,9 +62,8 @@ def render(runs: Sequence[Run], mteb_path: Path | None = None) -> str:
             Folded("The same as a table", [_table(runs, labels, "Age", _ages(name))]),
         ]
     blocks += [*(mteb_blocks(runs, mteb_path) if mteb_path else ()), *size_blocks(runs)]
-    tables = [(label, _oddities(run)) for label, run in zip(labels, runs, strict=True)]
-    if found := [Folded(label, [table]) for label, table in tables if table.rows]:
-        blocks += [Heading("Found in the data"), *found]
+    if (oddities := _oddities(runs)).rows:
+        blocks += [Heading("Found in the data"), oddities]
     subtitle = labels[0] if len(runs) == 1 else ""
     return render_page("LMEB", blocks + settings_blocks(runs, labels), subtitle)
 
@@ -89,8 +87,7 @@ def _notes(runs: Sequence[Run]) -> list[str]:
             parts = [f"{d['name']} ({len(d['subsets'])})" for d in results["datasets"]]
             notes.append(
                 f"Partial run, not LMEB's mean. Tasks covered: {', '.join(parts)}. "
-                f"Of LMEB's {coverage['of']} tasks, {coverage['lmeb_tasks']} were read from its "
-                "own layout."
+                f"LMEB's own files supplied {coverage['lmeb_tasks']} of its {coverage['of']} tasks."
             )
         notes += [_CONVERTED[d["name"]] for d in results["datasets"] if d["origin"] == "converted"]
     if len({run.results["settings"]["data_sha256"] for run in runs}) > 1:
@@ -157,13 +154,14 @@ def _points(row: Json, key: str) -> str:
     return decimal(100 * row[key], [100 * end for end in row[f"{key}_interval"] or ()])
 
 
-def _oddities(run: Run) -> Table:
-    rows = [
-        [dataset["name"], ODDITIES.get(name, name), count(number)]
+def _oddities(runs: Sequence[Run]) -> Table:
+    rows = dict.fromkeys(
+        (dataset["name"], ODDITIES.get(name, name), count(number))
+        for run in runs
         for dataset in run.results["datasets"]
         for name, number in dataset["oddities"].items()
-    ]
-    return Table(["Data set", "What, and how it is treated", "Count"], rows, 2)
+    )
+    return Table(["Data set", "Found, and how it is treated", "Count"], list(rows), 2)
 
 
 def _age_plot(runs: Sequence[Run], labels: Sequence[str], dataset: str) -> bytes:
