@@ -46,14 +46,13 @@ def _curve(items: Sequence[Json], ages: Sequence[int]) -> Json:
     rows = [_row(age, by_age[age], learnt) for age in ages]
     initial = rows[0]["accuracy"]
     known = [row for row in rows if row["retention"] is not None]
-    edges = [[(row["age"], row["retention_interval"][end]) for row in known] for end in (0, 1)]
     return {
         "facts": rows[0]["n"],
         "initial_accuracy": initial,
         "initial_accuracy_interval": rows[0]["accuracy_interval"],
         "learning_failure": None if initial is None else 1 - initial,
         "half_life": half_life([(row["age"], row["retention"]) for row in known]),
-        "half_life_interval": [half_life(edge) for edge in edges] if known else None,
+        "half_life_interval": _half_life_interval(known) if known else None,
         "ages": rows,
     }
 
@@ -85,6 +84,16 @@ def _score(name: str, items: Sequence[Json], field: str) -> Json:
     hits = [item[field] for item in items]
     interval = share_interval(hits, [item["stream"] for item in items])
     return {name: share(hits), f"{name}_interval": interval}
+
+
+def _half_life_interval(rows: Sequence[Json]) -> list[int | None]:
+    """The measured ages on either side of where the band crosses a half; None is past them all."""
+    ages = [row["age"] for row in rows]
+    lows, highs = ([row["retention_interval"][end] for row in rows] for end in (0, 1))
+    return [
+        next((age for age, low in zip(ages, lows[1:], strict=False) if low <= 0.5), None),
+        next((age for age, high in zip(ages, highs, strict=True) if high <= 0.5), None),
+    ]
 
 
 def half_life(curve: Sequence[tuple[int, float]]) -> float | None:

@@ -85,7 +85,7 @@ def add_legend(figure: "Figure", labels: Sequence[str]) -> None:
     from matplotlib.lines import Line2D
 
     handles = [Line2D([], [], **_line(series)) for series in range(len(labels))]
-    columns = max(1, min(len(labels), 100 // (max(map(len, labels)) + 8)))
+    columns = max(1, min(len(labels), 112 // (max(map(len, labels)) + 8)))
     printable = ["".join(filter(str.isprintable, label)) for label in labels]
     figure.legend(handles, printable, loc="outside lower center", ncols=columns)
 

@@ -21,8 +21,7 @@ def text_blocks(runs: Sequence[Run]) -> list[str | Table]:
     if len(runs) == 1:
         blocks += [_by_age(results[0]), _by_group(results[0])]
     else:
-        for score in ("accuracy", "retention"):
-            blocks += [f"{score.capitalize()} by age:", _side_by_side(results, labels, score)]
+        blocks += _comparison(results, labels)
     return [*blocks, *data_warning(runs), *_cautions(results, labels)]
 
 
@@ -36,7 +35,7 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
         "Accuracy counts every fact. Retention counts only those that were right at age 0, so it "
         "shows forgetting apart from failure to learn. Bands and brackets are 95% intervals.",
         Plot(overall_plot(results, labels), "Retention and accuracy against age"),
-        _by_age(results[0]) if len(runs) == 1 else _side_by_side(results, labels, "accuracy"),
+        *([_by_age(results[0])] if len(runs) == 1 else _comparison(results, labels)),
     ]
     for grouping, title in (("kinds", "By kind of fact"), ("tags", "By tag")):
         if any(run[grouping] for run in results):
@@ -123,6 +122,14 @@ def _by_group(run: Json) -> Table:
     return Table(["Kind", "Facts", "Initial accuracy", f"Retention at {oldest}", "Half-life"], rows)
 
 
+def _comparison(results: Sequence[Json], labels: Sequence[str]) -> list[str | Table]:
+    return [
+        block
+        for score in ("accuracy", "retention")
+        for block in (f"{score.capitalize()} by age:", _side_by_side(results, labels, score))
+    ]
+
+
 def _side_by_side(results: Sequence[Json], labels: Sequence[str], score: str) -> Table:
     by_age = [{row["age"]: row for row in run["ages"]} for run in results]
     rows = (row for run in results for row in run["ages"] if row["n"] or row["out_of_range"])
@@ -154,7 +161,7 @@ def _half_life(curve: Json) -> str:
     if not oldest:
         return MISSING
     middle, low, high = (
-        f">{oldest}" if age is None else f"{age:.{int(age < 10)}f}"
+        f">{oldest}" if age is None else f"{round(age, int(age < 10)):.10g}"
         for age in (curve["half_life"], *curve["half_life_interval"])
     )
     return middle if low == high else f"{middle} ({low} to {high})"

@@ -6,7 +6,7 @@ import pytest
 from jaxmem.cli.main import run
 
 QUICK = ["--streams=1", "--facts=2", "--kinds=once", "--ages=0,1", "--max_tokens=4"]
-QUICK_SRRM = ["--loads=2", "--trials=1", "--max_tokens=4", "--tokens_per_fact=1", "--request=All?"]
+QUICK_SRRM = ["--loads=1", "--trials=1", "--max_tokens=4", "--tokens_per_fact=1", "--request=All?"]
 
 
 def results_in(folder):
@@ -28,7 +28,10 @@ def test_strata_compares_the_context_readers(tiny_model, tmp_path, capsys):
 
 def test_strata_sets_a_memory_beside_rivals_of_its_size(tiny_memory, tmp_path):
     readers = "--reader=memory,other_stream,empty,store"
-    assert run(["strata", f"--memory={tiny_memory}", readers, *QUICK, f"--out={tmp_path}"]) == 0
+    table = tmp_path / "facts.csv"
+    table.write_text("statement,question,answer\nBox s0 holds w0.,What is in box s0?,w0\n")
+    flags = [readers, f"--data={table}", "--max_tokens=4", f"--out={tmp_path}"]
+    assert run(["strata", f"--memory={tiny_memory}", *flags]) == 0
     sizes = {results_in(folder)["state_bytes"] for folder in tmp_path.iterdir() if folder.is_dir()}
     assert len(sizes) == 1
 

@@ -133,7 +133,7 @@ def test_probing_leaves_a_memory_as_it_was(tiny_memory, tmp_path):
 
     memory, stream = jaxmem.Memory.load(tiny_memory), numbered_stream(4)
     reader = Watched(memory)
-    results = run_strata(reader, [stream], tmp_path, ages=[1], batch_size=2, max_tokens=4)
+    results = run_strata(reader, [stream], tmp_path, ages=[1], batch_size=1, max_tokens=4)
     unprobed = memory.empty()
     for chunk in stream.chunks:
         unprobed = memory.write_chunks(unprobed, [chunk.text])

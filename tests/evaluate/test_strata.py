@@ -48,6 +48,11 @@ def test_a_reader_of_the_last_chunks_forgets_at_exactly_that_age(tmp_path):
         assert column(curve, "retention") == [1, 1, 1, 0, 0]
         assert column(curve, "forgetting") == [0, 0, 0, 1, 1]
         assert curve["half_life"] == pytest.approx(math.sqrt(8 * 9) - 1)
+    # Two streams are too few to be sure of anything; a single long one pins it between two ages.
+    assert results["half_life_interval"] == [0, None]
+    long = [numbered_stream(20, tail=16)]
+    results = run_strata(LastChunks(long, 8), long, tmp_path / "long", ages=[4, 7, 8, 16])
+    assert results["half_life_interval"] == [7, 8]
 
 
 def test_failure_to_learn_is_not_forgetting(tmp_path):
