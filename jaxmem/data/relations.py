@@ -75,12 +75,19 @@ def answer_first(template: str) -> bool:
     return template.index("{v}") < template.index("{s}")
 
 
-def _wording(table: Mapping[str, Any], split: str) -> Wording:
+def _paraphrases(name: str, part: str, split: str) -> Phrasings:
+    """Further lines, which only training has."""
+    table = language_file("paraphrases").get(name, {}) if split == "train" else {}
+    return lines_of(table.get(part, ""))
+
+
+def _wording(table: Mapping[str, Any], name: str, split: str) -> Wording:
     statements = lines_of(table["say"])
     return Wording(
         statements=share([line for line in statements if not answer_first(line[0])], split)
-        + share([line for line in statements if answer_first(line[0])], split),
-        questions=share(lines_of(table["ask"]), split),
+        + share([line for line in statements if answer_first(line[0])], split)
+        + _paraphrases(name, "say", split),
+        questions=share(lines_of(table["ask"]), split) + _paraphrases(name, "ask", split),
         changes=share(lines_of(table.get("change", "")), split),
     )
 
@@ -102,7 +109,7 @@ def _slots(synonyms: Iterable[str], value: str, verbs: bool) -> tuple[dict[str, 
 
 
 def _written_relations(phrasings: str) -> Iterator[Relation]:
-    noun_frames = _wording(language_file("frames")["noun"], phrasings)
+    noun_frames = _wording(language_file("frames")["noun"], "frame_noun", phrasings)
     for file in _RELATION_FILES:
         for name, table in language_file(file).items():
             nouns = entries(table.get("nouns", ""))
@@ -113,7 +120,7 @@ def _written_relations(phrasings: str) -> Iterator[Relation]:
                 split=table.get("split", "train"),
                 subjects=tuple(table["of"].split()),
                 value=table["value"],
-                wording=_wording(table, phrasings),
+                wording=_wording(table, name, phrasings),
                 words=_slots(nouns, table["value"], verbs=False),
                 references=(*references, *(variants(table["refer"]) if "refer" in table else ())),
                 frames=noun_frames if nouns else None,
@@ -128,7 +135,7 @@ def _noun_references(noun: str) -> tuple[str, str]:
 def _open_ended_relations(phrasings: str) -> Iterator[Relation]:
     frames = language_file("frames")
     for family, groups in language_file("attributes")["families"].items():
-        wording = _wording(frames[family], phrasings)
+        wording = _wording(frames[family], f"frame_{family}", phrasings)
         verbs = frames[family].get("verbs", False)
         for subjects, value, words in groups:
             for entry in entries(words):
@@ -181,7 +188,8 @@ class Catalogue:
             if relation.references and any(self._by_subject.get(relation.value.strip("<>"), ()))
         ]
         self.asides = {
-            name: share(lines_of(text), phrasings) for name, text in language_file("asides").items()
+            name: share(lines_of(text), phrasings) + _paraphrases("asides", name, phrasings)
+            for name, text in language_file("asides").items()
         }
 
     def draw(self, rng: random.Random, subject_type: str = "") -> Relation | None:
