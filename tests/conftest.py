@@ -31,3 +31,14 @@ def tiny_model(tmp_path_factory):
     from tests.tiny import write_tiny_qwen
 
     return str(write_tiny_qwen(tmp_path_factory.mktemp("tiny-qwen")))
+
+
+@pytest.fixture(scope="session")
+def tiny_memory(tiny_model, tmp_path_factory):
+    """The workdir of an untrained memory on the tiny checkpoint."""
+    from jaxmem.train.loop import train
+    from tests.tiny_training import tiny_config
+
+    workdir = tmp_path_factory.mktemp("tiny-memory")
+    train(tiny_config(tiny_model, "warmup.steps=0", "train.steps=0"), workdir)
+    return str(workdir)

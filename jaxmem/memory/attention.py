@@ -18,7 +18,9 @@ _BIAS_SCALE = 4.0  # Adam moves a parameter slowly, and a bias must move by whol
 class Attention(nnx.Module):
     """Attention weights from content and from a learned bias for each offset."""
 
-    def __init__(self, width: int, head_dim: int, slopes: tuple[float, ...], rngs: nnx.Rngs):
+    def __init__(
+        self, width: int, head_dim: int, slopes: tuple[float, ...], rngs: nnx.Rngs
+    ) -> None:
         self.query = nnx.Linear(width, len(slopes) * head_dim, rngs=rngs)
         self.key = nnx.Linear(width, len(slopes) * head_dim, use_bias=False, rngs=rngs)
         distances = jnp.abs(jnp.arange(-_REACH, _REACH + 1))
@@ -38,7 +40,7 @@ class Attention(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(self, width: int, rngs: nnx.Rngs):
+    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
         small = nnx.initializers.variance_scaling(0.1, "fan_in", "normal")
         slopes = tuple(4.0**-head for head in range(HEADS))
         self.attention = Attention(width, width // HEADS, slopes, rngs)

@@ -45,12 +45,14 @@ class Past(NamedTuple):
 class Queries(NamedTuple):
     vectors: Float[Array, "*B T K"]
     hidden: Float[Array, "*B T W"]
+    focus: Float[Array, "*B T S"]
+    """The attention weights that pooled each subject."""
 
 
 class Encoder(nnx.Module):
     """One stack serves both sides: chunks see themselves whole, and questions causally."""
 
-    def __init__(self, config: MemoryConfig, rngs: nnx.Rngs):
+    def __init__(self, config: MemoryConfig, rngs: nnx.Rngs) -> None:
         width, key_dim = config.width, config.key_dim
         small = nnx.initializers.variance_scaling(0.1, "fan_in", "normal")
         self.code_dim = config.value_dim - MARKS
@@ -68,31 +70,32 @@ class Encoder(nnx.Module):
         self.marks = nnx.Linear(width, MARKS, rngs=rngs)
         self.gates = nnx.Linear(width, 2, kernel_init=small, rngs=rngs)
 
-    def writes(self, features: Features) -> ops.Writes:
-        """What every token of a row writes. Padding and each chunk's opener write nothing."""
+    def writes(self, features: Features) -> tuple[ops.Writes, Float[Array, "T T"]]:
+        """What every token of a row writes, and its focus. Padding and openers write nothing."""
         hidden, seen, visible = self._encode(features, self.no_past(0), causal=False)
-        keys = self._address(self.write_pools, hidden, seen, visible, lag=1)
+        keys, focus = self._address(self.write_pools, hidden, seen, visible, lag=1)
         codes = unit_length(features.tokens[:, : self.code_dim])
         values = jnp.concatenate([codes, jnp.tanh(self.marks(hidden)) / MARKS], axis=-1)
         worth, forget = self.gates(hidden).T
         segments = features.segments
         written = (segments > 0) & (segments == _shift(segments, 1))
-        return ops.Writes(
+        writes = ops.Writes(
             keys=keys,
             values=values,
             gates=written * (1e-6 + (1 - 2e-6) * jax.nn.sigmoid(worth - 2)),
             log_decay=written * -jax.nn.softplus(forget - 14),  # Starts at no decay to speak of.
         )
+        return writes, focus
 
     def queries(self, features: Features, past: Past | None = None) -> tuple[Queries, Past]:
         """At every position, the key of the token that should come next."""
         past = self.no_past(0) if past is None else past
         hidden, seen, visible = self._encode(features, past, causal=True)
-        vectors = self._address(self.query_pools, hidden, seen, visible, lag=0)
+        vectors, focus = self._address(self.query_pools, hidden, seen, visible, lag=0)
         new = len(hidden)
         blocks = tuple(block[:, new:] for block in seen.blocks)
         kept = Past(seen.segments[new:], seen.tokens[new:], seen.hidden[new:], blocks)
-        return Queries(vectors, hidden), kept
+        return Queries(vectors, hidden, focus), kept
 
     def no_past(self, length: int) -> Past:
         width, key_dim = self.role.kernel.shape
@@ -129,8 +132,8 @@ class Encoder(nnx.Module):
         seen: Past,
         visible: Bool[Array, "T S"],
         lag: int,
-    ) -> Float[Array, "T K"]:
-        """Keys or queries. The token before the one addressed is `lag` positions back."""
+    ) -> tuple[Float[Array, "T K"], Float[Array, "T S"]]:
+        """Keys or queries, and their focus. The token before the one addressed is `lag` back."""
 
         def earlier(distance: int) -> Float[Array, "S K"]:
             same = seen.segments == _shift(seen.segments, distance)
@@ -146,7 +149,8 @@ class Encoder(nnx.Module):
         for back in range(_LOOKBACK):
             code = jnp.roll(earlier(lag + back)[-new:], back + 3, axis=-1)
             role += mix[-new:, back, None] * code
-        return unit_length(subject * role)
+        # Unbounded, a few components would dominate the product and blur subjects together.
+        return unit_length(jnp.tanh(unit_rms(subject)) * jnp.tanh(unit_rms(role))), subject_weights
 
 
 def _shift(values: Array, distance: int) -> Array:

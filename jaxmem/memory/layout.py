@@ -41,7 +41,7 @@ def spaced(text: str) -> str:
 class Packer:
     """Lays sequences end to end in rows of a fixed length, so that little is padding."""
 
-    def __init__(self, rows: int, length: int):
+    def __init__(self, rows: int, length: int) -> None:
         self.ids: Int[np.ndarray, "R T"] = np.zeros((rows, length), np.int32)
         self.segments: Int[np.ndarray, "R T"] = np.zeros((rows, length), np.int32)
         self._used = [0] * rows

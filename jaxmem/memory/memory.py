@@ -40,7 +40,7 @@ class Memory:
     >>> memory.ask(state, "What does Project Kestrel use?")
     """
 
-    def __init__(self, config: MemoryConfig, backbone: Backbone, network: Network):
+    def __init__(self, config: MemoryConfig, backbone: Backbone, network: Network) -> None:
         self.config = config
         self.backbone = backbone
         self.rule = config.make_rule()

@@ -19,7 +19,7 @@ _FIRST_BOOST = 80.0
 
 
 class Learned(nnx.Module):
-    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs):
+    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
         self.encoder = Encoder(config, rngs)
         self.readout = Readout(config, hidden_size, rngs)
 
@@ -27,7 +27,7 @@ class Learned(nnx.Module):
 class Network(nnx.Module):
     """The fixed `basis` and the `learned` layers. The backbone is not part of it."""
 
-    def __init__(self, config: MemoryConfig, basis: Basis, learned: Learned):
+    def __init__(self, config: MemoryConfig, basis: Basis, learned: Learned) -> None:
         self.taps = config.taps
         self.read_layers = config.read_layers
         self.basis = nnx.data(basis)

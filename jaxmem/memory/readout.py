@@ -30,7 +30,7 @@ class Intent(NamedTuple):
 
 
 class Readout(nnx.Module):
-    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs):
+    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
         width, code_dim = config.width, config.value_dim - MARKS
         zeros = nnx.initializers.zeros
         self.situation = nnx.Linear(width, width, rngs=rngs)

@@ -55,7 +55,7 @@ def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:
 def _encode(
     decoder: Decoder, network: Network, ids: Int[Array, "R T"], segments: Int[Array, "R T"]
 ) -> ops.Writes:
-    return jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))
+    return jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -90,7 +90,7 @@ def _fill_table(rule: Slots, keys: np.ndarray, gates: np.ndarray) -> list[tuple[
         live = np.flatnonzero(gates[chunk]).tolist()
         own_expiry, match = {}, {}
         for t in live:
-            own_expiry[t] = clock + round(rule.horizon * min(1, gates[chunk, t] / FULL_GATE) ** 3)
+            own_expiry[t] = clock + round(rule.horizon * min(1, gates[chunk, t] / FULL_GATE) ** 2)
             cosines = {slot: keys[chunk, t] @ keys[table[slot]] for slot in sorted(table)}
             if cosines and max(cosines.values()) >= rule.match:
                 match[t] = max(cosines, key=cosines.__getitem__)

@@ -13,7 +13,7 @@ from jaxmem.ops.linalg import matmul
 from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, checked_queries
 
 STORAGES = ("float32", "int8")
-FULL_GATE = 0.6
+FULL_GATE = 0.3
 """From this gate up, a token gets the whole horizon, so that facts go strictly oldest first."""
 SHORTLIST = 32
 """An int8 table is read from this many nearest slots: converting it all to float is slow."""
@@ -49,7 +49,7 @@ class Slots:
     Attributes:
         storage: `float32`, or `int8` for four times the slots and no gradients.
         match: The cosine from which two keys count as the same.
-        horizon: A token expires `horizon * min(1, gate / 0.6) ** 3` chunks after it is written.
+        horizon: A token expires `horizon * min(1, gate / 0.3) ** 2` chunks after it is written.
             Expiry only orders eviction: nothing is dropped while there is room.
         sharpness: A read averages the values by `softmax(sharpness * cosine)`.
     """
@@ -59,7 +59,7 @@ class Slots:
     value_dim: int
     storage: str = "float32"
     match: float = 0.9
-    horizon: int = 16384
+    horizon: int = 8192
     sharpness: float = 50.0
 
     def __post_init__(self) -> None:
@@ -104,7 +104,7 @@ class Slots:
             )
         live = gates > 0
         clock = state.clock + live.any()
-        lifetime = jnp.round(self.horizon * jnp.minimum(1, gates / FULL_GATE) ** 3)
+        lifetime = jnp.round(self.horizon * jnp.minimum(1, gates / FULL_GATE) ** 2)
         slots, expiry = self._place(state, keys, live, clock + lifetime.astype(jnp.int32))
 
         def put(table: Array, rows: Array) -> Array:

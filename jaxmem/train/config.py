@@ -94,6 +94,7 @@ class TrainingConfig:
     """A whole run: `warmup` teaches keys directly, then `train` goes through the state and head.
 
     Attributes:
+        dtype: Of the frozen backbone during training. The memory itself is always float32.
         init_from: A memory of the same shape to start from, in place of random weights.
         save_every: Steps between checkpoints.
     """
@@ -103,6 +104,7 @@ class TrainingConfig:
     warmup: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
     train: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
+    dtype: str = "float32"
     init_from: str = ""
     save_every: int = 250
     seed: int = 0

@@ -43,14 +43,14 @@ class _Run:
         return Path(shared).expanduser() if shared else self.workdir.path / "features"
 
 
-def train(config: TrainingConfig, workdir: str | os.PathLike[str]) -> Memory:
+def train(config: TrainingConfig, workdir: str | os.PathLike[str]) -> None:
     """Trains a memory in `workdir`, going on from a checkpoint if there is one.
 
-    The result is also exported to `workdir/memory`, and the end of the warm-up to `workdir/warmup`.
+    The result is exported to `workdir/memory`, and the end of the warm-up to `workdir/warmup`.
     """
     warmup, main = Recipe.warmup(config), Recipe.main(config)
     prose = training_prose(config.data)
-    backbone = load_backbone(config.memory.backbone)
+    backbone = load_backbone(config.memory.backbone, config.dtype)
     config.memory.check_fits(backbone)
     with open_workdir(Path(workdir), config) as folder:
         run = _Run(config, backbone, prose, folder)
@@ -62,10 +62,8 @@ def train(config: TrainingConfig, workdir: str | os.PathLike[str]) -> Memory:
                 step = first + recipe.phase.steps
             if name == "warmup" and step == config.warmup.steps > 0:
                 Memory(config.memory, backbone, network).save(folder.path / "warmup")
-        memory = Memory(config.memory, backbone, network)
-        memory.save(folder.path / "memory")
+        Memory(config.memory, backbone, network).save(folder.path / "memory")
         shutil.rmtree(folder.path / "features", ignore_errors=True)
-    return memory
 
 
 def _start(run: _Run) -> tuple[int, Network, Any]:
@@ -127,7 +125,7 @@ def _run_phase(
     batches = _batches(streams, phase.batch, config.seed, start - first)
     with tqdm(desc=name, initial=start - first, total=phase.steps, mininterval=1) as progress:
         for step, batch in zip(range(start + 1, stop + 1), batches, strict=False):
-            key = jax.random.fold_in(jax.random.key(config.seed), step)
+            key = jax.random.fold_in(jax.random.key(config.seed), step - first)
             learned, opt_state, metrics = train_step(recipe, learned, opt_state, frozen, batch, key)
             recent.append(_checked(metrics, step))
             progress.update()

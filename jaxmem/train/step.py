@@ -24,7 +24,7 @@ from jaxmem.train.teaching import masked_mean, move_loss, teaching_losses
 
 Metrics = dict[str, Float[Array, ""]]
 
-_TAUGHT = ("keys", "moves", "gates", "replacement")
+_TAUGHT = {"keys": 1.0, "moves": 1.0, "gates": 1.0, "replacement": 3.0, "focus": 0.2}
 
 
 class Frozen(NamedTuple):
@@ -94,11 +94,11 @@ def batch_loss(
 ) -> tuple[Float[Array, ""], Metrics]:
     encode_keys, sample_keys = jax.random.split(key, (2, len(batch.chunk_context)))
     encode = functools.partial(encode_stream, learned, frozen, recipe.phase.dropout)
-    writes, queries = jax.vmap(encode)(batch, encode_keys)
+    (writes, focus), queries = jax.vmap(encode)(batch, encode_keys)
     teach = functools.partial(teaching_losses, learned.readout)
-    taught = jax.vmap(teach)(*jax.tree.map(_join_rows, (writes, queries)), batch.episode)
+    taught = jax.vmap(teach)(*jax.tree.map(_join_rows, (writes, focus, queries)), batch.episode)
     metrics = jax.tree.map(jnp.mean, taught)
-    loss = sum(metrics[name] for name in _TAUGHT)
+    loss = sum(weight * metrics[name] for name, weight in _TAUGHT.items())
     if recipe.rule is not None:
         metrics |= state_losses(
             learned, recipe, frozen.decoder, batch, writes, queries, sample_keys
@@ -115,8 +115,8 @@ def batch_loss(
 
 def encode_stream(
     learned: Learned, frozen: Frozen, dropout: float, stream: Batch, key: PRNGKeyArray
-) -> tuple[ops.Writes, Queries]:
-    """The writes and queries of one stream's rows."""
+) -> tuple[tuple[ops.Writes, Float[Array, "R T T"]], Queries]:
+    """The writes, with their focus, and the queries of one stream's rows."""
 
     def features(rows: Rows, context: Float[Array, "R T C"], key: PRNGKeyArray) -> Features:
         kept = jax.random.bernoulli(key, 1 - dropout, (len(context), 1, context.shape[-1]))

@@ -8,8 +8,9 @@ import numpy as np
 from jaxmem.backbone import Backbone
 from jaxmem.data import StreamSpec, generate_stream, read_prose
 from jaxmem.errors import InputError
+from jaxmem.train.annotation import make_episode
 from jaxmem.train.config import DataConfig, PhaseConfig, TrainingConfig
-from jaxmem.train.episodes import Episode, make_episode
+from jaxmem.train.episodes import Episode
 
 
 def training_prose(data: DataConfig) -> list[str]:

@@ -13,21 +13,25 @@ from jaxmem.train.episodes import Episode
 _SHARPNESS = 25.0
 _NO_MATCH = 0.65
 """The cosine of a rival that is always there: the right key must beat it, and no wrong one may."""
-_SAME, _DIFFERENT = 0.95, 0.8
+_SAME, _DIFFERENT = 0.97, 0.78
 """Where to push the cosines of two keys, on either side of the one at which slots match."""
 
 
 def teaching_losses(
-    readout: Readout, writes: ops.Writes, queries: Queries, episode: Episode
+    readout: Readout,
+    writes: ops.Writes,
+    focus: Float[Array, "R*T T"],
+    queries: Queries,
+    episode: Episode,
 ) -> dict[str, Float[Array, ""]]:
     """The losses of one episode, and `key_accuracy`. Rows come flattened: `[R * T, ...]`."""
     lessons, keys = episode.lessons, writes.keys
     vectors, hidden = queries.vectors[lessons.place], queries.hidden[lessons.place]
-    copying, unknown = lessons.move == Move.COPY, lessons.move == Move.UNKNOWN
+    copying, answering = lessons.move == Move.COPY, lessons.move >= Move.COPY
 
     # Other statements of the same question are neither the right key nor a wrong one.
     chunk_of = _chunk_numbers(episode.chunks.segments)
-    same_topic = (episode.topics[None, :] == lessons.topic[:, None]) & copying[:, None]
+    same_topic = (episode.topics[None, :] == lessons.topic[:, None]) & answering[:, None]
     same_chunk = chunk_of[None, :] == chunk_of[lessons.source][:, None]
     candidates = (writes.gates > 0)[None, :] & ~(same_topic & ~same_chunk)
 
@@ -48,11 +52,13 @@ def teaching_losses(
     gates = jnp.where(writes.gates > 0, writes.gates, 0.5)
     gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), episode.worth)
     return {
-        "keys": masked_mean(total - _SHARPNESS * right, copying | unknown),
+        "keys": masked_mean(total - _SHARPNESS * right, answering),
         "moves": move_loss(intent.moves, lessons.move),
         "gates": masked_mean(gate_losses, writes.gates > 0),
         "replacement": masked_mean(jax.nn.relu(_SAME - replaced), lessons.earlier >= 0)
         + masked_mean(jax.nn.relu(nearest_rival - _DIFFERENT), copying),
+        "focus": _focus_loss(focus[lessons.source], lessons.stated_subject)
+        + _focus_loss(queries.focus[lessons.place], lessons.asked_subject),
         "key_accuracy": masked_mean(right >= best - 1e-4, copying),
     }
 
@@ -64,6 +70,15 @@ def move_loss(log_probs: Float[Array, "*B 5"], moves: Int[Array, " *B"]) -> Floa
 
 def masked_mean(values: Array, mask: Bool[Array, " *B"]) -> Float[Array, ""]:
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def _focus_loss(weights: Float[Array, "Q T"], spans: Int[Array, "Q 2"]) -> Float[Array, ""]:
+    """The divergence of `weights` from an even spread over each span, where there is one."""
+    columns = jnp.arange(weights.shape[1])[None, :]
+    inside = (spans[:, :1] <= columns) & (columns < spans[:, 1:])
+    count = inside.sum(axis=1, keepdims=True)
+    terms = -jnp.log(weights * count + 1e-6) / jnp.maximum(count, 1)
+    return masked_mean(jnp.sum(terms * inside, axis=1), count[:, 0] > 0)
 
 
 def _chunk_numbers(segments: Int[Array, "R T"]) -> Int[Array, " R*T"]:

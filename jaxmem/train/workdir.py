@@ -13,13 +13,14 @@ from orbax.checkpoint import v1 as ocp
 from jaxmem import settings
 from jaxmem.errors import InputError
 from jaxmem.files import read_json, write_atomically, write_json
+from jaxmem.memory.storage import fill, named_arrays
 from jaxmem.train.config import TrainingConfig
 
 FORMAT_VERSION = 1
 
 
 class Workdir:
-    def __init__(self, path: Path, checkpointer: ocp.training.Checkpointer):
+    def __init__(self, path: Path, checkpointer: ocp.training.Checkpointer) -> None:
         self.path = path
         self._checkpointer = checkpointer
 
@@ -29,7 +30,8 @@ class Workdir:
         return None if latest is None else latest.step
 
     def save(self, step: int, state: Any) -> None:
-        self._checkpointer.save_checkpointables(step, {"state": state}, force=True)
+        # By name, so that what is missing or misshapen in a checkpoint can be named.
+        self._checkpointer.save_checkpointables(step, {"state": named_arrays(state)}, force=True)
 
     def restore(self, like: Any) -> Any:
         """The newest checkpoint. Metrics that were logged after it are dropped."""
@@ -37,7 +39,7 @@ class Workdir:
         if metrics.exists():
             whole = [line for line in metrics.read_text().splitlines(True) if line.endswith("\n")]
             write_atomically(metrics, "".join(x for x in whole if json.loads(x)["step"] <= step))
-        return self._checkpointer.load_checkpointables(step, {"state": like})["state"]
+        return fill(like, self._checkpointer.load_checkpointables(step)["state"], self.path)
 
     def log(self, record: dict[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a") as file:

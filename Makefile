@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-real lint
+
+demo: .venv/.installed
+	$(BIN)/jaxmem demo --out=runs/demo
+
+# Tiny random models only: no download beyond the packages.
+test: .venv/.installed
+	$(BIN)/pytest -n 2 --dist loadscope -m "not real and not peers"
+
+# Real weights, real data (found through JAXMEM_DATA) and peer libraries.
+test-real: .venv/.peers
+	$(BIN)/pytest -m "real or peers"
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e ".[dev]"
+	touch $@
+
+.venv/.peers: .venv/.installed
+	$(BIN)/pip install --quiet -e ".[peers]"
+	touch $@

@@ -1,0 +1,31 @@
+"""jaxmem demo --out=DIR
+
+Trains a small memory on SmolLM2-135M-Instruct, measures it with STRATA and SRRM, and writes
+DIR/report.html. The same command resumes a demo that was stopped.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from jaxmem.cli.arguments import config_overrides
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "out", None, "The folder for the memory and reports.", values, required=True
+    )
+    flags.DEFINE_string("config", "demo", "A TOML file or a shipped config's name.", values)
+    flags.DEFINE_integer("streams", 4, "Streams for STRATA.", lower_bound=1, flag_values=values)
+    flags.DEFINE_integer("facts", 32, "Facts in each stream.", lower_bound=1, flag_values=values)
+
+
+def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
+    from jaxmem.train.config import load_config
+
+    config = load_config(values.config, config_overrides(arguments))
+
+    from jaxmem.demo import run_demo
+
+    print(run_demo(config, Path(values.out), streams=values.streams, facts=values.facts))

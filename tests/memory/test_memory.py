@@ -1,0 +1,158 @@
+import concurrent.futures
+import io
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxmem import InputError, Memory
+from jaxmem.cli.main import run
+from jaxmem.memory import storage
+from jaxmem.memory.layout import Packer
+from tests.tiny import write_tiny_qwen
+
+SAMPLES = Path(__file__).parent / "samples"
+TEXTS = [f"Ship {n} sails {'far ' * (n % 9)}to port {n * n}." for n in range(70)]
+
+
+@pytest.fixture(scope="module")
+def memory(tiny_memory):
+    return Memory.load(tiny_memory)
+
+
+@pytest.fixture(scope="module")
+def slots(tiny_memory):
+    return Memory.load(tiny_memory, rule="slots", state_bytes=2**16)
+
+
+def assert_close(ours, theirs, atol=1e-4):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol), ours, theirs)
+
+
+def test_a_batch_of_chunks_equals_one_at_a_time(memory):
+    state = memory.empty()
+    for text in TEXTS:
+        state = memory.write_chunks(state, [text])
+    assert np.abs(state.weights).max() > 0.01
+    assert_close(memory.write_chunks(memory.empty(), TEXTS), state)
+
+
+def test_writing_and_asking_leave_a_state_as_it_was(slots):
+    state = slots.write(slots.empty(), TEXTS[0])
+    copy, answer = jax.tree.map(np.array, state), slots.ask(state, "Where?")
+    later = slots.write(state, TEXTS[1])
+    assert_close(state, copy, atol=0)
+    assert slots.ask(state, "Where?") == answer
+    assert slots.occupancy(later) > slots.occupancy(state) > slots.occupancy(slots.empty()) == 0
+
+
+def test_batched_answers_equal_single_ones(memory):
+    states = [memory.write(memory.empty(), text) for text in TEXTS[:3]]
+    questions = ["Who?", "Where does ship 1 sail?", "Which port?"]
+    batched = [completion.text for completion in memory.answer(states, questions)]
+    assert batched == list(map(memory.ask, states, questions))
+
+
+def test_a_long_chunk_is_split_and_not_cut(slots):
+    text = " ".join(TEXTS[:12])
+    assert not slots.fits(text)
+    whole, other_ending = (slots.write_chunks(slots.empty(), [t]) for t in (text, text[:-2] + "x."))
+    assert whole.clock > 1
+    assert (whole.values != other_ending.values).any()
+
+
+def test_the_state_never_grows(slots):
+    state = slots.write(slots.empty(), " ".join(TEXTS))
+    assert sum(array.nbytes for array in state) == slots.state_bytes <= 2**16
+
+
+def test_misuse_is_named(memory, slots):
+    with pytest.raises(InputError, match="not a state of this memory"):
+        memory.ask(slots.empty(), "Who?")
+    with pytest.raises(InputError, match="question is empty"):
+        memory.ask(memory.empty(), " ")
+    with pytest.raises(InputError, match="may have 512 tokens"):
+        memory.ask(memory.empty(), "why " * 600)
+    with pytest.raises(InputError, match="list of texts"):
+        memory.write_chunks(memory.empty(), "one text")
+    with pytest.raises(InputError, match="no memory at nowhere"):
+        Memory.load("nowhere")
+
+
+def test_another_backbone_is_refused(tiny_memory, tmp_path):
+    with pytest.raises(InputError, match="not the model that"):
+        Memory.load(tiny_memory, backbone=str(write_tiny_qwen(tmp_path, seed=1)))
+
+
+def test_write_then_ask_from_the_command_line(memory, tiny_memory, tmp_path, capsys, monkeypatch):
+    notes, state = tmp_path / "notes.txt", tmp_path / "new" / "notes.state"
+    notes.write_bytes("Zoë lives in Köln.\r\n".encode("utf-16"))
+    flags = [f"--memory={tiny_memory}", f"--state={state}"]
+    assert run(["write", *flags, str(notes)]) == 0
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Bo is 4.")))
+    assert run(["write", *flags]) == 0
+    expected = memory.write(memory.write(memory.empty(), "Zoë lives in Köln."), "Bo is 4.")
+    assert_close(memory.load_state(state), expected, atol=0)
+    assert run(["ask", *flags, "Where does Zoë live?"]) == 0
+    assert capsys.readouterr().out == memory.ask(expected, "Where does Zoë live?") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[:-9], "cut short"),
+        (lambda data: b"", "cut short"),
+        (lambda data: b"my notes, not a state at all", "not a state file"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
+        (lambda data: data.replace(b'version\\": 1', b'version\\": 9'), "format version 9"),
+    ],
+)
+def test_a_bad_state_file_is_refused_and_left_alone(memory, tmp_path, spoil, message):
+    path = tmp_path / "state"
+    memory.write_to_file(path, TEXTS[:1])
+    path.write_bytes(spoilt := spoil(path.read_bytes()))
+    with pytest.raises(InputError, match=message):
+        memory.write_to_file(path, TEXTS[1:2])
+    assert path.read_bytes() == spoilt
+
+
+def test_another_memory_s_state_is_refused(memory, slots, tmp_path):
+    network = jax.tree.map(lambda weights: weights * 1.01, memory.network)
+    memory.write_to_file(tmp_path / "state", TEXTS[:1])
+    for other in (slots, Memory(memory.config, memory.backbone, network)):
+        with pytest.raises(InputError, match="belongs to another memory"):
+            other.load_state(tmp_path / "state")
+
+
+def test_writers_at_once_lose_nothing(slots, tmp_path):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda text: slots.write_to_file(tmp_path / "state", [text]), TEXTS[:8]))
+    assert slots.load_state(tmp_path / "state").clock == 8
+
+
+def test_files_of_format_1_open_and_mean_the_same(tiny_model):
+    memory = Memory.load(SAMPLES / "v1", backbone=tiny_model)
+    state = memory.load_state(SAMPLES / "v1" / "notes.state")
+    recorded = json.loads((SAMPLES / "v1" / "notes.json").read_text())
+    assert_close(memory.write(memory.empty(), recorded["text"]), state, atol=1)  # One int8 step.
+    assert memory.ask(state, recorded["question"]) == recorded["answer"]
+
+
+def test_weights_of_another_shape_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"a should be \(\(2,\)"):
+        storage.fill({"a": np.zeros(2)}, {"a": np.zeros(3)}, tmp_path)
+
+
+@given(st.lists(st.lists(st.integers(1, 99), min_size=1, max_size=12), max_size=12))
+def test_packed_sequences_come_back_whole_and_apart(sequences):
+    packer = Packer(3, 10)
+    placed = [(start, ids) for ids in sequences if (start := packer.add(ids)) is not None]
+    for start, ids in placed:
+        row, column = divmod(start, 10)
+        assert packer.ids[row][packer.segments[row] == packer.segments[row, column]].tolist() == ids
+    assert (packer.segments > 0).sum() == sum(len(ids) for _, ids in placed)

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from jaxmem import load_backbone
+from jaxmem.data import Chunk, Evidence, Fact, Stream
+from jaxmem.memory.readout import Move
+from jaxmem.train.annotation import make_episode
+from jaxmem.train.streams import training_episodes
+from tests.tiny_training import tiny_config
+
+CITY = "Where does Ada live?"
+STREAM = Stream(
+    "by hand",
+    [
+        Chunk("Ada lives in Oslo.", (Fact(CITY, "Oslo", evidence=(Evidence(0, 13, 17),)),)),
+        Chunk("Oslo is Ada's home.", (Fact(CITY, "Oslo", evidence=(Evidence(1, 0, 4),)),)),
+        Chunk("Bo works for Ada.", (Fact("Who is Cy?", "unknown", "absent"),)),
+        Chunk(
+            "Ada moved to Rome.",
+            (
+                Fact(CITY, "Rome", evidence=(Evidence(3, 13, 17),)),
+                Fact(
+                    "Bo's boss's home?", "Rome", evidence=(Evidence(2, 13, 16), Evidence(3, 13, 17))
+                ),
+            ),
+        ),
+        Chunk("It rained."),
+    ],
+)
+
+
+@pytest.fixture(scope="module")
+def backbone(tiny_model):
+    return load_backbone(tiny_model)
+
+
+def test_anchors_stay_through_a_restatement_and_retire_at_a_replacement(backbone, tiny_model):
+    config = tiny_config(tiny_model)
+    facts = make_episode(STREAM, backbone, config.memory, config.train, [0]).facts
+    decode = backbone.tokenizer.decode
+    found = {
+        (decode(targets[targets >= 0][:-1]).replace(" ", ""), born, last)
+        for targets, born, last in zip(facts.targets, facts.born, facts.last, strict=True)
+        if targets[-1] >= 0
+    }
+    assert found == {
+        ("Oslo", 1, 3),
+        ("Oslo", 2, -1),
+        ("unknown", 3, -1),
+        ("Rome", 4, 5),
+        ("Ada->Rome", 4, 5),
+    }
+
+
+def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
+    config = tiny_config(tiny_model, "train.streams=12", "train.rows=8")
+    for episode in training_episodes(config, config.train, 0, backbone, []):
+        lessons = episode.lessons
+        copying = lessons.move == Move.COPY
+        assert copying.any()
+        np.testing.assert_array_equal(
+            episode.chunks.ids.ravel()[lessons.source[copying]],
+            episode.prompts.ids.ravel()[lessons.place[copying] + 1],
+        )
+        assert (episode.worth[lessons.source[copying]] == 1).all()

@@ -1,0 +1,109 @@
+"""Whole runs on the tiny Qwen2, through the command line."""
+
+import contextlib
+import io
+import json
+
+import filelock
+import pytest
+
+from jaxmem import Memory
+from jaxmem.cli.main import run
+from jaxmem.train import loop
+from tests.tiny_training import tiny_flags
+
+
+@pytest.fixture(scope="module")
+def demo(tiny_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert (
+            run(["demo", *tiny_flags(tiny_model), f"--out={out}", "--streams=1", "--facts=4"]) == 0
+        )
+    return out, printed.getvalue()
+
+
+def fingerprint(folder):
+    return Memory.load(folder).describe()["fingerprint"]
+
+
+def metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_the_demo_leaves_a_memory_and_its_evaluations(demo):
+    out, printed = demo
+    strata = json.loads((out / "strata" / "results.json").read_text())
+    srrm = json.loads((out / "srrm" / "results.json").read_text())
+    assert [row["age"] for row in strata["ages"]] == [0, *(2**n for n in range(10)), 1000]
+    assert strata["state_bytes"] == Memory.load(out / "memory").state_bytes
+    assert [row["facts"] for row in srrm["loads"]] == [10, 20]
+    assert "1000" in printed
+    assert (out / "retention.png").read_bytes().startswith(b"\x89PNG")
+    assert "<html" in (out / "report.html").read_text()
+
+
+def test_both_phases_change_the_weights(demo, tiny_memory):
+    out, _ = demo
+    assert len({fingerprint(path) for path in (tiny_memory, out / "warmup", out)}) == 3
+    assert {"lm", "absorption", "retention"} <= metrics(out)[-1].keys()
+
+
+@pytest.mark.parametrize("steps_before_stop", [3, 7])
+def test_a_stopped_run_ends_with_the_same_weights(
+    demo, tiny_model, tmp_path, monkeypatch, steps_before_stop
+):
+    allowed, step = iter(range(steps_before_stop)), loop.train_step
+
+    def stopping(*arguments):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    command = ["train", *tiny_flags(tiny_model), f"--workdir={tmp_path}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "train_step", stopping)
+        assert run(command) == 130
+    assert run(command) == 0
+    assert fingerprint(tmp_path) == fingerprint(demo[0])
+    assert [row["step"] for row in metrics(tmp_path)] == [4, 12]
+
+
+def test_training_on_from_the_warm_up_equals_one_run(demo, tiny_model, tmp_path):
+    options = [f"--config.init_from={demo[0] / 'warmup'}", "--config.warmup.steps=0"]
+    assert run(["train", *tiny_flags(tiny_model), *options, f"--workdir={tmp_path}"]) == 0
+    assert fingerprint(tmp_path) == fingerprint(demo[0])
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.train.steps=9", "train.steps was 8"),
+        ("--wordkir=x", "wordkir"),
+        ("--config.memory.widht=8", "did you mean 'memory.width'"),
+        ("--config.memory.state_bytes=-1", "state_bytes must be at least 1"),
+        ("--config.memory.state_bytes=5", "fits in 5 bytes"),
+        ("--config.memory.taps=9", "memory.taps reaches 9"),
+        ("--config.data.prose=nowhere.txt", "nowhere.txt"),
+    ],
+)
+def test_mistakes_get_one_line(demo, tiny_model, capsys, flag, message):
+    assert run(["train", *tiny_flags(tiny_model), flag, f"--workdir={demo[0]}"]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_busy_or_foreign_folder_is_refused(tiny_model, tmp_path, capsys):
+    command = ["train", *tiny_flags(tiny_model), f"--workdir={tmp_path}"]
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert run(command) == 2
+    assert "another run" in capsys.readouterr().err
+    (tmp_path / "features").mkdir()
+    assert run(command) == 2
+    assert "holds other files" in capsys.readouterr().err
+
+
+@pytest.mark.real
+def test_the_smoke_config_runs_on_real_weights(tmp_path):
+    assert run(["train", "--config=smoke", f"--workdir={tmp_path}"]) == 0
+    assert metrics(tmp_path)[-1]["step"] == 12

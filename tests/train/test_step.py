@@ -1,0 +1,94 @@
+"""The training path against the path that answers questions."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxmem import Memory
+from jaxmem.memory import reading, writing
+from jaxmem.memory.network import Learned, Network
+from jaxmem.train.features import with_features
+from jaxmem.train.step import Frozen, Recipe, batch_loss
+from jaxmem.train.streams import training_episodes
+from tests.tiny_training import tiny_config
+
+
+def random_network(memory, config):
+    """No weight is zero, so that every path carries a signal."""
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(
+        lambda: Learned(config, memory.backbone.config.hidden_size, nnx.Rngs(0))
+    )
+    learned = jax.tree.map(lambda x: jnp.asarray(rng.normal(0, 0.3, x.shape), x.dtype), shapes)
+    return Network(config, memory.network.basis, learned)
+
+
+@pytest.mark.parametrize(("rule", "read_layers"), [("ridge", ""), ("slots", "2,3")])
+def test_training_scores_what_a_user_would_get(
+    tiny_model, tiny_memory, tmp_path, rule, read_layers
+):
+    config = tiny_config(
+        tiny_model,
+        *(f"memory.rule={rule}", f"memory.read_layers={read_layers}", "memory.state_bytes=100000"),
+        *("train.dropout=0", "train.streams=1", "loss.margin=0"),
+        *("loss.lm=0", "loss.absorption=0", "loss.teaching=0"),
+    )
+    untrained = Memory.load(tiny_memory)
+    backbone, decoder = untrained.backbone, untrained.backbone.decoder
+    network, recipe = random_network(untrained, config.memory), Recipe.main(config)
+    [episode] = training_episodes(config, config.train, 0, backbone, [])
+    [stream] = with_features(
+        [episode], backbone, config.memory, network.basis, tmp_path, through_head=True
+    )
+    batch = jax.tree.map(lambda x: np.asarray(x)[None], stream)
+    gradients, metrics = jax.jit(jax.grad(batch_loss, has_aux=True), static_argnums=1)(
+        network.learned, recipe, Frozen(decoder, network.basis), batch, jax.random.key(0)
+    )
+
+    # Retention alone is in the loss, and it reaches layers that only writes use.
+    assert metrics["loss"] == metrics["retention"] > 0
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+    assert np.abs(gradients.encoder.write_pools.query.kernel[...]).max() > 0
+
+    states = [recipe.rule.init()]
+    for places in episode.places[episode.places[:, 0] >= 0]:
+        chunk = episode.chunks.ids.ravel()[places[places >= 0]].tolist()
+        states.append(writing.write(decoder, network, recipe.rule, states[-1], [chunk], 128))
+    facts = jax.tree.map(lambda x: x[episode.facts.targets[:, -1] >= 0], episode.facts)
+    ids = np.full((len(facts.born), 128), -1)
+    for row, last in zip(ids, facts.places[:, -1], strict=True):
+        tokens, segments = (rows[last // 128] for rows in episode.prompts)
+        sequence = tokens[segments == segments[last % 128]]
+        row[-len(sequence) :] = sequence
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *(states[born] for born in facts.born))
+    hidden, _ = jax.jit(reading.forward, static_argnums=2)(
+        decoder, network, recipe.rule, stacked, ids.clip(min=0), ids >= 0
+    )
+    log_probs = jax.nn.log_softmax(decoder.head(hidden[:, -facts.targets.shape[1] :]))
+    chosen = np.take_along_axis(np.asarray(log_probs), facts.targets[..., None], -1)[..., 0]
+    scores = np.mean(chosen, axis=1, where=facts.targets >= 0)
+    assert metrics["absorption"] == pytest.approx(
+        -scores.mean(), rel=0.01
+    )  # The cache is bfloat16.
+
+
+@pytest.mark.parametrize("read_layers", [(), (2, 3)])
+def test_cached_decoding_equals_uncached(tiny_memory, read_layers):
+    untrained = Memory.load(tiny_memory)
+    config = dataclasses.replace(untrained.config, read_layers=read_layers)
+    memory = Memory(config, untrained.backbone, random_network(untrained, config))
+    decoder, network, rule = memory.backbone.decoder, memory.network, memory.rule
+    states = [memory.write(memory.empty(), text) for text in ("Ada lives in Oslo.", "Bo is 4.")]
+    ids = np.random.default_rng(0).integers(300, size=(2, 9))
+    mask = np.arange(9) >= np.array([[0], [3]])
+    options = {"max_tokens": 6, "end_ids": (511,), "vocab_size": 300}
+    tokens = reading.decode(decoder, network, rule, states, ids, mask, 6, **options).tokens
+
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *states)
+    whole = np.hstack([ids, tokens]), np.hstack([mask, np.ones((2, 6), bool)])
+    hidden, _ = jax.jit(reading.forward, static_argnums=2)(decoder, network, rule, stacked, *whole)
+    np.testing.assert_array_equal(decoder.head(hidden[:, 8:-1])[..., :300].argmax(-1), tokens)
