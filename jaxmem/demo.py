@@ -12,18 +12,22 @@ from jaxmem.train.loop import train
 
 logger = logging.getLogger(__name__)
 
+_CAVEAT = "The test streams have names and values that training never saw, in wording that it did."
 
-def run_demo(config: TrainingConfig, out: Path, *, streams: int = 4, facts: int = 32) -> str:
+
+def run_demo(
+    config: TrainingConfig, out: Path, *, streams: int = 4, facts: int = 32, overwrite: bool = False
+) -> str:
     """Fills `out` with a memory, its evaluations and their reports, and returns the tables.
 
-    The streams have names and values that training never saw, in wording that it did.
+    `overwrite` replaces evaluations of other settings, and keeps the memory.
     """
     train(config, out)
     reader = evaluate.MemoryReader(Memory.load(out))
     spec = StreamSpec("test", facts=facts, tail=max(evaluate.AGES), phrasings="train")
     source = {"spec": dataclasses.asdict(spec), "streams": streams, "seed": 0}
     tests = [generate_stream(spec, seed) for seed in range(streams)]
-    evaluate.run_strata(reader, tests, out / "strata", source=source)
+    evaluate.run_strata(reader, tests, out / "strata", source=source, overwrite=overwrite)
 
     decoy = [chunk.text for chunk in generate_stream(spec, streams).chunks]
     controls = {
@@ -31,12 +35,12 @@ def run_demo(config: TrainingConfig, out: Path, *, streams: int = 4, facts: int 
         out / "controls" / "other_stream": evaluate.OtherStream(reader, decoy),
     }
     for folder, control in controls.items():
-        evaluate.run_strata(control, tests, folder, ages=[0], source=source)
-    evaluate.run_srrm(reader, out / "srrm", loads=[10, 20], trials=2)
+        evaluate.run_strata(control, tests, folder, ages=[0], source=source, overwrite=overwrite)
+    evaluate.run_srrm(reader, out / "srrm", loads=[10, 20], trials=2, overwrite=overwrite)
 
     folders = [out / "strata", *controls, out / "srrm"]
     for folder in folders:
         report.write_report(folder)
     plot = report.save_retention_plot(out / "strata", out / "retention.png")
     logger.info("Wrote %s and %s.", report.write_report(folders, out / "report.html"), plot)
-    return report.format_results(folders)
+    return f"{_CAVEAT}\n\n{report.format_results(folders)}"

@@ -46,8 +46,13 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}") from error
 
 
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """A path with `~` expanded, which a shell does not do in `--flag=~/x`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111  (Path's raises on an unknown user.)
+
+
 def cache_dir() -> Path:
     """Where jaxmem keeps what it can compute again: `JAXMEM_CACHE`, or the user's cache folder."""
     if chosen := os.environ.get("JAXMEM_CACHE"):
-        return Path(chosen)
+        return user_path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxmem"

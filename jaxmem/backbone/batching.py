@@ -17,9 +17,9 @@ _SHORTEST_BLOCK = 16
 _LEAST_ROOM = 32  # Allowances up to this share their compiled code.
 
 
-def bucket(size: int) -> int:
-    """The next power of two."""
-    return 1 << max(size - 1, 0).bit_length()
+def bucket(size: int, least: int = 1) -> int:
+    """Rounds up to `least` times a power of two, so that few shapes are ever compiled."""
+    return least << (max(-(-size // least), 1) - 1).bit_length()
 
 
 def read_context(decoder: Decoder, ids: Int[np.ndarray, " T"], earlier: Cache | None) -> Cache:

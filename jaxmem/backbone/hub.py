@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 
 from jaxmem.errors import InputError
-from jaxmem.files import read_json
+from jaxmem.files import read_json, user_path
 
 __all__ = ["ModelFiles", "Tensors", "read_object", "resolve"]
 
@@ -55,7 +55,7 @@ def resolve(
         check: called on the folder before weights are fetched, to refuse a model early.
     """
     name = os.fspath(model)
-    folder = Path(os.path.expanduser(name))  # noqa: PTH111  (Path's raises on an unknown user.)
+    folder = user_path(name)
     if name and folder.is_dir():
         check(folder)
         return ModelFiles(str(folder.resolve()), folder.resolve(), _fingerprint(folder))

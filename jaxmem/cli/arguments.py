@@ -22,3 +22,5 @@ def define_state_flags(values: flags.FlagValues, module: str) -> None:
     }
     for name, text in helps.items():
         flags.DEFINE_string(name, None, text, values, required=True, module_name=module)
+    moved = "Where the memory's backbone is, if it has moved."
+    flags.DEFINE_string("backbone", None, moved, values, module_name=module)

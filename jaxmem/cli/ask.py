@@ -21,5 +21,5 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     from jaxmem.memory import Memory
 
-    memory = Memory.load(values.memory)
+    memory = Memory.load(values.memory, backbone=values.backbone)
     print(memory.ask(memory.load_state(values.state), " ".join(arguments)))

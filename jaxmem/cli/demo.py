@@ -5,11 +5,11 @@ DIR/report.html. The same command resumes a demo that was stopped.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
 from jaxmem.cli.arguments import config_overrides
+from jaxmem.files import user_path
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -19,6 +19,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("config", "demo", "A TOML file or a shipped config's name.", values)
     flags.DEFINE_integer("streams", 4, "Streams for STRATA.", lower_bound=1, flag_values=values)
     flags.DEFINE_integer("facts", 32, "Facts in each stream.", lower_bound=1, flag_values=values)
+    flags.DEFINE_bool("overwrite", False, "Measure again; the memory is kept.", values)
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
@@ -28,4 +29,5 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     from jaxmem.demo import run_demo
 
-    print(run_demo(config, Path(values.out), streams=values.streams, facts=values.facts))
+    sizes = {"streams": values.streams, "facts": values.facts}
+    print(run_demo(config, user_path(values.out), overwrite=values.overwrite, **sizes))

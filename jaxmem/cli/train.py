@@ -4,11 +4,11 @@ Trains a memory and exports it to DIR/memory. The same command resumes a run tha
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
 from jaxmem.cli.arguments import config_overrides
+from jaxmem.files import user_path
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -26,4 +26,4 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     from jaxmem.train.loop import train
 
     train(config, values.workdir)
-    print(Path(values.workdir) / "memory")
+    print(user_path(values.workdir) / "memory")

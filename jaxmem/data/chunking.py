@@ -55,7 +55,8 @@ def split_text(text: str, count_tokens: Callable[[str], int], target: int, limit
 def _pack(pieces: Iterable[tuple[str, int]], target: int) -> Iterator[str]:
     chunk, total = "", 0
     for piece, tokens in pieces:
-        if chunk and total + tokens > target:
+        # Joined with a space, lines that lack a full stop would read as one sentence.
+        if chunk and (total + tokens > target or chunk.rstrip()[-1].isalnum()):
             yield chunk
             chunk, total = "", 0
         chunk, total = chunk + piece, total + tokens

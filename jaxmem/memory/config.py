@@ -76,7 +76,13 @@ class MemoryConfig:
     def make_rule(self) -> ops.Rule:
         options = {"storage": "int8"} if self.rule == "slots" else {}
         smallest = ops.RULES[self.rule](1, self.key_dim, self.value_dim, **options)
-        return ops.largest_within(smallest, self.state_bytes)
+        rule = ops.largest_within(smallest, self.state_bytes)
+        if self.rule == "slots" and rule.size < self.chunk_tokens:
+            least = ops.state_bytes(dataclasses.replace(smallest, size=self.chunk_tokens))
+            raise InputError(
+                f"state_bytes must be at least {least}, so that the slots can take one chunk"
+            )
+        return rule
 
 
 def _increases_from(least: int, values: tuple[int, ...]) -> bool:

@@ -60,8 +60,3 @@ class Packer:
     @property
     def rows_used(self) -> int:
         return sum(used > 0 for used in self._used)
-
-
-def bucket(size: int, least: int = 1) -> int:
-    """Rounds up to `least` times a power of two, so that few shapes are ever compiled."""
-    return least << (max(-(-size // least), 1) - 1).bit_length()

@@ -11,14 +11,17 @@ from typing import Any
 import filelock
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from jaxmem import ops, settings
 from jaxmem.backbone import Backbone, Completion, load_backbone
+from jaxmem.backbone.batching import bucket
 from jaxmem.data import split_text
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
 from jaxmem.memory import reading, storage, writing
 from jaxmem.memory.config import MemoryConfig
-from jaxmem.memory.layout import HOP, Layout, bucket, spaced
+from jaxmem.memory.layout import HOP, Layout, spaced
 from jaxmem.memory.network import Network, abstract_network
 
 logger = logging.getLogger(__name__)
@@ -70,7 +73,10 @@ class Memory:
         config = settings.build(MemoryConfig, values)
         model = load_backbone(config.backbone)
         if _backbone_digest(model) != header["backbone_digest"]:
-            raise InputError(f"{config.backbone} is not the model that {path} was trained on")
+            raise InputError(
+                f"{config.backbone} is not the model that {path} was trained on, which is "
+                f"{header['config']['backbone']} at revision {header['backbone_revision']}"
+            )
         network = storage.fill(abstract_network(config, model.config.hidden_size), arrays, path)
         return cls(config, model, network)
 
@@ -82,7 +88,7 @@ class Memory:
             "backbone_digest": _backbone_digest(self.backbone),
         }
         arrays = storage.named_arrays(self.network)
-        storage.save(Path(folder) / WEIGHTS_FILE, "memory", arrays, header)
+        storage.save(user_path(folder) / WEIGHTS_FILE, "memory", arrays, header)
 
     def empty(self) -> State:
         """The state before anything is written."""
@@ -90,7 +96,10 @@ class Memory:
 
     def write(self, state: State, text: str) -> State:
         """The state after `text`, of any length, cut into chunks at the ends of sentences."""
-        return self.write_chunks(state, self._split(text, target=self.chunk_tokens // 2))
+        chunks = self._split(text, target=self.chunk_tokens // 2)
+        # Shown on a terminal only, and only once the wait is noticeable.
+        with tqdm(chunks, "writing", unit="chunk", leave=False, delay=3, disable=None) as progress:
+            return self.write_chunks(state, progress)
 
     def write_chunks(self, state: State, texts: Iterable[str]) -> State:
         """The state after one update for each text, or several for one that does not `fit`."""
@@ -128,11 +137,11 @@ class Memory:
     def save_state(self, state: State, path: str | os.PathLike[str]) -> None:
         """Writes `state` to a file, replacing it in one step."""
         self._check(state)
-        storage.save(Path(path), "state", storage.named_arrays(state), self._state_header)
+        storage.save(user_path(path), "state", storage.named_arrays(state), self._state_header)
 
     def load_state(self, path: str | os.PathLike[str]) -> State:
         """Reads a state that this memory saved."""
-        arrays, header = storage.load(Path(path), "state")
+        arrays, header = storage.load(user_path(path), "state")
         for key, ours in self._state_header.items():
             if header[key] != ours:
                 raise InputError(
@@ -142,8 +151,14 @@ class Memory:
 
     def write_to_file(self, path: str | os.PathLike[str], texts: Iterable[str]) -> State:
         """Adds texts to a state file, new or not. Writers take turns, so none loses its text."""
-        file = Path(path).resolve()
-        with filelock.FileLock(file.with_name(f".{file.name}.lock")):
+        file, texts = user_path(path).resolve(), [texts] if isinstance(texts, str) else texts
+        lock = filelock.FileLock(file.with_name(f".{file.name}.lock"))
+        try:
+            turn = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            logger.info("Waiting for another writer of %s.", path)
+            turn = lock.acquire()
+        with turn:
             state = self.load_state(file) if file.exists() else self.empty()
             state = functools.reduce(self.write, texts, state)
             self.save_state(state, file)
@@ -238,10 +253,12 @@ class Memory:
 
 
 def _find(name_or_path: str | os.PathLike[str]) -> Path:
-    path = Path(name_or_path).expanduser()
+    path = user_path(name_or_path)
     for folder in (path, path / "memory", _SHIPPED / path):
         if (folder / WEIGHTS_FILE).is_file():
             return folder / WEIGHTS_FILE
+    if (path / "checkpoints").is_dir():
+        raise InputError(f"the training in {path} is unfinished; repeat its command to resume it")
     shipped = ", ".join(sorted(file.parent.name for file in _SHIPPED.glob(f"*/{WEIGHTS_FILE}")))
     raise InputError(
         f"no memory at {name_or_path}: expected a training workdir, a folder with {WEIGHTS_FILE}, "
@@ -253,5 +270,8 @@ def _backbone_digest(backbone: Backbone) -> str:
     """Tells models apart by a sample of their weights, wherever they are kept."""
     decoder = backbone.decoder
     sample = {"embeddings": decoder.embeddings[:256], "norm": decoder.final_norm.weight[...]}
+    for index, layer in enumerate(decoder.layers):
+        # A fine-tune may leave the embeddings as they were.
+        sample |= {f"{index}.qkv": layer.qkv.weight[:1], f"{index}.down": layer.down.weight[:1]}
     # The precision that both dtypes of a backbone share.
     return storage.digest({k: np.asarray(v).astype("bfloat16") for k, v in sample.items()}, {})

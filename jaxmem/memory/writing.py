@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxmem import ops
+from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.layout import Packer, bucket
+from jaxmem.memory.layout import Packer
 from jaxmem.memory.network import Network
 
 _ROWS = 8

@@ -8,6 +8,7 @@ from pathlib import Path
 from jaxmem import settings
 from jaxmem.data import StreamSpec, read_text
 from jaxmem.errors import InputError, unknown_name
+from jaxmem.files import user_path
 from jaxmem.memory.config import MemoryConfig
 from jaxmem.settings import require_at_least
 
@@ -116,7 +117,7 @@ class TrainingConfig:
 
 def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingConfig:
     """Reads a TOML file or a shipped config, with overrides such as `train.steps=10`."""
-    path = Path(name_or_path)
+    path = user_path(name_or_path)
     if not path.is_file():
         shipped = {file.stem: file for file in _SHIPPED.glob("*.toml")}
         if name_or_path not in shipped:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
 from jaxmem.memory import Memory
 from jaxmem.memory.network import Network, abstract_network, initial_network
 from jaxmem.train.config import TrainingConfig
@@ -40,7 +41,7 @@ class _Run:
     @property
     def feature_cache(self) -> Path:
         shared = self.config.data.feature_cache
-        return Path(shared).expanduser() if shared else self.workdir.path / "features"
+        return user_path(shared) if shared else self.workdir.path / "features"
 
 
 def train(config: TrainingConfig, workdir: str | os.PathLike[str]) -> None:
@@ -52,7 +53,7 @@ def train(config: TrainingConfig, workdir: str | os.PathLike[str]) -> None:
     prose = training_prose(config.data)
     backbone = load_backbone(config.memory.backbone, config.dtype)
     config.memory.check_fits(backbone)
-    with open_workdir(Path(workdir), config) as folder:
+    with open_workdir(user_path(workdir), config) as folder:
         run = _Run(config, backbone, prose, folder)
         step, network, opt_state = _start(run)
         phases = {"warmup": (warmup, 0), "train": (main, config.warmup.steps)}

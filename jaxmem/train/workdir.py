@@ -66,12 +66,18 @@ def _record_config(folder: Path, config: TrainingConfig) -> None:
     if not path.exists():
         if any(not file.name.startswith(".") for file in folder.iterdir()):
             raise InputError(f"{folder} holds other files; give training a folder of its own")
-        write_json(path, {"format_version": FORMAT_VERSION, "config": dataclasses.asdict(config)})
-        return
-    record = read_json(path)
-    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-        raise InputError(f"{path} is not a training config of format version {FORMAT_VERSION}")
-    recorded = settings.build(TrainingConfig, record["config"])
+    else:
+        record = read_json(path)
+        if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
+            raise InputError(f"{path} is not a training config of format version {FORMAT_VERSION}")
+        # A run that failed before its first checkpoint has nothing to protect.
+        if any(folder.glob("checkpoints/*")) or (folder / "memory").exists():
+            _refuse_change(folder, settings.build(TrainingConfig, record["config"]), config)
+            return
+    write_json(path, {"format_version": FORMAT_VERSION, "config": dataclasses.asdict(config)})
+
+
+def _refuse_change(folder: Path, recorded: TrainingConfig, config: TrainingConfig) -> None:
     before, now = (settings.flatten(dataclasses.asdict(each)) for each in (recorded, config))
     if changed := [f"{key} was {before[key]}" for key in now if now[key] != before[key]]:
         raise InputError(
