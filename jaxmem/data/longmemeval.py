@@ -37,6 +37,7 @@ class Instance:
     answer: str
     answer_session_ids: tuple[str, ...]
     sessions: tuple[Session, ...]
+    was_unsorted: bool = False
 
     @property
     def is_abstention(self) -> bool:
@@ -47,6 +48,8 @@ class Instance:
 def read_longmemeval(path: Path) -> Iterator[Instance]:
     """The instances of a file, gzipped or not, with one in memory at a time."""
     for record in read_records(path):
+        listed = list(_sessions(record))
+        sessions = sorted(listed, key=lambda session: session.time)
         yield Instance(
             id=record.text("question_id"),
             question_type=record.text("question_type"),
@@ -54,7 +57,8 @@ def read_longmemeval(path: Path) -> Iterator[Instance]:
             time=record.parse_time(record.text("question_date"), _DATE_FORMAT),
             answer=record.text("answer"),
             answer_session_ids=tuple(record.texts("answer_session_ids")),
-            sessions=tuple(sorted(_sessions(record), key=lambda session: session.time)),
+            sessions=tuple(sessions),
+            was_unsorted=sessions != listed,
         )
 
 

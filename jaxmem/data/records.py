@@ -1,12 +1,13 @@
-"""JSON objects from files of any size, with errors that say where the fault is."""
+"""JSON objects and table rows from files, with errors that say where the fault is."""
 
+import csv
 import dataclasses
 import datetime
 import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,29 @@ def read_record_lines(path: Path) -> Iterator[Record]:
     """The objects of a JSON Lines file."""
     for number, line in read_lines(path):
         yield Record(_parse(line, path, number), f"{path}, line {number}")
+
+
+def read_table(path: Path, columns: Sequence[str]) -> Iterator[Record]:
+    """The rows of a CSV file, by the names in its header, which must include `columns`."""
+    text = read_text(path).lstrip("\n")
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        header = [name.strip().lower() for name in next(rows, [])]
+        if missing := [name for name in columns if name not in header]:
+            raise InputError(f"{path}, line 1: the header has no column {missing[0]!r}")
+        line = rows.line_num + 1
+        for cells in rows:
+            row = Record(dict(zip(header, cells, strict=False)), f"{path}, line {line}")
+            line = rows.line_num + 1  # A cell may hold line breaks.
+            if not "".join(cells).strip():
+                continue
+            if "".join(cells[len(header) :]).strip() or not row.fields.keys() >= set(columns):
+                raise row.error(f"{len(cells)} cells, where the header has {len(header)}")
+            yield row
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: not valid CSV ({error})") from None
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:

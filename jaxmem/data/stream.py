@@ -30,6 +30,8 @@ class Fact:
             to be replaced.
         evidence: Where it is known, one span for each hop; the last is the answer itself.
         tags: Further groups to report it under, such as `answer_first` or `new_relation`.
+        id: Its name in a data set, if it is one of that set's questions.
+        other_answers: Further references for a data set's scorer, such as a second annotator's.
     """
 
     question: str
@@ -39,6 +41,8 @@ class Fact:
     asked: bool = True
     evidence: tuple[Evidence, ...] = ()
     tags: tuple[str, ...] = ()
+    id: str = ""
+    other_answers: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,6 @@
+"""Public data sets as streams, with each question placed at its evidence."""
+
+from jaxmem.data.datasets.catalog import DATASETS, open_dataset
+from jaxmem.data.datasets.dataset import UNPLACED, Dataset
+
+__all__ = ["DATASETS", "UNPLACED", "Dataset", "open_dataset"]

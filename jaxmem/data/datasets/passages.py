@@ -1,0 +1,87 @@
+"""Makes a stream from passages of text and from questions that cite them."""
+
+import dataclasses
+import datetime
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jaxmem.data.chunking import split_text
+from jaxmem.data.datasets.dataset import UNPLACED
+from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
+
+_WORD = re.compile(r"\w+")
+_CORE = re.compile(r"\w(?:.*\w)?")  # An answer without its outer punctuation.
+
+
+class Passage(NamedTuple):
+    """A section or a turn. `heading`, such as a date and a speaker, opens each of its chunks."""
+
+    text: str
+    heading: str = ""
+
+
+class Cited(NamedTuple):
+    """A fact, with the indices of the passages that it depends on."""
+
+    fact: Fact
+    passages: Sequence[int]
+
+
+def written_date(time: datetime.datetime) -> str:
+    return f"{time.day} {time:%B %Y}"
+
+
+def count_words(text: str) -> int:
+    return len(text.split())
+
+
+def split_words(text: str, limit: int) -> list[str]:
+    """Chunks of whole sentences with at most `limit` words, one space apart."""
+    return split_text(text, count_words, limit, limit)
+
+
+def build_stream(
+    name: str, passages: Sequence[Passage], questions: Iterable[Cited], chunk_words: int
+) -> Stream:
+    """A stream in which no chunk crosses the end of a passage.
+
+    A fact sits in the last passage that it cites: on the chunk that holds its answer word for
+    word, or else on the last. One that cites nothing is tagged `UNPLACED`.
+    """
+    texts: list[str] = []
+    extents: list[list[Evidence]] = []  # The text of each passage, without its headings.
+    for text, heading in passages:
+        opening = "".join(f"{word} " for word in heading.split())
+        extents.append([])
+        for piece in split_words(text, max(chunk_words - count_words(opening), 1)):
+            extents[-1].append(Evidence(len(texts), len(opening), len(opening + piece)))
+            texts.append(opening + piece)
+    facts: list[list[Fact]] = [[] for _ in texts]
+    for fact, indices in questions:
+        if not (cited := [extents[index] for index in sorted(set(indices)) if extents[index]]):
+            facts[-1].append(dataclasses.replace(fact, tags=(*fact.tags, UNPLACED)))
+            continue
+        span = _find_answer(fact, texts, [extent for passage in cited for extent in passage])
+        in_last = span and span.chunk >= cited[-1][0].chunk
+        position = span.chunk if span and in_last else cited[-1][-1].chunk
+        facts[position].append(dataclasses.replace(fact, evidence=(span,) if span else ()))
+    return Stream(name, tuple(map(Chunk, texts, map(tuple, facts))))
+
+
+def _find_answer(fact: Fact, texts: Sequence[str], extents: Iterable[Evidence]) -> Evidence | None:
+    """Of several mentions, the one whose chunk shares the most words with the question."""
+    if fact.kind == "absent" or not (core := _CORE.search(" ".join(fact.answer.split()))):
+        return None
+    pattern = re.compile(rf"(?<!\w){re.escape(core[0])}(?!\w)", re.IGNORECASE)
+    spans = [
+        Evidence(chunk, *found.span())
+        for chunk, start, end in extents
+        if (found := pattern.search(texts[chunk], start, end))
+    ]
+    asked = set(_WORD.findall(fact.question.lower()))
+    return max(
+        spans,
+        key=lambda span: len(asked.intersection(_WORD.findall(texts[span.chunk].lower()))),
+        default=None,
+    )
