@@ -1,4 +1,4 @@
-"""What `strata` and `srrm` share: the flags that choose readers, and the run of each one."""
+"""What `strata`, `srrm` and `qa` share: the flags that choose readers, and the run of each one."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from jaxmem.errors import InputError, unknown_name
+from jaxmem.files import user_path
 
 if TYPE_CHECKING:
     from jaxmem.backbone import Backbone
@@ -52,8 +53,8 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
     text("question_prompt", help="A template with {context} and {question}.")
     text("recital_prompt", help="The same, for SRRM's request to restate everything.")
     text("system_prompt", help="A system message in place of the model's own.")
-    size("max_tokens", help="The allowance for one answer; 32 by default.")
-    flags.DEFINE_integer("seed", 0, "Chooses the generated facts.", **common)
+    size("max_tokens", help="The allowance for one answer; by default 32, or 20 on BABILong.")
+    flags.DEFINE_integer("seed", 0, "Chooses generated facts and samples.", **common)
 
 
 def given(flag_values: flags.FlagValues, *names: str) -> dict[str, Any]:
@@ -96,7 +97,7 @@ def evaluate_all(
     """Runs every reader on every model or memory, then writes the reports and prints the tables."""
     from jaxmem import report
 
-    out, folders = Path(flag_values.out), _folders(flag_values)
+    out, folders = user_path(flag_values.out), _folders(flag_values)
     if len(folders) > 1 and (out / "run.json").exists():
         raise InputError(f"{out} holds a single run; choose another folder for several")
     remaining = iter(folders)
@@ -117,12 +118,12 @@ def _kinds(flag_values: flags.FlagValues) -> list[str]:
 
 def _folders(flag_values: flags.FlagValues) -> list[Path]:
     """`--out` itself for one run, and a folder inside it for each of several."""
-    names = [Path(source).resolve().name for source in flag_values.memory or flag_values.model]
+    names = [user_path(source).resolve().name for source in flag_values.memory or flag_values.model]
     if len(set(names)) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    kinds = _kinds(flag_values)
+    out, kinds = user_path(flag_values.out), _kinds(flag_values)
     return [
-        Path(flag_values.out, "-".join([name] * (len(names) > 1) + [kind] * (len(kinds) > 1)))
+        out / "-".join([name] * (len(names) > 1) + [kind] * (len(kinds) > 1))
         for name in names
         for kind in kinds
     ]

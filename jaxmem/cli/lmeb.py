@@ -5,12 +5,12 @@ usage: jaxmem lmeb --model=MODEL|bm25 --data=PATH --out=DIR
 
 import importlib
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
 
 if TYPE_CHECKING:
     from jaxmem.retrieval import Retriever
@@ -54,13 +54,13 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     from jaxmem.report import lmeb, write_report
     from jaxmem.retrieval.lmeb import find_sources, run_lmeb
 
-    data = Path(flag_values.data).expanduser()
+    data = user_path(flag_values.data)
     find_sources(data)  # A wrong path should not wait for a model's download.
     finished = run_lmeb(
         _retriever(flag_values),
         data,
-        Path(flag_values.out).expanduser(),
-        instructions=flag_values.instructions and Path(flag_values.instructions).expanduser(),
+        user_path(flag_values.out),
+        instructions=flag_values.instructions and user_path(flag_values.instructions),
         datasets=flag_values.datasets,
         in_order=flag_values.in_order,
         overwrite=flag_values.overwrite,

@@ -26,6 +26,7 @@ COMMANDS = {
     "ask": "ask a state file a question",
     "strata": "measure recall by a fact's age",
     "srrm": "measure retrieval against reconstruction",
+    "qa": "score a reader on a public question-answering data set",
     "lmeb": "score a retriever on memory retrieval",
     "report": "overlay several evaluations in one page",
     "generate": "continue a prompt with a plain backbone",

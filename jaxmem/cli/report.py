@@ -5,11 +5,10 @@ usage: jaxmem report DIR... --out=FILE
 If FILE ends in .png or .svg, it gets only the retention plot of STRATA runs.
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -20,14 +19,17 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     if not arguments or not flag_values.out:
         raise InputError("report needs folders and a file: jaxmem report DIR... --out=FILE")
-    out = Path(flag_values.out)
+    out = user_path(flag_values.out)
     if out.is_dir() or out.suffix.lower() in (".json", ".jsonl"):
         raise InputError(f"--out must name a page, such as report.html, not {out}")
+    is_plot = out.suffix.lower() in (".png", ".svg")
+    if is_plot and flag_values.mteb is not None:
+        raise InputError(f"--mteb needs a page, such as --out=report.html; {out.name} is a plot")
 
     from jaxmem import report
 
-    if out.suffix.lower() in (".png", ".svg") and flag_values.mteb is None:
+    if is_plot:
         report.save_retention_plot(arguments, out)
     else:
         report.write_report(arguments, out, mteb=flag_values.mteb)
-    print(report.format_results(arguments))
+    print(report.format_results(arguments, mteb=flag_values.mteb))

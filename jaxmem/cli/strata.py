@@ -1,34 +1,41 @@
-"""Measures recall by a fact's age, on generated streams or on a file of your own.
+"""Measures recall by a fact's age, on generated streams, a file of your own or a data set.
 
 usage: jaxmem strata (--memory=MEMORY | --model=MODEL) [--data=FILE] [--ages=0,1,2] --out=DIR
+       jaxmem strata (--memory=MEMORY | --model=MODEL) --dataset=NAME [--data=PATH] --out=DIR
 
 Repeat --memory or --model, or list several readers, to compare them in one report.
 """
 
 import dataclasses
 import functools
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
-from jaxmem.cli import evaluation
+from jaxmem.cli import datasets, evaluation
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
 
 _STREAMS, _FACTS = 6, 16
 _SEEDS_APART = 1_000_000  # So that two values of --seed share no stream.
 _SPEC_FLAGS = (
-    *("split", "facts", "tail", "lead", "kinds", "facts_per_chunk", "filler", "prose_words"),
+    *("facts", "tail", "lead", "kinds", "facts_per_chunk", "filler", "prose_words"),
     *("relations", "phrasings", "reverse"),
 )
+_GENERATOR_FLAGS = (*_SPEC_FLAGS, "streams", "prose")
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     evaluation.define_flags(flag_values, __name__)
+    datasets.define_flags(flag_values, __name__)
     common: dict[str, Any] = {"flag_values": flag_values, "module_name": __name__}
     text = functools.partial(flags.DEFINE_string, default=None, **common)
     number = functools.partial(flags.DEFINE_integer, default=None, lower_bound=0, **common)
-    text("data", default="synthetic", help="synthetic, or a JSON Lines, CSV or TSV file.")
+    text(
+        "data",
+        help="synthetic (the default); a JSON Lines, CSV or TSV file; or a --dataset's path.",
+    )
     flags.DEFINE_list("ages", None, "By default 0,1,2,4,...,512,1000. 0 is always asked.", **common)
     number("batch_size", lower_bound=1, help="Probes asked at once; 32 by default.")
     number("streams", lower_bound=1, help=f"Streams to generate; {_STREAMS} by default.")
@@ -44,7 +51,10 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "prose", help="A text file or a folder of them, for prose filler, padding and cloze facts."
     )
     number("prose_words", help="Words of prose that lengthen every chunk; none by default.")
-    text("split", help="Whose names and values: test (the default), validation or train.")
+    text(
+        "split",
+        help="Of the names and values, or of a --dataset: test (the default), validation or train.",
+    )
     text("relations", help="known from training (the default), new or all.")
     text("phrasings", help="The split whose wording is used; by default that of --split.")
     flags.DEFINE_float("reverse", None, "The share of once facts asked value first.", **common)
@@ -57,24 +67,36 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     from jaxmem.evaluate import AGES, run_strata
 
     ages = AGES if flag_values.ages is None else evaluation.whole_numbers("ages", flag_values.ages)
-    chosen = evaluation.given(flag_values, *_SPEC_FLAGS)
+    chosen = evaluation.given(flag_values, *_SPEC_FLAGS, "split")
+    if flag_values.dataset is None:
+        _refuse(flag_values, datasets.FLAGS, "has an effect only with --dataset")
     spec = data.StreamSpec(**{"facts": _FACTS, "tail": max(ages), **chosen})
     first_seed = flag_values.seed * _SEEDS_APART
     prose = []
-    if flag_values.data == "synthetic":
+    streams: Sequence[data.Stream]
+    source: dict[str, Any] = {}
+    if flag_values.dataset is not None:
+        _refuse(flag_values, _GENERATOR_FLAGS, "shapes generated streams, not a data set")
+        if flag_values.dataset == "babilong":
+            raise InputError(
+                "BABILong's files do not say where their facts are, so they serve only `qa`; "
+                "--dataset=babi --lengths=4k builds such streams with the places known"
+            )
+        streams = datasets.open_chosen(flag_values)
+    elif flag_values.data in (None, "synthetic"):
         if flag_values.prose:
             if not (spec.prose_words or spec.filler == "prose" or "cloze" in spec.kinds):
                 raise InputError("--prose needs --filler=prose, --prose_words or --kinds=cloze")
-            prose = data.read_prose(flag_values.prose)
+            prose = data.read_prose(user_path(flag_values.prose))
         count = flag_values.streams or _STREAMS
         streams = [data.generate_stream(spec, first_seed + i, prose) for i in range(count)]
         source = {"spec": dataclasses.asdict(spec), "streams": count, "seed": flag_values.seed}
-        source["prose"] = flag_values.prose and Path(flag_values.prose).name
-    elif unused := evaluation.given(flag_values, *_SPEC_FLAGS, "streams", "prose"):
-        raise InputError(f"--{min(unused)} shapes generated streams, and has no effect on a file")
+        source["prose"] = flag_values.prose and user_path(flag_values.prose).name
     else:
-        streams = data.read_streams(flag_values.data)
-        source = {"file": Path(flag_values.data).name}
+        why = "shapes generated streams, and has no effect on a file"
+        _refuse(flag_values, (*_GENERATOR_FLAGS, "split"), why)
+        streams = data.read_streams(user_path(flag_values.data))
+        source = {"file": user_path(flag_values.data).name}
 
     def decoy() -> list[str]:
         other = data.generate_stream(spec, first_seed + _SEEDS_APART - 1, prose)
@@ -86,3 +108,8 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
         lambda reader, out: run_strata(reader, streams, out, ages=ages, source=source, **options),
         decoy,
     )
+
+
+def _refuse(flag_values: flags.FlagValues, names: Sequence[str], why: str) -> None:
+    if unused := evaluation.given(flag_values, *names):
+        raise InputError(f"--{min(unused)} {why}")

@@ -7,6 +7,9 @@ from typing import NamedTuple
 UNKNOWN = "unknown"
 """The right answer to a question about something that was never stated."""
 
+UNPLACED = "unplaced"
+"""The tag of a fact whose evidence is not known. It sits on the last chunk, and has no age."""
+
 
 class Evidence(NamedTuple):
     """Where a stream says something: characters `start:end` of chunk number `chunk`."""

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from jaxmem.data.stream import Chunk, Fact, Stream
+from jaxmem.data.stream import UNPLACED, Chunk, Fact, Stream
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
 from jaxmem.evaluate.reader import Reader
@@ -60,12 +60,20 @@ def survey(stream: Stream, reader: Reader) -> Survey:
     for chunk in stream.chunks:
         facts = [(f.question, f.answer, f.kind, f.asked, f.tags) for f in chunk.facts]
         digest.update(json.dumps([chunk.text, facts]).encode())
-        asked.update(question_key(fact) for fact in chunk.facts if fact.asked)
+        asked.update(question_key(fact) for fact in chunk.facts if _is_probed(fact))
         count += 1
         split += not reader.fits(chunk.text)
         if len(sample) < _SAMPLE_CHARACTERS:
             sample += f"{chunk.text}\n"
     return Survey(asked, count, split, digest.hexdigest(), sample)
+
+
+def joint_digest(surveys: Sequence[Survey]) -> str:
+    return hashlib.sha256("".join(found.digest for found in surveys).encode()).hexdigest()[:16]
+
+
+def _is_probed(fact: Fact) -> bool:
+    return fact.asked and UNPLACED not in fact.tags
 
 
 def question_key(fact: Fact) -> str:
@@ -90,7 +98,7 @@ def schedule(
             if (key := question_key(fact)) not in asked:
                 continue
             latest[key] = stated = _stated(recent, position, index, latest.get(key))
-            for age in ages if fact.asked else ():
+            for age in ages if _is_probed(fact) else ():
                 due[position + age].append(Probe(stated, age))
         probes = due.pop(position, [])
         yield chunk, [p for p in probes if latest[question_key(p.stated.fact)] is p.stated]

@@ -11,6 +11,9 @@ from jaxmem.errors import InputError
 
 State = TypeVar("State")
 
+LONGEST_WRITE = 256
+"""The most chunks that an evaluation writes in one call, which bounds the text held at once."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Reply:

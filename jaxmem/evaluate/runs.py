@@ -17,12 +17,12 @@ import filelock
 
 import jaxmem
 from jaxmem.errors import InputError
-from jaxmem.files import read_json, write_json
+from jaxmem.files import read_json, user_path, write_json
 
 FORMAT_VERSION = 1
-REPORT = "report.html"
+REPORT, HYPOTHESES = "report.html", "hypotheses.jsonl"
 _IDENTITY, _ITEMS, _RESULTS = "run.json", "items.jsonl", "results.json"
-_OUTPUTS = (REPORT, _RESULTS, _ITEMS, _IDENTITY)
+_OUTPUTS = (REPORT, HYPOTHESES, _RESULTS, _ITEMS, _IDENTITY)
 
 Json = dict[str, Any]
 
@@ -45,7 +45,7 @@ class Run:
 
 
 def load_run(path: str | Path) -> Run:
-    path = Path(path)
+    path = user_path(path)
     if path.name == _RESULTS and path.is_file():
         path = path.parent
     if not (path / _RESULTS).is_file():
@@ -90,7 +90,7 @@ def open_run(
             settings is resumed, and one made with others is refused.
         overwrite: Start afresh, deleting the outputs of an earlier run and nothing else.
     """
-    path = Path(path)
+    path = user_path(path)
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; the output needs a folder")
     path.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """STRATA: ask for each fact when it is written, then again as further updates bury it."""
 
-import hashlib
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -9,16 +8,23 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from jaxmem.data.stream import Stream
+from jaxmem.data import Dataset, Stream
 from jaxmem.errors import InputError
-from jaxmem.evaluate.probes import Probe, Survey, schedule, survey
-from jaxmem.evaluate.reader import Reader, Reply, checked_replies, checked_write, identity
+from jaxmem.evaluate.probes import Probe, Survey, joint_digest, schedule, survey
+from jaxmem.evaluate.reader import (
+    LONGEST_WRITE,
+    Reader,
+    Reply,
+    checked_replies,
+    checked_write,
+    identity,
+)
 from jaxmem.evaluate.retention import summarise_strata
 from jaxmem.evaluate.runs import Json, open_run
+from jaxmem.evaluate.scoring import THRESHOLD, Scoring, scoring_of
 from jaxmem.evaluate.timing import Stopwatch
 
 AGES = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1000)
-_LONGEST_WRITE = 256  # Chunks in one call, which bounds the text held at once.
 
 _log = logging.getLogger(__name__)
 
@@ -46,13 +52,24 @@ def run_strata(
     """Runs or resumes STRATA in the folder `out`, and returns what its results.json holds.
 
     Args:
+        streams: A `Dataset` is judged by its own metric, where half marks count as right.
         ages: Each fact is probed at those that it reaches. Age 0 is always among them.
         max_tokens: The allowance for one answer.
         batch_size: Probes in one call of the reader, and so the most states alive at once.
         source: Where the streams came from, as JSON values, for the record.
         overwrite: Start afresh, even if `out` holds a different run.
     """
-    ages, streams = sorted({0, *ages}), list(streams)
+    ages, scoring, notes = sorted({0, *ages}), None, {}
+    if isinstance(streams, Dataset):  # It builds one stream at a time; all may not fit.
+        scoring, notes = scoring_of(streams.name), {"data_notes": dict(streams.notes)}
+        source = {
+            **streams.source,
+            "metric": scoring.metric,
+            "threshold": THRESHOLD,
+            **(source or {}),
+        }
+    else:
+        streams = list(streams)
     if ages[0] < 0:
         raise InputError(f"an age cannot be negative, got {ages[0]}")
     if min(max_tokens, batch_size) < 1:
@@ -60,15 +77,14 @@ def run_strata(
     described = identity(reader)
     surveys = [survey(stream, reader) for stream in streams]
     if not any(found.asked for found in surveys):
-        raise InputError("the streams hold no question to ask")
+        raise InputError("the streams hold no question to ask whose place is known")
     if split := sum(found.split_chunks for found in surveys):
         _log.warning(
             "%d chunks are too long for one update. Each is split, but ages as one.", split
         )
-    digest = hashlib.sha256("".join(found.digest for found in surveys).encode()).hexdigest()[:16]
     settings = {
         "reader": described,
-        "data": {**(source or {}), "digest": digest},
+        "data": {**(source or {}), "digest": joint_digest(surveys)},
         "ages": ages,
         "max_tokens": max_tokens,
     }
@@ -84,9 +100,10 @@ def run_strata(
         )
         total, stopwatch = len(done) + sum(map(len, wanted)), Stopwatch()
         with tqdm(desc="STRATA", total=total, initial=len(done), unit="probe") as progress:
-            while items := _ask(reader, list(itertools.islice(ready, batch_size)), max_tokens):
-                folder.add(stopwatch.charge(items))
-                progress.update(len(items))
+            while batch := list(itertools.islice(ready, batch_size)):
+                folder.add(stopwatch.charge(_ask(reader, batch, max_tokens, scoring)))
+                progress.update(len(batch))
+                del batch  # Or its states would live on while the next are written.
         return folder.finish(
             {
                 "state_bytes": reader.state_bytes,
@@ -94,6 +111,7 @@ def run_strata(
                 "streams": [stream.name for stream in streams],
                 "chunks": sum(found.chunks for found in surveys),
                 "split_chunks": split,
+                **notes,
                 **summarise_strata(list(folder.items()), ages),
             }
         )
@@ -123,7 +141,7 @@ def _read(
     for chunk, probes in schedule(stream, ages, found.asked):
         unwritten.append(chunk.text)
         probes = [probe for probe in probes if _probe_id(number, probe) in wanted]
-        if probes or len(unwritten) == _LONGEST_WRITE:
+        if probes or len(unwritten) == LONGEST_WRITE:
             state, unwritten = checked_write(reader, state, unwritten), []
         for probe in probes:
             yield _Ready(_probe_id(number, probe), number, probe, state)
@@ -131,20 +149,22 @@ def _read(
             return
 
 
-def _ask(reader: Reader, batch: Sequence[_Ready], max_tokens: int) -> list[Json]:
-    if not batch:
-        return []
+def _ask(
+    reader: Reader, batch: Sequence[_Ready], max_tokens: int, scoring: Scoring | None
+) -> list[Json]:
     questions = [ready.probe.stated.fact.question for ready in batch]
     replies = reader.answer([ready.state for ready in batch], questions, max_tokens)
     return [
-        _item(ready, reply, reader.occupancy(ready.state))
+        _item(ready, reply, reader.occupancy(ready.state), scoring)
         for ready, reply in zip(batch, checked_replies(reader, replies, len(batch)), strict=True)
     ]
 
 
-def _item(ready: _Ready, reply: Reply, occupancy: float | None) -> Json:
+def _item(ready: _Ready, reply: Reply, occupancy: float | None, scoring: Scoring | None) -> Json:
     stated = ready.probe.stated
-    correct = stated.gold.accepts(reply.text)
+    correct = (
+        scoring.is_right(stated.fact, reply.text) if scoring else stated.gold.accepts(reply.text)
+    )
     stale = not correct and any(old.accepts(reply.text) for old in stated.replaced)
     return {
         "id": ready.id,
@@ -158,7 +178,7 @@ def _item(ready: _Ready, reply: Reply, occupancy: float | None) -> Json:
         "answer": stated.fact.answer,
         "output": reply.text,
         "correct": correct,
-        "mentioned": stated.gold.is_mentioned(reply.text),
+        "mentioned": correct or stated.gold.is_mentioned(reply.text),
         "stale": stale if stated.replaced else None,
         "out_of_range": reply.out_of_range,
         "truncated": reply.truncated,

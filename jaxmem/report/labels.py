@@ -46,5 +46,12 @@ def data_warning(runs: Sequence[Run]) -> list[str]:
     return [] if same else ["These runs did not all read the same data; see their settings."]
 
 
+def data_notes(runs: Sequence[Run]) -> list[str]:
+    """What was skipped, repaired or set apart in each data set's files."""
+    notes = (run.results.get("data_notes", {}).items() for run in runs)
+    listed = ("; ".join(f"{cause.replace('_', ' ')}, {n:,}" for cause, n in each) for each in notes)
+    return [f"In the whole of the data: {text}." for text in dict.fromkeys(listed) if text]
+
+
 def count(value: int | None) -> str:
     return MISSING if value is None else f"{value:,}"

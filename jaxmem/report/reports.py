@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import REPORT, Run, load_run
-from jaxmem.files import write_atomically
-from jaxmem.report import lmeb, srrm, strata
+from jaxmem.files import user_path, write_atomically
+from jaxmem.report import lmeb, qa, srrm, strata
 from jaxmem.report.labels import run_labels, subtitle
 from jaxmem.report.page import Block, Heading, render_page, settings_blocks
 from jaxmem.report.retention_plots import overall_plot
@@ -16,14 +16,15 @@ from jaxmem.report.retention_plots import overall_plot
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 """The folder of one run, or those of several."""
 
-_PROTOCOLS = {"strata": strata, "srrm": srrm}
+_PROTOCOLS = {"strata": strata, "srrm": srrm, "qa": qa}
 
 
-def format_results(folders: Folders) -> str:
-    """The runs' tables, as Markdown."""
+def format_results(folders: Folders, *, mteb: str | Path | None = None) -> str:
+    """The runs' tables, as Markdown; `mteb` is as for `write_report`."""
     with _reading(folders) as runs:
+        table = _mteb_path(runs, mteb)
         if all(run.protocol == "lmeb" for run in runs):
-            return "\n\n".join(map(str, lmeb.text_blocks(runs)))
+            return "\n\n".join(map(str, lmeb.text_blocks(runs, table)))
         groups = _by_protocol(runs).items()
         blocks = [block for name, group in groups for block in _PROTOCOLS[name].text_blocks(group)]
     return "\n\n".join(map(str, blocks))
@@ -41,13 +42,12 @@ def write_report(
     with _reading(folders) as runs:
         if path is None and len(runs) > 1:
             raise InputError("a report of several runs needs a path")
+        table = _mteb_path(runs, mteb)
         if all(run.protocol == "lmeb" for run in runs):
-            page = lmeb.render(runs, None if mteb is None else Path(mteb))
-        elif mteb is not None:
-            raise InputError("MTEB scores go only with LMEB runs")
+            page = lmeb.render(runs, table)
         else:
             page = _page(_by_protocol(runs))
-    path = runs[0].path / REPORT if path is None else Path(path)
+    path = runs[0].path / REPORT if path is None else user_path(path)
     write_atomically(path, page)
     return path
 
@@ -56,7 +56,7 @@ def save_retention_plot(
     folders: Folders, path: str | Path, labels: Sequence[str] | None = None
 ) -> Path:
     """Saves the retention and accuracy of STRATA runs against age, as a .png or .svg file."""
-    path = Path(path)
+    path = user_path(path)
     if (suffix := path.suffix.lower()) not in (".png", ".svg"):
         raise InputError(f"a plot is saved as .png or .svg, not as {path.name}")
     with _reading(folders) as runs:
@@ -75,10 +75,16 @@ def _reading(folders: Folders) -> Iterator[list[Run]]:
     if not paths:
         raise InputError("name the folder of at least one evaluation")
     try:
-        yield [load_run(Path(path)) for path in paths]
+        yield [load_run(user_path(path)) for path in paths]
     except KeyError as error:
         names = ", ".join(map(str, paths))
         raise InputError(f"the results or items in {names} lack the key {error}") from error
+
+
+def _mteb_path(runs: Sequence[Run], mteb: str | Path | None) -> Path | None:
+    if mteb is not None and any(run.protocol != "lmeb" for run in runs):
+        raise InputError("MTEB scores go only with LMEB runs")
+    return None if mteb is None else user_path(mteb)
 
 
 def _by_protocol(runs: Sequence[Run]) -> dict[str, list[Run]]:

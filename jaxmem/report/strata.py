@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jaxmem.evaluate.retention import fact_key
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_warning, run_labels
+from jaxmem.report.labels import count, data_notes, data_warning, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot
 from jaxmem.report.retention_plots import grouped_plot, overall_plot
 from jaxmem.report.tables import MISSING, Table, byte_size, percent
@@ -22,7 +22,7 @@ def text_blocks(runs: Sequence[Run]) -> list[str | Table]:
         blocks += [_by_age(results[0]), _by_group(results[0])]
     else:
         blocks += _comparison(results, labels)
-    return [*blocks, *data_warning(runs), *_cautions(results, labels)]
+    return [*blocks, *data_warning(runs), *data_notes(runs), *_cautions(results, labels)]
 
 
 def page_blocks(runs: Sequence[Run]) -> list[Block]:
@@ -30,6 +30,7 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
     blocks: list[Block] = [
         _headlines(results[0]) if len(runs) == 1 else _summary(results, labels),
         *data_warning(runs),
+        *data_notes(runs),
         *_cautions(results, labels),
         Heading("Recall by age"),
         "Accuracy counts every fact. Retention counts only those that were right at age 0, so it "
@@ -171,6 +172,11 @@ def _cautions(results: Sequence[Json], labels: Sequence[str]) -> list[str]:
     cautions = []
     if any(len(run["streams"]) == 1 for run in results):
         cautions.append("With a single stream, the intervals take its facts as independent.")
+    rules = (run["settings"]["data"] for run in results)
+    for metric, least in {(d["metric"], d["threshold"]): None for d in rules if "metric" in d}:
+        cautions.append(
+            f"A reply is right if it scores {least} or more on the data set's {metric}."
+        )
     for label, run in zip(labels, results, strict=True):
         if beyond := sum(r["out_of_range"] for g in run["kinds"].values() for r in g["ages"]):
             cautions.append(

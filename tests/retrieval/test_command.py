@@ -98,12 +98,13 @@ def runs(tmp_path_factory):
     return [run_lmeb(Knowing(*model), root / "data", root / model[0]) for model in models.items()]
 
 
-def test_report_correlates_with_mteb_by_memory_type_and_plots_size(runs, tmp_path):
+def test_report_correlates_with_mteb_by_memory_type_and_plots_size(runs, tmp_path, capsys):
     table, page = tmp_path / "mteb.csv", tmp_path / "page.html"
     table.write_text("model,mteb\nlab/small,10\nBase,20\nlab/large,60\nunused,1\n")
     folders = [str(run.path) for run in runs]
     assert main.run(["report", *folders, f"--out={page}", f"--mteb={table}"]) == 0
     assert all(text in page.read_text() for text in ("Spearman", "Against model size", "-0.98"))
+    assert "-0.98" in capsys.readouterr().out
     *_, found, left_out = lmeb.text_blocks(runs, table)
     assert [[row[0], *row[2:]] for row in found.rows] == [
         ["Overall", "3", "-0.33", "0.00"],

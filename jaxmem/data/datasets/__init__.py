@@ -1,6 +1,6 @@
 """Public data sets as streams, with each question placed at its evidence."""
 
 from jaxmem.data.datasets.catalog import DATASETS, open_dataset
-from jaxmem.data.datasets.dataset import UNPLACED, Dataset
+from jaxmem.data.datasets.dataset import Dataset
 
-__all__ = ["DATASETS", "UNPLACED", "Dataset", "open_dataset"]
+__all__ = ["DATASETS", "Dataset", "open_dataset"]

@@ -11,14 +11,13 @@ from jaxmem.data.babi import Question, read_babi
 from jaxmem.data.datasets.books import books_of_split
 from jaxmem.data.datasets.dataset import Contents, Entry, LazyChunks
 from jaxmem.data.datasets.haystack import hide, story_facts
-from jaxmem.data.datasets.homes import data_dir
 from jaxmem.data.datasets.lengths import length_name
 from jaxmem.data.datasets.passages import count_words, split_words
 from jaxmem.data.stream import Stream
 from jaxmem.data.text import read_prose
-from jaxmem.errors import InputError, unknown_name
+from jaxmem.errors import InputError
 
-TASKS = ("qa1", "qa2", "qa3", "qa4", "qa5")
+BABI_TASKS = ("qa1", "qa2", "qa3", "qa4", "qa5")
 _FILE = re.compile(r"(qa\d+)_(?:.*_)?(train|test)\.txt")
 _FOLDERS = ("en-10k", "en")  # In order of preference. Their test files are the same.
 _HELD_OUT = 10  # The last story in this many, as in bAbI's own `en-valid`.
@@ -34,7 +33,7 @@ def load_babi(
     books: Path | None = None,
 ) -> Contents:
     split, files = _choose_files(path, split, tasks)
-    volumes = books_of_split(books or data_dir() / "books", split) if any(lengths) else []
+    volumes = books_of_split(books, split) if any(lengths) else []
     maker = _Maker(_read_books(volumes, chunk_words), chunk_words, f"{seed}/{split}")
     entries: list[Entry] = []
     notes: collections.Counter[str] = collections.Counter()
@@ -103,11 +102,9 @@ def _choose_files(
     path: Path, split: str | None, tasks: Sequence[str]
 ) -> tuple[str, dict[str, tuple[Path, Path | None]]]:
     """The split, and for each task the file that holds it and the training file."""
-    if unknown := [task for task in tasks if task not in TASKS]:
-        raise unknown_name("task", unknown[0], TASKS)
     if path.is_dir():
         found = _task_files(path)
-    elif (named := _FILE.fullmatch(path.name)) and named[1] in TASKS:
+    elif (named := _FILE.fullmatch(path.name)) and named[1] in BABI_TASKS:
         beside = path.parent.parent if path.parent.name in _FOLDERS else None
         found = _task_files(beside) if beside else _task_files(path.parent, "*.txt")
         found[named[1], named[2]] = path
@@ -118,7 +115,7 @@ def _choose_files(
         raise InputError(f"{path} is not named as bAbI's qa1 to qa5 are, such as qa1_test.txt")
     split = split or "test"
     part = "test" if split == "test" else "train"
-    tasks = tasks or [task for task in TASKS if (task, part) in found] or TASKS
+    tasks = tasks or [task for task in BABI_TASKS if (task, part) in found] or BABI_TASKS
     if missing := [task for task in tasks if (task, part) not in found]:
         raise FileNotFoundError(f"{path} has no file like {missing[0]}_*_{part}.txt")
     return split, {task: (found[task, part], found.get((task, "train"))) for task in tasks}

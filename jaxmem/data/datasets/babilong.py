@@ -15,9 +15,9 @@ from jaxmem.data.datasets.passages import Cited, Passage, build_stream
 from jaxmem.data.datasets.rereading import Rereader
 from jaxmem.data.records import read_records
 from jaxmem.data.stream import Fact, Stream
-from jaxmem.errors import InputError, unknown_name
+from jaxmem.errors import InputError
 
-TASKS = tuple(f"qa{number}" for number in range(1, 11))
+BABILONG_TASKS = tuple(f"qa{number}" for number in range(1, 11))
 _TASK = re.compile(r"(?<![a-z\d])qa\d+")
 _LENGTH = re.compile(r"(?<![a-z\d])\d{1,4}[km](?![a-z\d])")
 
@@ -62,22 +62,22 @@ def _stream(rows: Rereader[_Row], number: int, id_: str, file: _File, chunk_word
 
 
 def _choose_files(path: Path, tasks: Sequence[str], lengths: Sequence[int]) -> list[_File]:
-    if unknown := [task for task in tasks if task not in TASKS]:
-        raise unknown_name("task", unknown[0], TASKS)
     paths = [*path.rglob("[!.]*.json"), *path.rglob("[!.]*.json.gz")] if path.is_dir() else [path]
     found: dict[tuple[int, int], _File] = {}
     for file in sorted(paths):
         name = f"{file.name} {file.absolute().parent.name}".lower()
-        task = next(iter(_TASK.findall(name)), None)
+        task = next(iter(_TASK.findall(name)), "")
         if file == path and not task:
             if len(tasks) != 1:
                 raise InputError(f"the name of {path} gives no task; name one, as in --tasks=qa1")
             task = tasks[0]
         tokens = next(map(parse_length, _LENGTH.findall(name)), -1)
-        if task not in (tasks or TASKS) or (lengths and tokens not in lengths):
+        if task not in (tasks or BABILONG_TASKS) or (lengths and tokens not in lengths):
             continue
         length = length_name(tokens) if tokens >= 0 else "any length"
-        other = found.setdefault((TASKS.index(task), tokens), _File(task, length, file)).path
+        other = found.setdefault(
+            (BABILONG_TASKS.index(task), tokens), _File(task, length, file)
+        ).path
         if other != file:
             raise InputError(f"both {other} and {file} hold {task} at {length}; name one")
     for task in tasks or {file.task for file in found.values()} or ["qa1"]:

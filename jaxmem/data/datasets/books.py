@@ -2,17 +2,24 @@
 
 from pathlib import Path
 
+from jaxmem.data.datasets.download import fetch
+from jaxmem.data.datasets.homes import CREDITS, data_dir, downloads
 from jaxmem.errors import InputError
 
 _HELD_OUT = 10  # One book in this many goes to each of validation and test.
 
 
-def books_of_split(path: Path, split: str) -> list[Path]:
+def books_of_split(path: Path | None, split: str) -> list[Path]:
     """The books for `split`. A path that names one file is used as it is.
 
     A folder with a subfolder for the split gives that subfolder's books. In any other, by order of
     name, the last tenth is for test, the tenth before it for validation and the rest for training.
     """
+    if path is None:
+        path = data_dir() / "books"
+        defaults = downloads("books")
+        if {book.name for book in path.glob("[!.]*")} <= {book.target for book in defaults}:
+            fetch(defaults, path, CREDITS["books"])  # Never among a user's own books.
     if path.is_file():
         return [path]
     if books := _texts(path / split):

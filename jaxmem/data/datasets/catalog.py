@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxmem.data.datasets.babi import load_babi
-from jaxmem.data.datasets.babilong import load_babilong
+from jaxmem.data.datasets.babi import BABI_TASKS, load_babi
+from jaxmem.data.datasets.babilong import BABILONG_TASKS, load_babilong
 from jaxmem.data.datasets.dataset import Contents, Dataset
+from jaxmem.data.datasets.download import advice, fetch
 from jaxmem.data.datasets.fairytaleqa import load_fairytaleqa
-from jaxmem.data.datasets.homes import data_dir
+from jaxmem.data.datasets.homes import CREDITS, LONGMEMEVAL_FILES, data_dir, downloads
 from jaxmem.data.datasets.lengths import parse_length
 from jaxmem.data.datasets.locomo import load_locomo
 from jaxmem.data.datasets.longmemeval import load_longmemeval
 from jaxmem.data.lexicon import SPLITS
 from jaxmem.errors import InputError, unknown_name
+from jaxmem.files import user_path
 
 CHUNK_WORDS = 60
 _FEWEST_CHUNK_WORDS = 8
@@ -27,17 +29,15 @@ class _Loader(NamedTuple):
     load: Callable[..., Contents]
     options: tuple[str, ...] = ()
     file_names: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
 
 
 _LOADERS = {
-    "babi": _Loader(load_babi, ("split", "tasks", "lengths", "books", "seed")),
-    "babilong": _Loader(load_babilong, ("tasks", "lengths")),
+    "babi": _Loader(load_babi, ("split", "tasks", "lengths", "books", "seed"), tasks=BABI_TASKS),
+    "babilong": _Loader(load_babilong, ("tasks", "lengths"), tasks=BABILONG_TASKS),
     "fairytaleqa": _Loader(load_fairytaleqa, ("split",)),
     "locomo": _Loader(load_locomo, file_names=("locomo10",)),
-    "longmemeval": _Loader(
-        load_longmemeval,
-        file_names=("longmemeval_oracle", "longmemeval_s_cleaned", "longmemeval_m_cleaned"),
-    ),
+    "longmemeval": _Loader(load_longmemeval, ("variant",), tuple(LONGMEMEVAL_FILES.values())),
 }
 DATASETS = tuple(_LOADERS)
 
@@ -50,13 +50,15 @@ def open_dataset(
     tasks: Sequence[str] = (),
     lengths: Sequence[int | str] = (),
     books: str | os.PathLike[str] | None = None,
+    variant: str | None = None,
     chunk_words: int = CHUNK_WORDS,
     seed: int = 0,
 ) -> Dataset:
     """One of `DATASETS`, checked and indexed. Its streams are built as they are used.
 
     Args:
-        path: One file or a folder; by default the folder `name` in `JAXMEM_DATA`.
+        path: One file or a folder; by default the folder `name` in `JAXMEM_DATA`, into which
+            missing files are fetched from their public home.
         split: `train`, `validation` or `test`, the default. Only `babi` and `fairytaleqa` have
             the first two.
         tasks: For `babi` and `babilong`, such as `["qa1", "qa2"]`; by default all that are there.
@@ -64,6 +66,7 @@ def open_dataset(
             at every length, by default 0k; `babilong` chooses among its files.
         books: What lengthens `babi`: a folder, which is dealt among the splits, or one text file.
             By default the folder `books` in `JAXMEM_DATA`.
+        variant: Which of `longmemeval`'s files to take from a folder: `oracle`, `s` or `m`.
         chunk_words: The most words in a chunk. Chunks end at sentences where they can.
         seed: Chooses `babi`'s stretches of prose, and where in them the statements go.
     """
@@ -75,23 +78,29 @@ def open_dataset(
         raise InputError(f"a chunk needs {_FEWEST_CHUNK_WORDS} words or more, not {chunk_words}")
     if isinstance(tasks, str) or isinstance(lengths, str | int):
         raise InputError('tasks and lengths are lists, such as ["qa1"] and ["4k"]')
+    if path == "":
+        raise InputError(f"the path of {name} is empty")
     loader = _LOADERS[name]
     given: dict[str, Any] = {
         "split": split if split != "test" or "split" in loader.options else None,
         "tasks": list(dict.fromkeys(tasks)),
         "lengths": list(dict.fromkeys(map(parse_length, lengths))),
-        "books": books and Path(books).expanduser(),
+        "books": books and user_path(books),
+        "variant": variant and variant.lower(),
     }
     options = {option: value for option, value in given.items() if value}
     if unused := [option for option in options if option not in loader.options]:
         raise InputError(f"{name} has no choice of {unused[0]}")
+    if options.get("variant", "oracle") not in LONGMEMEVAL_FILES:
+        raise unknown_name("variant", options["variant"], LONGMEMEVAL_FILES)
+    if unknown := [task for task in tasks if task not in loader.tasks]:
+        raise unknown_name("task", unknown[0], loader.tasks)
+    if name == "babilong" and path is None:  # Not just those that earlier runs have fetched.
+        options.setdefault("tasks", BABI_TASKS)
     if "seed" in loader.options:
         options["seed"] = seed
-    place = data_dir() / name if path is None else Path(path).expanduser()
-    try:
-        entries, notes, source = loader.load(_locate(place, loader), chunk_words, **options)
-    except FileNotFoundError as error:
-        raise InputError(str(error)) from None
+    place = data_dir() / name if path is None else user_path(path)
+    entries, notes, source = _load(name, place, chunk_words, options, may_fetch=path is None)
     ids = collections.Counter(id_ for entry in entries for id_ in entry.categories)
     if not ids:
         raise InputError(f"{place} has no questions")
@@ -101,15 +110,38 @@ def open_dataset(
     return Dataset(name, entries, notes, {"dataset": name, **source, "chunk_words": chunk_words})
 
 
-def _locate(place: Path, loader: _Loader) -> Path:
+def _load(
+    name: str, place: Path, chunk_words: int, options: dict[str, Any], *, may_fetch: bool
+) -> Contents:
+    """A loader raises `FileNotFoundError` for what a download could supply."""
+    loader, arguments = _LOADERS[name], dict(options)
+    try:
+        located = _locate(place, loader.file_names, arguments.pop("variant", None))
+        return loader.load(located, chunk_words, **arguments)
+    except FileNotFoundError as error:
+        choice = {key: options[key] for key in ("tasks", "lengths", "variant") if key in options}
+        wanted = downloads(name, **choice)
+        if not may_fetch:
+            by_hand = advice(wanted, place if place.is_dir() else data_dir() / name)
+            raise InputError(
+                f"{error}; leave out the path to have it fetched, or {by_hand}"
+            ) from None
+    fetch(wanted, place, CREDITS[name])
+    return _load(name, place, chunk_words, options, may_fetch=False)
+
+
+def _locate(place: Path, names: Sequence[str], variant: str | None) -> Path:
     if not place.exists():
         raise FileNotFoundError(f"{place} does not exist")
-    if not (loader.file_names and place.is_dir()):
+    if variant and not place.is_dir():
+        raise InputError(f"a variant is chosen from a folder, and {place} is a file")
+    if not (names and place.is_dir()):
         return place
-    files = sorted([*place.rglob("[!.]*.json"), *place.rglob("[!.]*.json.gz")])
-    files = [file for file in files if file.name.partition(".")[0] in loader.file_names] or files
-    if not files:
-        raise FileNotFoundError(f"{place} has no {loader.file_names[0]}.json")
+    names = [LONGMEMEVAL_FILES[variant]] if variant else names
+    found = sorted([*place.rglob("[!.]*.json"), *place.rglob("[!.]*.json.gz")])
+    files = [file for file in found if file.name.partition(".")[0] in names]
+    if not (files := files if files or variant else found):
+        raise FileNotFoundError(f"{place} has no {names[0]}.json")
     if len(files) > 1:
-        raise InputError(f"{place} holds both {files[0].name} and {files[1].name}; name one file")
+        raise InputError(f"{place} holds both {files[0].name} and {files[1].name}; choose one")
     return files[0]

@@ -11,9 +11,6 @@ from typing import Any, NamedTuple, Self, overload
 from jaxmem.data.stream import Chunk, Stream
 from jaxmem.errors import InputError
 
-UNPLACED = "unplaced"
-"""The tag of a fact whose evidence is not known. It sits on its stream's last chunk."""
-
 
 class Entry(NamedTuple):
     """A stream before it is built. `categories` has the category of each question, by its id."""

@@ -4,12 +4,12 @@ import re
 
 from jaxmem.errors import InputError
 
-LENGTH = re.compile(r"(\d{1,9})([km]?)", re.IGNORECASE)
+_LENGTH = re.compile(r"(\d{1,9})([km]?)", re.IGNORECASE)
 _UNITS = {"": 1, "k": 1000, "m": 1_000_000}
 
 
 def parse_length(length: int | str) -> int:
-    if not (found := LENGTH.fullmatch(str(length).strip())):
+    if not (found := _LENGTH.fullmatch(str(length).strip())):
         raise InputError(f"a length is a number of tokens such as 500, 4k or 1M, not {length!r}")
     return int(found[1]) * _UNITS[found[2].lower()]
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jaxmem.data.chunking import split_text
-from jaxmem.data.datasets.dataset import UNPLACED
-from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
+from jaxmem.data.stream import UNPLACED, Chunk, Evidence, Fact, Stream
 
 _WORD = re.compile(r"\w+")
 _CORE = re.compile(r"\w(?:.*\w)?")  # An answer without its outer punctuation.

@@ -1,0 +1,60 @@
+"""The figures of a QA run, from its items."""
+
+import statistics
+from collections.abc import Sequence
+
+from jaxmem.data.stream import UNPLACED
+from jaxmem.evaluate.runs import Json
+from jaxmem.evaluate.scoring import Scoring
+from jaxmem.evaluate.statistics import average_interval, mean_interval, share, share_interval
+from jaxmem.evaluate.timing import spending
+
+
+def summarise_qa(items: Sequence[Json], scoring: Scoring, categories: Sequence[str]) -> Json:
+    """The figures for all questions, then for each category and each tag.
+
+    A category has its own `tags`, which sets apart the items that were seen in training.
+    """
+    by_category: dict[str, Json] = {}
+    for category in categories:
+        members = [item for item in items if item["category"] == category]
+        by_category[category] = _figures(members, scoring) | {"tags": _by_tag(members, scoring)}
+    overall = _figures(items, scoring)
+    scored = [row for row in by_category.values() if row["n"]]
+    category_mean = statistics.fmean(row["score"] for row in scored) if scored else None
+    if scoring.by_category and scored:
+        scores, intervals = ([row[key] for row in scored] for key in ("score", "score_interval"))
+        overall |= {"score": category_mean, "score_interval": average_interval(scores, intervals)}
+    # A reader that always abstains scores on the others, having remembered nothing.
+    answerable = [item for item in items if item["kind"] != "absent"]
+    return {
+        "metric": scoring.metric,
+        "metric_remark": scoring.remark,
+        **overall,
+        "category_mean": category_mean,
+        "answerable": _figures(answerable, scoring) if len(answerable) < len(items) else None,
+        "categories": by_category,
+        "tags": _by_tag(items, scoring),
+        "truncated": sum(item["truncated"] for item in items),
+        **spending(items),
+    }
+
+
+def _by_tag(items: Sequence[Json], scoring: Scoring) -> Json:
+    tags = sorted({tag for item in items for tag in item["tags"]} - {UNPLACED})
+    return {tag: _figures([item for item in items if tag in item["tags"]], scoring) for tag in tags}
+
+
+def _figures(asked: Sequence[Json], scoring: Scoring) -> Json:
+    items = [item for item in asked if not item["out_of_range"]]
+    scores = {name: [item["scores"][name] for item in items] for name in scoring.metrics}
+    means = {name: statistics.fmean(values) if items else None for name, values in scores.items()}
+    interval = mean_interval if scoring.graded else share_interval
+    return {
+        "score": means.pop(scoring.metric),
+        "score_interval": interval(scores[scoring.metric], [item["stream"] for item in items]),
+        "n": len(items),
+        "other_scores": means,
+        "abstention_rate": share([item["abstained"] for item in items]),
+        "out_of_range": len(asked) - len(items),
+    }
