@@ -51,6 +51,8 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
         if not isinstance(value, list | tuple):
             raise InputError(f"{name} must be a list, but is {value!r}")
         return tuple(_convert(typing.get_args(kind)[0], item, name) for item in value)
+    if kind is str and type(value) is int:  # Such as a length, which may also be written "4k".
+        return str(value)
     error = InputError(f"{name} must be {_DESCRIPTIONS[kind]}, but is {value!r}")
     if type(value) not in (kind, str) and (kind, type(value)) != (float, int):
         raise error

@@ -38,6 +38,12 @@ def spaced(text: str) -> str:
     return "".join(f" {word}" for word in text.split())
 
 
+def closed(text: str) -> str:
+    """`text` with a full stop if it ends in a word: the memory has learnt to end answers at one."""
+    text = text.rstrip()
+    return f"{text}." if text[-1:].isalnum() else text
+
+
 class Packer:
     """Lays sequences end to end in rows of a fixed length, so that little is padding."""
 

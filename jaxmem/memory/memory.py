@@ -21,7 +21,7 @@ from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import reading, storage, writing
 from jaxmem.memory.config import MemoryConfig
-from jaxmem.memory.layout import HOP, Layout, spaced
+from jaxmem.memory.layout import HOP, Layout, closed, spaced
 from jaxmem.memory.network import Network, abstract_network
 
 logger = logging.getLogger(__name__)
@@ -174,7 +174,7 @@ class Memory:
 
     def fits(self, text: str) -> bool:
         """Whether `text` makes a single update."""
-        return len(self._encode(text)) <= self.chunk_tokens
+        return len(self._encode_chunk(text)) <= self.chunk_tokens
 
     def occupancy(self, state: State) -> float | None:
         """The share of slots in use, or None for a dense state."""
@@ -208,17 +208,20 @@ class Memory:
     def _encode(self, text: str) -> list[int]:
         return self._layout.opener + self.backbone.tokenizer.encode(spaced(text))
 
+    def _encode_chunk(self, text: str) -> list[int]:
+        return self._encode(closed(text))
+
     def _split(self, text: str, target: int) -> list[str]:
-        count = self.backbone.tokenizer.count
-        limit = self.chunk_tokens - len(self._layout.opener)
-        return split_text(text, lambda piece: count(spaced(piece)), min(target, limit), limit)
+        return split_text(
+            text, lambda piece: len(self._encode_chunk(piece)), target, self.chunk_tokens
+        )
 
     def _encode_chunks(self, texts: Iterable[str]) -> Iterator[list[int]]:
         for text in texts:
-            if len(ids := self._encode(text)) <= self.chunk_tokens:
+            if len(ids := self._encode_chunk(text)) <= self.chunk_tokens:
                 yield ids
             else:
-                yield from map(self._encode, self._split(text, target=self.chunk_tokens))
+                yield from map(self._encode_chunk, self._split(text, target=self.chunk_tokens))
 
     def _encode_prompt(self, question: str) -> list[int]:
         if not question.strip():

@@ -111,7 +111,8 @@ class _Builder:
             self.places[len(self.written), : len(ids)] = start + np.arange(len(ids))
             self.written[number] = _Placed(chunk.text, start + len(self.layout.opener), offsets)
             for fact in chunk.facts:
-                if all(span.chunk in self.written for span in fact.evidence):
+                teachable = fact.evidence or fact.kind == "absent"
+                if teachable and all(span.chunk in self.written for span in fact.evidence):
                     histories.setdefault(fact.question, []).append((len(self.written), fact))
         return histories
 

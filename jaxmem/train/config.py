@@ -4,6 +4,7 @@ import dataclasses
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxmem import settings
 from jaxmem.data import StreamSpec, read_text
@@ -13,26 +14,55 @@ from jaxmem.memory.config import MemoryConfig
 from jaxmem.settings import require_at_least
 
 _SHIPPED = Path(__file__).parent.parent / "configs"
+_SOURCES = ("synthetic", "babi", "fairytaleqa")  # The other data sets have only test questions.
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceConfig:
+    """One part of the mixture: `synthetic`, or the train split of a data set.
+
+    Attributes:
+        weight: Its share of the streams, relative to the others.
+        path, tasks, lengths, books: As `open_dataset` takes them. `$NAME` is expanded in paths.
+    """
+
+    name: str = "synthetic"
+    weight: float = 1.0
+    path: str = ""
+    tasks: tuple[str, ...] = ()
+    lengths: tuple[str, ...] = ()
+    books: str = ""
+
+    def __post_init__(self) -> None:
+        if self.name not in _SOURCES:
+            raise InputError(f"name: {unknown_name('source for training', self.name, _SOURCES)}")
+        if self.weight <= 0:
+            raise InputError(f"weight must be above 0, but is {self.weight}")
+        if self.name == "synthetic" and (self.path or self.tasks or self.lengths or self.books):
+            raise InputError("name is synthetic, which takes only a weight")
 
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
-    """The generated streams.
+    """The streams.
 
     Attributes:
-        kinds: The kinds of fact, repeated to weight them. `cloze` needs `prose`.
+        kinds: The generator's kinds of fact, repeated to weight them. `cloze` needs `prose`.
         reverse: The share of one-off facts that are asked the other way round.
         prose: Text files or folders of them, mixed into some streams. `$NAME` is expanded.
         feature_cache: Where to keep frozen features for other runs. By default they go in the
             workdir and are deleted when the run ends.
     """
 
+    sources: tuple[SourceConfig, ...] = (SourceConfig(),)
     kinds: tuple[str, ...] = ("once", "once", "once", "stable", "updated", "multi_hop", "absent")
     reverse: float = 0.0
     prose: tuple[str, ...] = ()
     feature_cache: str = ""
 
     def __post_init__(self) -> None:
+        if not self.sources:
+            raise InputError("sources is empty")
         StreamSpec(split="train", kinds=self.kinds, reverse=self.reverse)
         if "cloze" in self.kinds and not self.prose:
             raise InputError("kinds has cloze, which needs data.prose to name some text files")
@@ -134,7 +164,19 @@ def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingCon
         *groups, key = dotted.split(".")
         group = values
         for name in groups:
-            if not isinstance(group := group.setdefault(name, {}), dict):
-                raise InputError(f"unknown config key {dotted!r}: {name} is not a group")
+            group = _member(group, name, dotted)
+        if not isinstance(group, dict):
+            raise InputError(f"unknown config key {dotted!r}: {groups[-1]} is not a group")
         group[key] = value
     return settings.build(TrainingConfig, values)
+
+
+def _member(group: Any, name: str, dotted: str) -> Any:
+    """A group's member, or a list's by its number. The number after the last adds one."""
+    if isinstance(group, dict):
+        return group.setdefault(name, [{}] if name == "sources" else {})
+    if not isinstance(group, list) or name not in map(str, range(len(group) + 1)):
+        raise InputError(f"unknown config key {dotted!r}: there is no group {name}")
+    if int(name) == len(group):
+        group.append({})
+    return group[int(name)]

@@ -6,7 +6,6 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,10 @@ from jaxmem.files import user_path
 from jaxmem.memory import Memory
 from jaxmem.memory.network import Network, abstract_network, initial_network
 from jaxmem.train.config import TrainingConfig
-from jaxmem.train.features import Batch, with_features
+from jaxmem.train.features import with_features
+from jaxmem.train.pipeline import Host, batches, training_episodes
 from jaxmem.train.step import Frozen, Metrics, Recipe, train_step
-from jaxmem.train.streams import training_episodes, training_prose
+from jaxmem.train.streams import Sources
 from jaxmem.train.workdir import Workdir, open_workdir
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _BASIS_ROWS = 128
 class _Run:
     config: TrainingConfig
     backbone: Backbone
-    prose: list[str]
+    sources: Sources
     workdir: Workdir
 
     @property
@@ -50,11 +50,11 @@ def train(config: TrainingConfig, workdir: str | os.PathLike[str]) -> None:
     The result is exported to `workdir/memory`, and the end of the warm-up to `workdir/warmup`.
     """
     warmup, main = Recipe.warmup(config), Recipe.main(config)
-    prose = training_prose(config.data)
+    sources = Sources.open(config)
     backbone = load_backbone(config.memory.backbone, config.dtype)
     config.memory.check_fits(backbone)
     with open_workdir(user_path(workdir), config) as folder:
-        run = _Run(config, backbone, prose, folder)
+        run = _Run(config, backbone, sources, folder)
         step, network, opt_state = _start(run)
         phases = {"warmup": (warmup, 0), "train": (main, config.warmup.steps)}
         for name, (recipe, first) in phases.items():
@@ -90,7 +90,7 @@ def _new_network(run: _Run) -> Network:
     )
     tapped = [
         np.asarray(taps(run.backbone.decoder, *rows))[rows.segments > 0]
-        for episode in training_episodes(config, sample, 0, run.backbone, run.prose)
+        for episode in training_episodes(config, sample, 0, run.backbone, run.sources)
         for rows in (episode.chunks, episode.prompts)
     ]
     return initial_network(config.memory, run.backbone, np.concatenate(tapped), config.seed)
@@ -110,7 +110,8 @@ def _run_phase(
     run: _Run, name: str, recipe: Recipe, first: int, start: int, network: Network, opt_state: Any
 ) -> tuple[Network, Any]:
     config, phase, through_head = run.config, recipe.phase, recipe.rule is not None
-    episodes = training_episodes(config, phase, 1 + through_head, run.backbone, run.prose)
+    host = Host(jax.process_index(), jax.process_count())
+    episodes = training_episodes(config, phase, 1 + through_head, run.backbone, run.sources, host)
     streams = with_features(
         episodes,
         run.backbone,
@@ -123,9 +124,9 @@ def _run_phase(
     if start == first:
         opt_state = jax.jit(recipe.optimizer().init)(learned)
     stop, recent, clock = first + phase.steps, [], time.monotonic()
-    batches = _batches(streams, phase.batch, config.seed, start - first)
+    inputs = batches(streams, phase.batch, config.seed, start - first)
     with tqdm(desc=name, initial=start - first, total=phase.steps, mininterval=1) as progress:
-        for step, batch in zip(range(start + 1, stop + 1), batches, strict=False):
+        for step, batch in zip(range(start + 1, stop + 1), inputs, strict=False):
             key = jax.random.fold_in(jax.random.key(config.seed), step - first)
             learned, opt_state, metrics = train_step(recipe, learned, opt_state, frozen, batch, key)
             recent.append(_checked(metrics, step))
@@ -140,19 +141,6 @@ def _run_phase(
                 network = Network(config.memory, network.basis, learned)
                 run.workdir.save(step, (network, opt_state))
     return network, opt_state
-
-
-def _batches(streams: list[Batch], size: int, seed: int, start: int) -> Iterator[Batch]:
-    """Endless shuffled epochs. The order depends on the step alone, so a resumed run repeats it."""
-    position = start * size
-    while True:
-        places = (divmod(at, len(streams)) for at in range(position, position + size))
-        chosen = [
-            streams[np.random.default_rng((seed, epoch)).permutation(len(streams))[index]]
-            for epoch, index in places
-        ]
-        yield jax.tree.map(lambda *leaves: np.stack(leaves), *chosen)
-        position += size
 
 
 def _checked(metrics: Metrics, step: int) -> dict[str, float]:

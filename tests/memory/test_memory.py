@@ -66,6 +66,11 @@ def test_a_long_chunk_is_split_and_not_cut(slots):
     assert (whole.values != other_ending.values).any()
 
 
+def test_lines_without_full_stops_are_written_as_sentences(slots):
+    lines = slots.write(slots.empty(), "Ada is 3\nBo is 4")
+    assert_close(lines, slots.write_chunks(slots.empty(), ["Ada is 3.", "Bo is 4."]), atol=0)
+
+
 def test_the_state_never_grows(slots):
     state = slots.write(slots.empty(), " ".join(TEXTS))
     assert sum(array.nbytes for array in state) == slots.state_bytes <= 2**16
@@ -131,7 +136,7 @@ def test_another_memory_s_state_is_refused(memory, slots, tmp_path):
 
 def test_writers_at_once_lose_nothing(slots, tmp_path):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda text: slots.write_to_file(tmp_path / "state", [text]), TEXTS[:8]))
+        list(pool.map(lambda text: slots.write_to_file(tmp_path / "state", text), TEXTS[:8]))
     assert slots.load_state(tmp_path / "state").clock == 8
 
 

@@ -35,6 +35,10 @@ def test_overrides_take_the_field_s_type():
         ("save_every.x=3", "save_every is not a group"),
         ("memory.rule=detla", "did you mean 'delta'"),
         ("memory.read_layers=2", "deepest tap"),
+        ("data.sources.0.name=locomo", "source for training 'locomo'"),
+        ("data.sources.0.weight=0", "weight must be above 0"),
+        ("data.sources.0.path=x", "takes only a weight"),
+        ("data.sources.5.name=babi", "there is no group 5"),
         ("data.kinds=cloze", "needs data.prose"),
     ],
 )

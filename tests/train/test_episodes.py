@@ -5,7 +5,8 @@ from jaxmem import load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.readout import Move
 from jaxmem.train.annotation import make_episode
-from jaxmem.train.streams import training_episodes
+from jaxmem.train.pipeline import training_episodes
+from jaxmem.train.streams import Sources
 from tests.tiny_training import tiny_config
 
 CITY = "Where does Ada live?"
@@ -54,7 +55,7 @@ def test_anchors_stay_through_a_restatement_and_retire_at_a_replacement(backbone
 
 def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
     config = tiny_config(tiny_model, "train.streams=12", "train.rows=8")
-    for episode in training_episodes(config, config.train, 0, backbone, []):
+    for episode in training_episodes(config, config.train, 0, backbone, Sources.open(config)):
         lessons = episode.lessons
         copying = lessons.move == Move.COPY
         assert copying.any()

@@ -83,14 +83,23 @@ def test_training_on_from_the_warm_up_equals_one_run(demo, tiny_model, tmp_path)
         ("--config.memory.widht=8", "did you mean 'memory.width'"),
         ("--config.memory.state_bytes=-1", "state_bytes must be at least 1"),
         ("--config.memory.state_bytes=5", "fits in 5 bytes"),
+        ("--config.memory.rule=slots --config.memory.state_bytes=999", "can take one chunk"),
         ("--config.memory.taps=9", "memory.taps reaches 9"),
         ("--config.data.prose=nowhere.txt", "nowhere.txt"),
     ],
 )
 def test_mistakes_get_one_line(demo, tiny_model, capsys, flag, message):
-    assert run(["train", *tiny_flags(tiny_model), flag, f"--workdir={demo[0]}"]) == 2
+    assert run(["train", *tiny_flags(tiny_model), *flag.split(), f"--workdir={demo[0]}"]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_run_that_failed_to_start_leaves_its_workdir_free(tiny_model, tmp_path, capsys):
+    steps = ["--config.warmup.steps=0", "--config.train.steps=0"]
+    command = ["train", *tiny_flags(tiny_model), *steps, f"--workdir={tmp_path}"]
+    assert run([*command, "--config.init_from=nowhere"]) == 2
+    assert "no memory at nowhere" in capsys.readouterr().err
+    assert run(command) == 0
 
 
 def test_a_busy_or_foreign_folder_is_refused(tiny_model, tmp_path, capsys):

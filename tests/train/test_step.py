@@ -12,8 +12,9 @@ from jaxmem import Memory
 from jaxmem.memory import reading, writing
 from jaxmem.memory.network import Learned, Network
 from jaxmem.train.features import with_features
+from jaxmem.train.pipeline import training_episodes
 from jaxmem.train.step import Frozen, Recipe, batch_loss
-from jaxmem.train.streams import training_episodes
+from jaxmem.train.streams import Sources
 from tests.tiny_training import tiny_config
 
 
@@ -40,7 +41,7 @@ def test_training_scores_what_a_user_would_get(
     untrained = Memory.load(tiny_memory)
     backbone, decoder = untrained.backbone, untrained.backbone.decoder
     network, recipe = random_network(untrained, config.memory), Recipe.main(config)
-    [episode] = training_episodes(config, config.train, 0, backbone, [])
+    [episode] = training_episodes(config, config.train, 0, backbone, Sources.open(config))
     [stream] = with_features(
         [episode], backbone, config.memory, network.basis, tmp_path, through_head=True
     )

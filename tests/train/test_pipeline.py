@@ -1,0 +1,63 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from jaxmem import InputError, load_backbone
+from jaxmem.train.pipeline import Host, batches, training_episodes
+from jaxmem.train.streams import Sources
+from tests.tiny_training import tiny_config
+
+pytest.importorskip("grain")
+
+STORY = "1 Quill went to the {0}.\n2 Where is Quill? \t{0}\t1\n"
+
+
+@pytest.fixture(scope="module")
+def mixture(tiny_model, tmp_path_factory):
+    """Draws episodes from three parts synthetic to one part bAbI."""
+    file = tmp_path_factory.mktemp("babi") / "qa1_train.txt"
+    file.write_text("".join(STORY.format(f"room{n}") for n in range(10)))
+    config = tiny_config(
+        tiny_model,
+        *("data.sources.0.weight=3", "data.sources.1.name=babi", f"data.sources.1.path={file}"),
+        "train.streams=12",
+    )
+    backbone, sources = load_backbone(tiny_model), Sources.open(config)
+
+    def texts(*host):
+        episodes = training_episodes(config, config.train, 0, backbone, sources, *host)
+        rows = (episode.chunks for episode in episodes)
+        return [backbone.tokenizer.decode(ids[segments > 0]) for ids, segments in rows]
+
+    return texts
+
+
+def test_sources_come_in_proportion_and_the_same_every_time(mixture):
+    texts = mixture()
+    assert sum("Quill went" in text for text in texts) == 3
+    assert len(set(texts)) == 12
+    assert mixture() == texts
+
+
+def test_hosts_divide_the_streams_and_each_gets_the_mixture(mixture):
+    shares = [mixture(Host(number, 3)) for number in range(3)]
+    assert list(itertools.chain(*shares)) == mixture()
+    assert [sum("Quill went" in text for text in share) for share in shares] == [1, 1, 1]
+    with pytest.raises(InputError, match="among 13 hosts"):
+        mixture(Host(0, 13))
+
+
+def test_batches_go_through_whole_epochs_and_resume_anywhere():
+    streams = [{"number": np.array(n)} for n in range(7)]
+
+    def numbers(start, count, seed=0):
+        taken = itertools.islice(batches(streams, 2, seed, start), count)
+        return np.concatenate(jax.tree.leaves(list(taken))).tolist()
+
+    order = numbers(0, 7)
+    assert sorted(order[:7]) == sorted(order[7:]) == list(range(7))
+    assert order[:7] != order[7:]
+    assert numbers(3, 4) == order[6:]
+    assert numbers(0, 7, seed=1) != order
