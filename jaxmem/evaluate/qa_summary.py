@@ -16,7 +16,7 @@ def summarise_qa(items: Sequence[Json], scoring: Scoring, categories: Sequence[s
     A category has its own `tags`, which sets apart the items that were seen in training.
     """
     by_category: dict[str, Json] = {}
-    for category in categories:
+    for category in categories if scoring.by_category else sorted(categories):  # 4k before 16k.
         members = [item for item in items if item["category"] == category]
         by_category[category] = _figures(members, scoring) | {"tags": _by_tag(members, scoring)}
     overall = _figures(items, scoring)
@@ -49,10 +49,14 @@ def _figures(asked: Sequence[Json], scoring: Scoring) -> Json:
     items = [item for item in asked if not item["out_of_range"]]
     scores = {name: [item["scores"][name] for item in items] for name in scoring.metrics}
     means = {name: statistics.fmean(values) if items else None for name, values in scores.items()}
-    interval = mean_interval if scoring.graded else share_interval
+    headline, groups = scores[scoring.metric], [item["stream"] for item in items]
+    if scoring.graded:  # Resampling equal values would claim certainty.
+        interval = mean_interval(headline, groups) if len(set(headline)) > 1 else None
+    else:
+        interval = share_interval(headline, groups)
     return {
         "score": means.pop(scoring.metric),
-        "score_interval": interval(scores[scoring.metric], [item["stream"] for item in items]),
+        "score_interval": interval,
         "n": len(items),
         "other_scores": means,
         "abstention_rate": share([item["abstained"] for item in items]),

@@ -167,6 +167,7 @@ HERON = "fairytaleqa/data-by-train-split/questions/test/heron-questions.csv"
         (HERON, files.QUESTIONS + "Short,4", "line 7: 2 cells"),
         ("babilong/data/qa1/0k.json", [{"input": "A.", "question": "B?"}], "item 1: 'target'"),
         ("locomo/locomo10.json", files.locomo() * 2, "'conv-1/0' more than once"),
+        ("babilong/data/qa1/0k.json", [{"input": "A", "question": "B", "target": "c."}], "a label"),
         ("locomo/locomo10.json", [], "has no questions"),
         ("longmemeval/longmemeval_oracle.json.gz", '[{"question_id', "item 1: damaged"),
     ],

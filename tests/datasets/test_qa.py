@@ -36,6 +36,7 @@ def test_a_history_is_written_once_and_its_questions_are_batched(data, tmp_path)
     assert results["score"] == pytest.approx(4.5 / 7)
     assert results["other_scores"]["f1_any_abstention"] == pytest.approx(6.5 / 7)
     assert results["answerable"]["score"] == pytest.approx(4.5 / 5)
+    assert results["categories"]["adversarial"]["abstention_rate"] == 1
     assert results["data_notes"]["evidence_repaired"] == 3
 
 

@@ -29,7 +29,8 @@ def test_babi_test_items(real_data):
     seen, longest = collections.Counter(), 0
     for stream in open_dataset("babi", real_data / "babi"):
         [(fact, _, spans)] = asked(stream)
-        assert spans[-1] == fact.answer
+        same = [f for chunk in stream.chunks for f in chunk.facts if f.question == fact.question]
+        assert (spans[-1], same[-1]) == (fact.answer, fact)  # No movement replaces it.
         assert len(spans) == {"qa2": 2, "qa3": 3}.get(fact.kind, 1)
         seen[fact.kind] += "seen_in_training" in fact.tags
         longest = max(longest, sum(chunk.text.count(".") for chunk in stream.chunks))

@@ -19,6 +19,7 @@ from jaxmem.errors import InputError
 
 BABILONG_TASKS = tuple(f"qa{number}" for number in range(1, 11))
 _TASK = re.compile(r"(?<![a-z\d])qa\d+")
+_TARGET = re.compile(r"[A-Za-z]+(?:,[A-Za-z]+)*")
 _LENGTH = re.compile(r"(?<![a-z\d])\d{1,4}[km](?![a-z\d])")
 
 
@@ -51,12 +52,14 @@ def _read_rows(path: Path) -> Iterator[_Row]:
     for record in read_records(path):
         if empty := [key for key in ("input", "question") if not record.text(key).strip()]:
             raise record.error(f"{empty[0]!r} is empty")
-        yield _Row(record.text("input"), record.text("question"), record.text("target"))
+        if not _TARGET.fullmatch(target := record.text("target").strip()):
+            raise record.error(f"'target' must be a label such as 'office', not {target!r:.60}")
+        yield _Row(record.text("input"), " ".join(record.text("question").split()), target)
 
 
 def _stream(rows: Rereader[_Row], number: int, id_: str, file: _File, chunk_words: int) -> Stream:
     text, question, target = rows[number]
-    fact = Fact(question.strip(), target.strip(), file.task, tags=(file.length,), id=id_)
+    fact = Fact(question, target, file.task, tags=(file.length,), id=id_)
     # The book's line breaks fall anywhere, and a fact may follow a heading without a stop.
     return build_stream(id_, [Passage(" ".join(text.split()))], [Cited(fact, ())], chunk_words)
 
