@@ -16,7 +16,7 @@ _CAVEAT = "The test streams have names and values that training never saw, in wo
 
 
 def run_demo(
-    config: TrainingConfig, out: Path, *, streams: int = 4, facts: int = 32, overwrite: bool = False
+    config: TrainingConfig, out: Path, *, streams: int = 4, facts: int = 24, overwrite: bool = False
 ) -> str:
     """Fills `out` with a memory, its evaluations and their reports, and returns the tables.
 

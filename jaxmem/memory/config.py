@@ -1,6 +1,7 @@
 """What a memory is made of."""
 
 import dataclasses
+from typing import Any
 
 from jaxmem import ops
 from jaxmem.backbone import Backbone
@@ -74,7 +75,7 @@ class MemoryConfig:
                 raise InputError(f"memory.{name} reaches {value}; {backbone.name} allows {limit}")
 
     def make_rule(self) -> ops.Rule:
-        options = {"storage": "int8"} if self.rule == "slots" else {}
+        options: dict[str, Any] = {"storage": "int8"} if self.rule == "slots" else {}
         smallest = ops.RULES[self.rule](1, self.key_dim, self.value_dim, **options)
         rule = ops.largest_within(smallest, self.state_bytes)
         if self.rule == "slots" and rule.size < self.chunk_tokens:

@@ -31,7 +31,8 @@ State = Any
 
 WEIGHTS_FILE = "memory.safetensors"
 _SHIPPED = Path(__file__).parent / "shipped"
-_BATCH = 32
+_BATCHES = (1, 8, 32)  # Each size is compiled apart, which takes longer than some padding does.
+_BATCH = _BATCHES[-1]
 _PROMPT_TOKENS = 512
 
 
@@ -233,8 +234,8 @@ class Memory:
     def _decode(
         self, states: list[State], prompts: list[list[int]], allowance: int
     ) -> list[Completion]:
-        count, length = len(prompts), bucket(max(map(len, prompts)), 24)
-        rows = [min(row, count - 1) for row in range(1 if count == 1 else bucket(count, 8))]
+        count, length = len(prompts), bucket(max(map(len, prompts)), 32)
+        rows = [min(row, count - 1) for row in range(min(n for n in _BATCHES if n >= count))]
         ids = np.array([[-1] * (length - len(prompts[row])) + prompts[row] for row in rows])
         generated = reading.decode(
             self.backbone.decoder,

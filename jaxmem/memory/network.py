@@ -57,14 +57,14 @@ def abstract_network(config: MemoryConfig, hidden_size: int) -> Network:
 
 
 def initial_network(
-    config: MemoryConfig, backbone: Backbone, taps: Float[Array, "N L D"], seed: int
+    config: MemoryConfig, backbone: Backbone, taps: Float[np.ndarray, "N L D"], seed: int
 ) -> Network:
     """An untrained network, with its basis measured on `taps`, a sample of tapped states."""
     decoder, vocabulary = backbone.decoder, backbone.tokenizer.size
     embeddings = np.asarray(decoder.embeddings[:vocabulary], np.float32)
     basis = Basis(
         tokens=fit_whitening(embeddings, config.key_dim),
-        context=fit_whitening(np.asarray(join_taps(taps)), config.context_dim),
+        context=fit_whitening(np.asarray(join_taps(jnp.asarray(taps))), config.context_dim),
     )
     learned = jax.jit(lambda: Learned(config, backbone.config.hidden_size, nnx.Rngs(seed)))()
 

@@ -48,10 +48,13 @@ class _Placed(NamedTuple):
         inside = (low <= end and high > start + 1 for low, high in self.offsets)
         return list(itertools.compress(itertools.count(self.start), inside))
 
-    def mention(self, subject: str) -> list[int]:
+    def mention(self, subject: str, before: int = 0) -> list[int]:
+        """The last mention that starts before the character `before`, or else the first."""
         name = re.escape(_ARTICLE.sub("", subject))
-        found = name and re.search(rf"(?<!\w){name}(?!\w)", self.text, re.IGNORECASE)
-        return self.places(*found.span()) if found else []
+        found = re.finditer(rf"(?<!\w){name}(?!\w)", self.text, re.IGNORECASE) if name else ()
+        spans = [match.span() for match in found]
+        earlier = [span for span in spans if span[0] < before]
+        return self.places(*(earlier[-1] if earlier else spans[0])) if spans else []
 
 
 def make_episode(
@@ -161,10 +164,12 @@ class _Builder:
         # The second of these stands just before the answer, where the read-out looks back to.
         for place in (self.rng.choice(places[: len(prompt) - 1]), places[len(prompt) - 2]):
             self.lessons.append(_Lesson(int(place), Move.SILENT))
-        asked = _Placed(question[1:], start + len(self.layout.opener), offsets).mention(
-            fact.subject
-        )
-        stated = self.written[fact.evidence[0].chunk].mention(fact.subject) if hops else []
+        asking = _Placed(question[1:], start + len(self.layout.opener), offsets)
+        asked = asking.mention(fact.subject)
+        stated: list[int] = []
+        if fact.evidence:
+            chunk, answer_start, _ = fact.evidence[0]
+            stated = self.written[chunk].mention(fact.subject, before=answer_start)
         for place, move, source in zip(places[len(prompt) - 1 :], moves, sources, strict=True):
             self.lessons.append(
                 base._replace(

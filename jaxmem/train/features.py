@@ -18,7 +18,7 @@ from jaxmem.memory import storage
 from jaxmem.memory.basis import Basis
 from jaxmem.memory.config import MemoryConfig
 from jaxmem.memory.reading import first_read
-from jaxmem.train.episodes import Episode, Rows
+from jaxmem.train.episodes import Data, Episode, Rows
 
 _SHARD = 32  # Streams in a file: the most work that a killed run loses.
 _ROWS = 8
@@ -28,9 +28,9 @@ class Batch(NamedTuple):
     """Streams with their features. Inside `vmap`, one stream."""
 
     episode: Episode
-    chunk_context: Float[np.ndarray, "*S R T C"]
-    prompt_context: Float[np.ndarray, "*S R T C"]
-    prompt_residual: Float[np.ndarray, "*S R T D"]
+    chunk_context: Float[Data, "*S R T C"]
+    prompt_context: Float[Data, "*S R T C"]
+    prompt_residual: Float[Data, "*S R T D"]
     """The residual stream at the first read. D is 0 in the warm-up, which does not need it."""
 
 

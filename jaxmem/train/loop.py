@@ -73,7 +73,8 @@ def _start(run: _Run) -> tuple[int, Network, Any]:
     if (step := run.workdir.last_step) is not None:
         logger.info("Resuming from step %d.", step)
         like = abstract_network(config.memory, run.backbone.config.hidden_size)
-        return step, *run.workdir.restore((like, jax.eval_shape(init, like.learned)))
+        network, opt_state = run.workdir.restore((like, jax.eval_shape(init, like.learned)))
+        return step, network, opt_state
     network = _given_network(config) if config.init_from else _new_network(run)
     opt_state = jax.jit(init)(network.learned)
     run.workdir.save(0, (network, opt_state))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxmem import ops
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.basis import Basis
+from jaxmem.memory.config import MemoryConfig
 from jaxmem.memory.encoder import Features, Queries
 from jaxmem.memory.network import Learned
 from jaxmem.memory.writing import by_chunk
@@ -24,7 +26,14 @@ from jaxmem.train.teaching import masked_mean, move_loss, teaching_losses
 
 Metrics = dict[str, Float[Array, ""]]
 
-_TAUGHT = {"keys": 1.0, "moves": 1.0, "gates": 1.0, "replacement": 3.0, "focus": 0.2}
+_TAUGHT = {
+    "keys": 1.0,
+    "crosstalk": 5.0,
+    "moves": 1.0,
+    "gates": 1.0,
+    "replacement": 3.0,
+    "focus": 0.2,
+}
 
 
 class Frozen(NamedTuple):
@@ -38,12 +47,12 @@ class Recipe:
 
     phase: PhaseConfig
     loss: LossConfig
-    read_layers: tuple[int, ...]
+    memory: MemoryConfig
     rule: ops.Rule | None
 
     @classmethod
     def warmup(cls, config: TrainingConfig) -> "Recipe":
-        return cls(config.warmup, config.loss, config.memory.read_layers, None)
+        return cls(config.warmup, config.loss, config.memory, None)
 
     @classmethod
     def main(cls, config: TrainingConfig) -> "Recipe":
@@ -52,7 +61,7 @@ class Recipe:
             # Gradients need floats, and slots beyond a stream's tokens would only stay empty.
             tokens = config.train.rows * config.memory.chunk_tokens
             rule = dataclasses.replace(rule, storage="float32", size=min(rule.size, tokens))
-        return cls(config.train, config.loss, config.memory.read_layers, rule)
+        return cls(config.train, config.loss, config.memory, rule)
 
     def optimizer(self) -> optax.GradientTransformation:
         steps, peak = max(self.phase.steps, 2), self.phase.learning_rate
@@ -95,10 +104,11 @@ def batch_loss(
     encode_keys, sample_keys = jax.random.split(key, (2, len(batch.chunk_context)))
     encode = functools.partial(encode_stream, learned, frozen, recipe.phase.dropout)
     (writes, focus), queries = jax.vmap(encode)(batch, encode_keys)
-    teach = functools.partial(teaching_losses, learned.readout)
+    dense = recipe.memory.rule != "slots"
+    teach: Callable[..., Metrics] = functools.partial(teaching_losses, learned.readout, dense=dense)
     taught = jax.vmap(teach)(*jax.tree.map(_join_rows, (writes, focus, queries)), batch.episode)
     metrics = jax.tree.map(jnp.mean, taught)
-    loss = sum(weight * metrics[name] for name, weight in _TAUGHT.items())
+    loss = jnp.stack([weight * metrics[name] for name, weight in _TAUGHT.items()]).sum()
     if recipe.rule is not None:
         metrics |= state_losses(
             learned, recipe, frozen.decoder, batch, writes, queries, sample_keys
@@ -142,11 +152,13 @@ def state_losses(
     rule, episode = recipe.rule, batch.episode
     assert rule is not None
     history = jax.vmap(lambda *row: state_history(rule, by_chunk(*row)))(writes, episode.places)
-    run = jax.vmap(functools.partial(respond, decoder, learned.readout, recipe.read_layers, rule))
-    flat = jax.tree.map(_join_rows, (queries, batch.prompt_residual))
+    run = jax.vmap(
+        functools.partial(respond, decoder, learned.readout, recipe.memory.read_layers, rule)
+    )
+    queries, residual = jax.tree.map(_join_rows, (queries, batch.prompt_residual))
 
     def score(places: Array, targets: Array, times: Array) -> tuple[Array, Array]:
-        responses = run(history, *flat, places, times)
+        responses = run(history, queries, residual, places, times)
         return mean_log_likelihood(responses.hidden, decoder.head_weights, targets), responses.moves
 
     facts, passages = episode.facts, episode.passages

@@ -6,6 +6,8 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem import ops
+from jaxmem.memory.basis import unit_length
+from jaxmem.memory.config import MARKS
 from jaxmem.memory.encoder import Queries
 from jaxmem.memory.readout import Move, Readout
 from jaxmem.train.episodes import Episode
@@ -23,8 +25,13 @@ def teaching_losses(
     focus: Float[Array, "R*T T"],
     queries: Queries,
     episode: Episode,
+    *,
+    dense: bool,
 ) -> dict[str, Float[Array, ""]]:
-    """The losses of one episode, and `key_accuracy`. Rows come flattened: `[R * T, ...]`."""
+    """The losses of one episode, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.
+
+    `dense` prepares the keys for a dense rule, in which even a distant key adds to what is read.
+    """
     lessons, keys = episode.lessons, writes.keys
     vectors, hidden = queries.vectors[lessons.place], queries.hidden[lessons.place]
     copying, answering = lessons.move == Move.COPY, lessons.move >= Move.COPY
@@ -41,8 +48,16 @@ def teaching_losses(
     weights = jnp.exp(_SHARPNESS * (cosines - best[:, None]))
     total = jnp.logaddexp(_SHARPNESS * best + jnp.log(weights.sum(axis=-1)), _SHARPNESS * _NO_MATCH)
 
-    sharper = jax.lax.stop_gradient(weights**2)
-    recall = ops.Recall(sharper @ writes.values / sharper.sum(axis=-1, keepdims=True), best)
+    if dense:
+        # What a dense state gives if no write corrects another: the worst case, and no scan.
+        values = (jnp.where(candidates, cosines**2, 0) * writes.gates[None, :]) @ writes.values
+        lengths = jnp.sqrt(jnp.sum(values**2, axis=-1) + 1e-6)
+        recall = ops.Recall(values / jnp.maximum(lengths, 1)[:, None], lengths)
+    else:
+        sharper = jax.lax.stop_gradient(weights**2)
+        recall = ops.Recall(sharper @ writes.values / sharper.sum(axis=-1, keepdims=True), best)
+    wanted = writes.values[lessons.source, :-MARKS]
+    purity = jnp.sum(unit_length(recall.values[:, :-MARKS]) * wanted, axis=-1)
     previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), recall)
     intent = readout(hidden, recall, previous)
 
@@ -53,6 +68,7 @@ def teaching_losses(
     gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), episode.worth)
     return {
         "keys": masked_mean(total - _SHARPNESS * right, answering),
+        "crosstalk": masked_mean(1 - purity, copying),
         "moves": move_loss(intent.moves, lessons.move),
         "gates": masked_mean(gate_losses, writes.gates > 0),
         "replacement": masked_mean(jax.nn.relu(_SAME - replaced), lessons.earlier >= 0)
