@@ -157,6 +157,8 @@ def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingCon
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
+    if not values:
+        raise InputError(f"{path} has no settings")
     for override in overrides:
         dotted, equals, value = override.partition("=")
         if not equals:

@@ -120,3 +120,10 @@ def test_attention_with_a_shared_row_equals_the_formula(length, used):
 def test_bad_ids_are_named(backbone, ids, mask, message):
     with pytest.raises(InputError, match=message):
         backbone.logits(ids, mask)
+
+
+def test_packed_sequences_equal_separate_ones(decoder, whole):
+    ids = np.concatenate([IDS[1, 5:], IDS[0, :5]])[None]
+    segments = np.array([[1] * 7 + [2] * 5])
+    packed, _ = run(decoder, decoder.embed(ids), segments > 0, segments=segments)
+    assert_close(packed[0], np.concatenate([whole[1, 5:], whole[0, :5]]))

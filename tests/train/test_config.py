@@ -51,6 +51,9 @@ def test_a_file_saved_on_windows(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_bytes("[train]\r\nsteps = 3\r\n".encode("utf-8-sig"))
     assert load_config(str(path)).train.steps == 3
+    path.write_text("")
+    with pytest.raises(InputError, match="has no settings"):
+        load_config(str(path))
     path.write_text("[train\n")
     with pytest.raises(InputError, match=r"mine\.toml is not valid TOML.*line 1"):
         load_config(str(path))
