@@ -63,8 +63,12 @@ def batches(streams: Sequence[Tree], size: int, seed: int, start: int) -> Iterat
     import grain
 
     epochs = grain.MapDataset.source(streams).shuffle(_seed(seed)).repeat()
-    stacked = epochs.batch(size, batch_fn=lambda rows: jax.tree.map(lambda *x: np.stack(x), *rows))
-    return iter(stacked[start:].to_iter_dataset(grain.ReadOptions(1, prefetch_buffer_size=2)))
+    remaining = epochs[start * size :].to_iter_dataset(grain.ReadOptions(0, prefetch_buffer_size=0))
+    return iter(remaining.batch(size, batch_fn=_stacked))
+
+
+def _stacked(streams: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *streams)
 
 
 def _seed(*parts: int) -> int:

@@ -49,15 +49,16 @@ def test_hosts_divide_the_streams_and_each_gets_the_mixture(mixture):
         mixture(Host(0, 13))
 
 
-def test_batches_go_through_whole_epochs_and_resume_anywhere():
+@pytest.mark.parametrize("size", [1, 2])
+def test_batches_go_through_whole_epochs_and_resume_anywhere(size):
     streams = [{"number": np.array(n)} for n in range(7)]
 
     def numbers(start, count, seed=0):
-        taken = itertools.islice(batches(streams, 2, seed, start), count)
+        taken = itertools.islice(batches(streams, size, seed, start), count)
         return np.concatenate(jax.tree.leaves(list(taken))).tolist()
 
-    order = numbers(0, 7)
+    order = numbers(0, 14 // size)
     assert sorted(order[:7]) == sorted(order[7:]) == list(range(7))
     assert order[:7] != order[7:]
-    assert numbers(3, 4) == order[6:]
-    assert numbers(0, 7, seed=1) != order
+    assert numbers(6 // size, 8 // size) == order[6:]
+    assert numbers(0, 14 // size, seed=1) != order
