@@ -22,6 +22,7 @@ _SHORT_FORM = re.compile(
 )
 _INITIAL = re.compile(r"(?:^|[ .])[A-Z]\. $")
 _SENTENCE_OPENER = re.compile(r"(?:The|An?|It|He|She|They|We|I|This|That|But|And|In|My|Then) ")
+_REFERS_BACK = re.compile(r"(?:He|She|They|His|Her|Its|Their|It(?! (?:is|was) .* (?:who|that) )) ")
 _LIST_MARK = re.compile(r"(?:[-*\u2022#]+|\d{1,3}[.)]) ")
 _DANGLING = re.compile(r"(?:,|\b(?:the|an?|of|to|in|on|at|by|for|with|from|and|or|is|was))$")
 _MIN_WRAP_WIDTH = 50
@@ -36,8 +37,9 @@ def split_sentences(text: str) -> list[str]:
 def split_text(text: str, count_tokens: Callable[[str], int], target: int, limit: int) -> list[str]:
     """Chunks of whole sentences, of about `target` tokens and never more than `limit`.
 
-    Only a sentence over `limit` is cut: after a clause if possible, else between words, else
-    between characters. Nothing but whitespace is lost.
+    A sentence that opens with a pronoun stays with the one before, up to `limit`. Only a sentence
+    over `limit` is cut: after a clause if possible, else between words, else between characters.
+    Nothing but whitespace is lost.
     """
     if not 1 <= target <= limit:
         raise InputError(f"chunk sizes need 1 <= target <= limit, got {target} and {limit}")
@@ -46,17 +48,18 @@ def split_text(text: str, count_tokens: Callable[[str], int], target: int, limit
     )
     return [
         chunk.strip()
-        for packed in _pack(pieces, target)
+        for packed in _pack(pieces, target, limit)
         # Token counts are not additive, so the sum that guided the packing proves nothing.
         for chunk, _ in _cut(packed, count_tokens, limit)
     ]
 
 
-def _pack(pieces: Iterable[tuple[str, int]], target: int) -> Iterator[str]:
+def _pack(pieces: Iterable[tuple[str, int]], target: int, limit: int) -> Iterator[str]:
     chunk, total = "", 0
     for piece, tokens in pieces:
+        room = limit if _REFERS_BACK.match(piece) else target
         # Joined with a space, lines that lack a full stop would read as one sentence.
-        if chunk and (total + tokens > target or chunk.rstrip()[-1].isalnum()):
+        if chunk and (total + tokens > room or chunk.rstrip()[-1].isalnum()):
             yield chunk
             chunk, total = "", 0
         chunk, total = chunk + piece, total + tokens

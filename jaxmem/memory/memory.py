@@ -96,8 +96,9 @@ class Memory:
         return self.rule.init()
 
     def write(self, state: State, text: str) -> State:
-        """The state after `text`, of any length, cut into chunks at the ends of sentences."""
-        chunks = self._split(text, target=self.chunk_tokens // 2)
+        """The state after `text`, of any length, with one update for each sentence."""
+        # Facts that share a chunk get confused with each other more often.
+        chunks = self._split(text, target=1)
         # Shown on a terminal only, and only once the wait is noticeable.
         with tqdm(chunks, "writing", unit="chunk", leave=False, delay=3, disable=None) as progress:
             return self.write_chunks(state, progress)

@@ -97,6 +97,15 @@ def test_sentence_ends(separator, sentences):
     assert split_sentences(separator.join(sentences)) == sentences
 
 
+def test_a_sentence_stays_with_the_name_that_its_pronoun_needs():
+    text = "Ada came. She sang. Her dog howled. It was Bo who left. He ran and ran and ran."
+    assert split_text(text, count_words, target=1, limit=7) == [
+        "Ada came. She sang. Her dog howled.",
+        "It was Bo who left.",
+        "He ran and ran and ran.",
+    ]
+
+
 def test_chunks_are_whole_sentences_up_to_the_target():
     text = "One two three. Four five.\n\nSix  seven eight nine ten eleven twelve. End."
     assert split_text(text, count_words, target=5, limit=8) == [
