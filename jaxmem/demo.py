@@ -12,11 +12,11 @@ from jaxmem.train.loop import train
 
 logger = logging.getLogger(__name__)
 
-_CAVEAT = "The test streams have names and values that training never saw, in wording that it did."
+_CAVEAT = "The test streams have names and values that training never saw, in plain, seen wording."
 
 
 def run_demo(
-    config: TrainingConfig, out: Path, *, streams: int = 4, facts: int = 24, overwrite: bool = False
+    config: TrainingConfig, out: Path, *, streams: int = 4, facts: int = 16, overwrite: bool = False
 ) -> str:
     """Fills `out` with a memory, its evaluations and their reports, and returns the tables.
 
@@ -24,7 +24,7 @@ def run_demo(
     """
     train(config, out)
     reader = evaluate.MemoryReader(Memory.load(out))
-    spec = StreamSpec("test", facts=facts, tail=max(evaluate.AGES), phrasings="train")
+    spec = StreamSpec("test", facts=facts, tail=max(evaluate.AGES), phrasings="train", plain=True)
     source = {"spec": dataclasses.asdict(spec), "streams": streams, "seed": 0}
     tests = [generate_stream(spec, seed) for seed in range(streams)]
     evaluate.run_strata(reader, tests, out / "strata", source=source, overwrite=overwrite)

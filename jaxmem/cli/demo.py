@@ -18,7 +18,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_string("config", "demo", "A TOML file or a shipped config's name.", values)
     flags.DEFINE_integer("streams", 4, "Streams for STRATA.", lower_bound=1, flag_values=values)
-    flags.DEFINE_integer("facts", 24, "Facts in each stream.", lower_bound=1, flag_values=values)
+    flags.DEFINE_integer("facts", 16, "Facts in each stream.", lower_bound=1, flag_values=values)
     flags.DEFINE_bool("overwrite", False, "Measure again; the memory is kept.", values)
 
 

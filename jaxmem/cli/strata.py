@@ -21,7 +21,7 @@ _STREAMS, _FACTS = 6, 16
 _SEEDS_APART = 1_000_000  # So that two values of --seed share no stream.
 _SPEC_FLAGS = (
     *("facts", "tail", "lead", "kinds", "facts_per_chunk", "filler", "prose_words"),
-    *("relations", "phrasings", "reverse"),
+    *("relations", "phrasings", "reverse", "plain"),
 )
 _GENERATOR_FLAGS = (*_SPEC_FLAGS, "streams", "prose")
 
@@ -58,6 +58,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     text("relations", help="known from training (the default), new or all.")
     text("phrasings", help="The split whose wording is used; by default that of --split.")
     flags.DEFINE_float("reverse", None, "The share of once facts asked value first.", **common)
+    flags.DEFINE_bool("plain", None, "Two phrasings for each relation, and no asides.", **common)
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:

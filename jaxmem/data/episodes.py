@@ -166,7 +166,7 @@ class Author:
 
     def _about(self, subject: Subject, relation: Relation) -> Passage:
         """A statement of this relation, and sometimes of others in the same breath."""
-        if self._rng.random() < _COMPOUND_SHARE:
+        if self._writer.embellishes(_COMPOUND_SHARE):
             if passage := self._idiom(subject, relation):
                 return passage
             count = 1 if self._rng.random() < 0.75 else 2

@@ -37,6 +37,7 @@ class StreamSpec:
         relations: `known` (those of training), `new` (held out for this split) or `all`.
         phrasings: The split whose wording is used, if not `split`.
         reverse: The share of `once` facts that are asked from the value to the subject.
+        plain: Two phrasings for each relation, one fact a sentence, and no asides.
     """
 
     split: str = "test"
@@ -50,6 +51,7 @@ class StreamSpec:
     relations: str = "known"
     phrasings: str | None = None
     reverse: float = 0.0
+    plain: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.kinds, str) or not self.kinds:
@@ -142,7 +144,7 @@ class _GeneratedChunks:
             random.Random(f"{spec.split} {self.seed} {use}") for use in ("facts", "prose", "layout")
         )
         splits = {"known": ("train",), "new": (spec.split,), "all": ("train", spec.split)}
-        catalogue = load_catalogue(splits[spec.relations], spec.phrasings or spec.split)
+        catalogue = load_catalogue(splits[spec.relations], spec.phrasings or spec.split, spec.plain)
         author = Author(rng, catalogue, load_lexicon(spec.split), reversible=spec.reverse > 0)
         prose = _Prose(prose_rng, self.prose)
         groups = itertools.chain(

@@ -168,12 +168,21 @@ def _idioms(
     return idioms
 
 
+def _plainest(relation: Relation) -> Relation:
+    """With only its first two ways to be stated, and to be asked."""
+    wording = Wording(relation.wording.statements[:2], relation.wording.questions[:2], [])
+    return dataclasses.replace(relation, wording=wording, frames=None)
+
+
 class Catalogue:
     """The relations of some splits, in the wording of one."""
 
-    def __init__(self, splits: tuple[str, ...], phrasings: str) -> None:
-        self.written = [r for r in _written_relations(phrasings) if r.split in splits]
-        self.open_ended = [r for r in _open_ended_relations(phrasings) if r.split in splits]
+    def __init__(self, splits: tuple[str, ...], phrasings: str, plain: bool) -> None:
+        self.plain = plain
+        self.written, self.open_ended = (
+            [_plainest(r) if plain else r for r in relations(phrasings) if r.split in splits]
+            for relations in (_written_relations, _open_ended_relations)
+        )
         self.idioms = _idioms(self.written, phrasings)
         self._by_subject = {
             subject_type: tuple(
@@ -201,5 +210,5 @@ class Catalogue:
 
 
 @functools.cache
-def load_catalogue(splits: tuple[str, ...], phrasings: str) -> Catalogue:
-    return Catalogue(splits, phrasings)
+def load_catalogue(splits: tuple[str, ...], phrasings: str, plain: bool = False) -> Catalogue:
+    return Catalogue(splits, phrasings, plain)

@@ -84,6 +84,11 @@ class Writer:
         self._rng = rng
         self._asides = catalogue.asides
         self._lexicon = lexicon
+        self._plain = catalogue.plain
+
+    def embellishes(self, chance: float) -> bool:
+        """Whether to add a flourish that has this chance; never in plain wording."""
+        return self._rng.random() < chance and not self._plain
 
     def statement(self, relation: Relation, subject: str) -> str:
         return self._about(relation, subject, "statements")
@@ -95,7 +100,7 @@ class Writer:
         if chance < 0.1 and changes and subject not in _PRONOUNS:
             return self._choose(changes, relation)
         template = self.statement(relation, subject)
-        if chance < 0.6:
+        if chance < 0.6 and not self._plain:
             return self.aside("update").replace("{x}", template)
         return template
 
@@ -120,14 +125,14 @@ class Writer:
 
     def sentence(self, template: str, slots: Mapping[str, str], verbatim: bool) -> Rendered:
         """A whole statement, sometimes with a lead-in or a trailing clause."""
-        if self._rng.random() < 0.22:
+        if self.embellishes(0.22):
             template = f"{self.aside('lead_in')} {template}"
-        if self._rng.random() < 0.2:
+        if self.embellishes(0.2):
             trailer = self.aside("trailer")
             template += trailer if trailer[0] in ",;." else f" {trailer}"
         if ". " in template:
             template = re.sub(r"(?<=\w\w\. )[a-z]", lambda first: first[0].upper(), template)
-        return render(template + ("!" if self._rng.random() < 0.02 else "."), slots, verbatim)
+        return render(template + ("!" if self.embellishes(0.02) else "."), slots, verbatim)
 
     def question(self, relation: Relation, subject: str) -> str:
         return self._ask(self._about(relation, subject, "questions"), {"s": subject})
@@ -152,9 +157,11 @@ class Writer:
     def _ask(self, template: str, slots: Mapping[str, str]) -> str:
         if not template.endswith("?"):
             template += "?" if template.startswith(("do you", "can you")) else "."
-        if self._rng.random() < 0.06:
+        if self.embellishes(0.06):
             template = f"{self.aside('question_lead_in')} {template}"
         text = render(template, slots).text
+        if self._plain:
+            return text
         style = self._rng.random()
         if style < 0.02:
             text = text.lower()

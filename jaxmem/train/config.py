@@ -49,6 +49,7 @@ class DataConfig:
     Attributes:
         kinds: The generator's kinds of fact, repeated to weight them. `cloze` needs `prose`.
         reverse: The share of one-off facts that are asked the other way round.
+        plain: The share of streams in plain wording, which is quick to learn.
         prose: Text files or folders of them, mixed into some streams. `$NAME` is expanded.
         feature_cache: Where to keep frozen features for other runs. By default they go in the
             workdir and are deleted when the run ends.
@@ -57,10 +58,13 @@ class DataConfig:
     sources: tuple[SourceConfig, ...] = (SourceConfig(),)
     kinds: tuple[str, ...] = ("once", "once", "once", "stable", "updated", "multi_hop", "absent")
     reverse: float = 0.0
+    plain: float = 0.0
     prose: tuple[str, ...] = ()
     feature_cache: str = ""
 
     def __post_init__(self) -> None:
+        if not 0 <= self.plain <= 1:
+            raise InputError(f"plain must be a share from 0 to 1, but is {self.plain}")
         if not self.sources:
             raise InputError("sources is empty")
         StreamSpec(split="train", kinds=self.kinds, reverse=self.reverse)

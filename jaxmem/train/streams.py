@@ -58,7 +58,8 @@ class Sources:
             prose_words=int(rng.choice([0] * 8 + [15, 45])) if self.prose else 0,
             reverse=data.reverse,
         )
-        return generate_stream(spec, int(rng.integers(2**31)), self.prose)
+        stream_seed, plain = int(rng.integers(2**31)), bool(rng.random() < data.plain)
+        return generate_stream(dataclasses.replace(spec, plain=plain), stream_seed, self.prose)
 
 
 def _existing(name: str) -> Path:

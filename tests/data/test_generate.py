@@ -280,3 +280,14 @@ def test_listed_subjects_and_values_each_occur_once(split):
     for fact in facts_of(chunks):
         assert text.count(fact.subject.casefold()) == text.count(fact.answer.casefold()) == 1
         assert quote(chunks, fact.evidence[0]) == fact.answer
+
+
+def test_plain_wording_has_one_short_statement_a_chunk():
+    def chunks(plain):
+        return list(generate_stream(StreamSpec("train", facts=200, plain=plain), seed=0).chunks)
+
+    plain, rich = chunks(True), chunks(False)
+    assert all(sum(fact.kind != "multi_hop" for fact in chunk.facts) == 1 for chunk in plain)
+    assert any(sum(fact.kind != "multi_hop" for fact in chunk.facts) > 1 for chunk in rich)
+    words = [sum(len(chunk.text.split()) for chunk in each) / len(each) for each in (plain, rich)]
+    assert words[0] < 0.75 * words[1]
