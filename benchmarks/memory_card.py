@@ -8,6 +8,7 @@ Finished measures are kept in DIR, so a stopped run goes on.
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import jax
 import numpy as np
 from absl import app, flags
 
-from jaxmem.data import StreamSpec, generate_stream, read_prose, split_text
+from jaxmem.data import Chunk, Fact, Stream, StreamSpec, generate_stream, read_prose, split_text
 from jaxmem.evaluate import MemoryReader, run_strata
 from jaxmem.memory import Memory, reading
 from jaxmem.memory.layout import spaced
@@ -28,35 +29,49 @@ BOOK = flags.DEFINE_string("book", None, "A book that it never trained on.", req
 OUT = flags.DEFINE_string("out", None, "The folder for the runs.", required=True)
 SPLIT = flags.DEFINE_enum("split", "test", ["test", "validation"], "Tune on validation only.")
 
-FACTS = 320
-PASSAGES, PASSAGE_TOKENS = 96, 64
+FACTS = 300
+PASSAGES, PASSAGE_TOKENS = 64, 64
 
 
 def measures(memory: Memory, prose: Sequence[str], out: Path) -> Iterator[list[str]]:
-    def strata(name: str, age: int = 0, **settings: Any) -> dict[str, Any]:
+    def strata(name: str, age: int = 0, only: str = "", **settings: Any) -> dict[str, Any]:
         spec = StreamSpec(SPLIT.value, FACTS, tail=age, kinds=("once",))
         spec = dataclasses.replace(spec, **settings)
-        streams, source = [generate_stream(spec, 0, prose)], {"spec": dataclasses.asdict(spec)}
+        stream, source = generate_stream(spec, 0, prose), {"spec": dataclasses.asdict(spec)}
+        streams = [asking_only(stream, only) if only else stream]
         return run_strata(MemoryReader(memory), streams, out / name, ages=[age], source=source)
 
-    # Twice the facts, because about half of them have the answer first.
-    plain = strata("once", 1000, facts=2 * FACTS + 80)
-    yield row("Initial accuracy", plain["ages"][0])
-    yield row("... answer before the subject", plain["tags"]["answer_first"]["ages"][0])
+    # Retention counts only the facts that were learnt, so it needs more of them.
+    once = strata("once", 1000, facts=FACTS + 100)
+    yield row("Initial accuracy", once["ages"][0])
+    first = strata("answer_first", only="answer_first", facts=2 * FACTS + 80)
+    yield row("... answer before the subject", first["ages"][0])
     yield row("... relations never trained on", strata("new", relations="new")["ages"][0])
-    yield row("Retention at age 1000", plain["ages"][1], "retention")
-    padded = strata("prose", 1000, facts=FACTS + 80, prose_words=50)
+    yield row("Retention at age 1000", once["ages"][1], "retention")
+    padded = strata("prose", 1000, facts=FACTS + 130, prose_words=50)
     yield row("... with book prose in every chunk", padded["ages"][1], "retention")
     yield row("Initial accuracy after 10,000 chunks", strata("late", lead=10_000)["ages"][0])
-    cloze = strata("cloze", 16, facts=2 * FACTS, kinds=("cloze", "once"))
-    yield row("A blank in unseen prose, age 16", cloze["kinds"]["cloze"]["ages"][1])
+    cloze = strata("cloze", 16, "cloze", facts=2 * FACTS, kinds=("cloze", "once"))
+    yield row("A blank in unseen prose, age 16", cloze["ages"][1])
     updated = strata("updated", 64, kinds=("updated",))["ages"][1]
     yield row("Updated facts at age 64: new value", updated)
     yield row("... old value", updated, "stale_rate")
     yield row("Two-hop facts at age 16", strata("two_hop", 16, kinds=("multi_hop",))["ages"][1])
-    absent = strata("absent", facts=2 * FACTS, kinds=("absent", "once"))
+    absent = strata("absent", kinds=("absent",))
     yield row("Never written: says unknown", absent["kinds"]["absent"]["ages"][0])
     yield perplexity(memory, prose)
+
+
+def asking_only(stream: Stream, kind_or_tag: str) -> Stream:
+    """The same text, in which the other facts only compete."""
+
+    def narrowed(fact: Fact) -> Fact:
+        return dataclasses.replace(
+            fact, asked=fact.asked and kind_or_tag in (fact.kind, *fact.tags)
+        )
+
+    chunks = [Chunk(chunk.text, tuple(map(narrowed, chunk.facts))) for chunk in stream.chunks]
+    return Stream(stream.name, chunks)
 
 
 def row(name: str, scores: dict[str, Any], score: str = "accuracy") -> list[str]:
@@ -98,7 +113,10 @@ def perplexity(memory: Memory, prose: Sequence[str]) -> list[str]:
 
 
 def main(_: Sequence[str]) -> None:
-    rows = list(measures(Memory.load(MEMORY.value), read_prose(BOOK.value), Path(OUT.value)))
+    rows = []
+    for cells in measures(Memory.load(MEMORY.value), read_prose(BOOK.value), Path(OUT.value)):
+        print(*cells, file=sys.stderr)
+        rows.append(cells)
     print(Table(["Measure", "Score (95% interval)", "n", "Occupancy"], rows))
 
 

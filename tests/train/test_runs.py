@@ -5,12 +5,17 @@ import io
 import json
 
 import filelock
+import jax
 import pytest
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
 from jaxmem.train import loop
-from tests.tiny_training import tiny_flags
+from jaxmem.train.features import with_features
+from jaxmem.train.pipeline import batches, training_episodes
+from jaxmem.train.step import Frozen, Recipe, train_step
+from jaxmem.train.streams import Sources
+from tests.tiny_training import tiny_config, tiny_flags
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +52,28 @@ def test_both_phases_change_the_weights(demo, tiny_memory):
     out, _ = demo
     assert len({fingerprint(path) for path in (tiny_memory, out / "warmup", out)}) == 3
     assert {"lm", "absorption", "retention"} <= metrics(out)[-1].keys()
+
+
+def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
+    config, memory = tiny_config(tiny_model), Memory.load(tiny_memory)
+    backbone, basis, learned = memory.backbone, memory.network.basis, memory.network.learned
+    episodes = training_episodes(config, config.warmup, 0, backbone, Sources.open(config))
+    streams = with_features(episodes, backbone, config.memory, basis, tmp_path, through_head=False)
+    recipe, batch, losses = Recipe.warmup(config), next(batches(streams, 1, 0, 0)), []
+    start = jax.jit(recipe.optimizer().init)
+    for _ in range(20):  # The demo's short schedule, over and over, so as to compile nothing.
+        opt_state = start(learned)
+        for _ in range(config.warmup.steps):
+            learned, opt_state, taught = train_step(
+                recipe,
+                learned,
+                opt_state,
+                Frozen(backbone.decoder, basis),
+                batch,
+                jax.random.key(0),
+            )
+            losses.append(taught["keys"])
+    assert losses[-1] < losses[0] / 4
 
 
 @pytest.mark.parametrize("steps_before_stop", [3, 7])
