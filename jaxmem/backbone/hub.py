@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import huggingface_hub.constants
 import ml_dtypes  # noqa: F401  (Importing it teaches NumPy bfloat16, which safetensors needs.)
 import numpy as np
 import safetensors
 
 from jaxmem.errors import InputError
-from jaxmem.files import read_json, user_path
+from jaxmem.files import cache_dir, read_json, user_path, write_atomically
 
 __all__ = ["ModelFiles", "Tensors", "read_object", "resolve"]
 
@@ -47,7 +48,7 @@ def resolve(
     extra_files: tuple[str, ...] = (),
     check: Callable[[Path], object] = lambda folder: None,
 ) -> ModelFiles:
-    """The files of a folder or a hub model. A complete cached copy is used without the network.
+    """The files of a folder or a hub model. Once fetched, it is used without the network.
 
     Args:
         model: a folder, or else a name on the hub.
@@ -63,12 +64,15 @@ def resolve(
         raise InputError(f"the model {name!r} is neither a folder nor a Hugging Face name")
     small_files = [*_SMALL_FILES, *extra_files]
     if cached := _cached_snapshot(name, small_files):
-        check(cached)
-        return ModelFiles(name, cached, cached.name)
-    folder = _download(name, small_files)
-    check(folder)
-    logger.info("Fetching the weights of %s", name)
-    _download(name, _weight_names(folder), revision=folder.name)
+        folder = cached
+        _top_up(name, folder, small_files)
+        check(folder)
+    else:
+        folder = _download(name, small_files)
+        check(folder)
+        logger.info("Fetching the weights of %s", name)
+        _download(name, _weight_names(folder), revision=folder.name)
+        _mark_complete(folder, small_files)
     return ModelFiles(name, folder, folder.name)
 
 
@@ -154,11 +158,32 @@ def _cached_snapshot(name: str, small_files: list[str]) -> Path | None:
     return None
 
 
+def _top_up(name: str, folder: Path, small_files: list[str]) -> None:
+    """Another library may have cached the weights without settings, such as how to pool."""
+    if _marker(folder, small_files).exists():
+        return
+    try:
+        _download(name, small_files, revision=folder.name)
+    except InputError as error:
+        logger.warning("%s. Using the cached copy, which may lack some settings.", error)
+    else:
+        _mark_complete(folder, small_files)
+
+
+def _marker(folder: Path, small_files: list[str]) -> Path:
+    return cache_dir() / "fetched" / hashlib.sha256(f"{folder} {small_files}".encode()).hexdigest()
+
+
+def _mark_complete(folder: Path, small_files: list[str]) -> None:
+    with contextlib.suppress(OSError):  # Without the marker, the hub is merely asked again.
+        write_atomically(_marker(folder, small_files), "")
+
+
 def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
     try:
-        if revision is None:  # Ask with a time limit first: snapshot_download has none.
-            timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
-            huggingface_hub.HfApi().model_info(name, timeout=timeout)
+        # Ask with a time limit first: snapshot_download has none.
+        timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+        huggingface_hub.HfApi().model_info(name, timeout=timeout)
         return Path(
             huggingface_hub.snapshot_download(name, allow_patterns=patterns, revision=revision)
         )

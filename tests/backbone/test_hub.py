@@ -90,6 +90,18 @@ def test_an_interrupted_download_is_completed(hub):
     assert weights.read_bytes() == (hub.folder / weights.name).read_bytes()
 
 
+def test_settings_that_another_library_left_out_are_fetched(hub, caplog):
+    huggingface_hub.snapshot_download(NAME, ignore_patterns=["generation_config.json"])
+    hub.status = 503
+    assert not (load_backbone(NAME).folder / "generation_config.json").exists()
+    assert "may lack some settings" in caplog.text
+    hub.status = 200
+    assert (load_backbone(NAME).folder / "generation_config.json").exists()
+    hub.requests.clear()
+    load_backbone(NAME)
+    assert hub.requests == []
+
+
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
     (hub.folder / "config.json").write_text('{"model_type": "gpt2"}')
     with pytest.raises(InputError, match=f"{NAME}: unsupported architecture 'gpt2'"):
