@@ -91,7 +91,8 @@ def test_an_interrupted_download_is_completed(hub):
 
 
 def test_settings_that_another_library_left_out_are_fetched(hub, caplog):
-    huggingface_hub.snapshot_download(NAME, ignore_patterns=["generation_config.json"])
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download(NAME, name)
     hub.status = 503
     assert not (load_backbone(NAME).folder / "generation_config.json").exists()
     assert "may lack some settings" in caplog.text
