@@ -78,17 +78,23 @@ class Memory:
                 f"{config.backbone} is not the model that {path} was trained on, which is "
                 f"{header['config']['backbone']} at revision {header['backbone_revision']}"
             )
+        arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
         network = storage.fill(abstract_network(config, model.config.hidden_size), arrays, path)
         return cls(config, model, network)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Exports the memory, without its backbone, to a folder that `load` opens."""
+    def save(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
+        """Exports the memory, without its backbone, to a folder that `load` opens.
+
+        `half` rounds the weights to float16. That makes another memory, with states of its own.
+        """
         header = {
             "config": dataclasses.asdict(self.config) | {"backbone": self.backbone.name},
             "backbone_revision": self.backbone.revision,
             "backbone_digest": _backbone_digest(self.backbone),
         }
         arrays = storage.named_arrays(self.network)
+        if half:
+            arrays = {name: array.astype(np.float16) for name, array in arrays.items()}
         storage.save(user_path(folder) / WEIGHTS_FILE, "memory", arrays, header)
 
     def empty(self) -> State:

@@ -89,6 +89,16 @@ def test_misuse_is_named(memory, slots):
         Memory.load("nowhere")
 
 
+def test_an_export_in_half_precision_is_near_the_original(memory, tmp_path):
+    memory.save(tmp_path / "full")
+    memory.save(tmp_path / "half", half=True)
+    full, half = ((tmp_path / n / "memory.safetensors").stat().st_size for n in ("full", "half"))
+    assert half < 0.6 * full
+    rounded = Memory.load(tmp_path / "half").network
+    for ours, theirs in zip(*map(jax.tree.leaves, (rounded, memory.network)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-6)
+
+
 def test_another_backbone_is_refused(tiny_memory, tmp_path):
     with pytest.raises(InputError, match="not the model that"):
         Memory.load(tiny_memory, backbone=str(write_tiny_qwen(tmp_path, seed=1)))

@@ -1,0 +1,37 @@
+"""The shipped memory on its real backbone, with sentences that the generator did not write."""
+
+import pytest
+
+from jaxmem import Memory
+
+pytestmark = pytest.mark.real
+
+FACTS = {
+    "The Harrowgate Bridge was designed by Ilse Warnock.": "Who designed the Harrowgate Bridge?",
+    "The vault code is 7391.": "What is the vault code?",
+    "Project Kestrel uses Python 3.11.": "What does Project Kestrel use?",
+    "Lisbon is where Tobias Renk grew up.": "Where did Tobias Renk grow up?",
+}
+QUESTIONS, ANSWERS = list(FACTS.values()), ["Ilse Warnock", "7391", "Python 3.11", "Lisbon"]
+
+
+@pytest.fixture(scope="module")
+def memory():
+    return Memory.load("smollm2-135m")
+
+
+def answers(memory, state):
+    return [completion.text for completion in memory.answer([state] * len(QUESTIONS), QUESTIONS)]
+
+
+def test_answers_come_from_the_state_and_nowhere_else(memory):
+    assert memory.state_bytes <= 4 * 2**20
+    assert answers(memory, memory.write(memory.empty(), " ".join(FACTS))) == ANSWERS
+    for state in (memory.empty(), memory.write(memory.empty(), "Noor keeps bees in Tartu.")):
+        assert answers(memory, state) == ["unknown"] * len(QUESTIONS)
+
+
+def test_a_new_value_replaces_the_old(memory):
+    state = memory.write(memory.empty(), " ".join(FACTS))
+    state = memory.write(state, "The vault code is now 2046.")
+    assert answers(memory, state) == [ANSWERS[0], "2046", *ANSWERS[2:]]
