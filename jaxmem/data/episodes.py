@@ -47,15 +47,15 @@ class Claim:
     subject: str
     asked: bool
     tags: tuple[str, ...] = ()
+    relation: str = ""
 
     def placed(self) -> Fact:
         answer, evidence = UNKNOWN, []
         for passage, start, end in self.spans:
             answer = passage.text[start:end]
             evidence.append(Evidence(passage.chunk, passage.offset + start, passage.offset + end))
-        return Fact(
-            self.question, answer, self.kind, self.subject, self.asked, tuple(evidence), self.tags
-        )
+        labels = (self.kind, self.subject, self.asked, tuple(evidence), self.tags)
+        return Fact(self.question, answer, *labels, relation=self.relation)
 
 
 def cloze_passage(cloze: Cloze) -> Passage:
@@ -113,7 +113,8 @@ class Author:
         question = self._writer.reverse_question(relation, value, subject.type == "person")
         tags = (*_tags(relation, answer_first=spans["s"] < spans["v"]), "reverse")
         span = Span(passage, *spans["s"])
-        passage.claims.append(Claim(question, (span,), "once", value, True, tags))
+        inverse = f"{relation.name} reversed"
+        passage.claims.append(Claim(question, (span,), "once", value, True, tags, inverse))
         return [passage]
 
     def stable(self) -> list[Passage]:
@@ -221,7 +222,8 @@ class Author:
             question = self._writer.question(relation, self._name_in_question(subject))
             tags = _tags(relation, answer_first="s" in spans and spans[slot] < spans["s"])
             span = Span(passage, *spans[slot])
-            passage.claims.append(Claim(question, (span,), "once", subject.name, False, tags))
+            claim = Claim(question, (span,), "once", subject.name, False, tags, relation.name)
+            passage.claims.append(claim)
         return passage
 
     def _name_in_question(self, subject: Subject) -> str:

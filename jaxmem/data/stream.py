@@ -35,6 +35,7 @@ class Fact:
         tags: Further groups to report it under, such as `answer_first` or `new_relation`.
         id: Its name in a data set, if it is one of that set's questions.
         other_answers: Further references for a data set's scorer, such as a second annotator's.
+        relation: What it says of its subject, where that is known. Training teaches keys by it.
     """
 
     question: str
@@ -46,6 +47,7 @@ class Fact:
     tags: tuple[str, ...] = ()
     id: str = ""
     other_answers: tuple[str, ...] = ()
+    relation: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ from jaxmem.data.generate import StreamSpec, generate_stream
 from jaxmem.data.lexicon import SPLITS
 from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
 
-_TEXT_FIELDS = ("question", "answer", "kind", "subject", "id")
+_TEXT_FIELDS = ("question", "answer", "kind", "subject", "id", "relation")
 _LIST_FIELDS = ("tags", "other_answers")
 
 

@@ -10,7 +10,7 @@ from jaxmem.ops.dense import key_features
 from jaxmem.ops.linalg import matmul
 from jaxmem.ops.ridge import Ridge
 from jaxmem.ops.rule import Writes
-from jaxmem.ops.slots import FULL_GATE, Slots
+from jaxmem.ops.slots import FULL_GATE, REPLACING_GATE, Slots
 
 
 def gated_delta_reference(
@@ -73,8 +73,7 @@ def slots_reference(
 
     Tokens are placed in plain Python, so this can be differentiated but not compiled.
     """
-    keys, gates = map(np.asarray, jax.lax.stop_gradient((writes.keys, writes.gates)))
-    table = _fill_table(rule, keys, gates)
+    table = _fill_table(rule, jax.lax.stop_gradient(writes))
     if not table:
         return jnp.zeros((len(queries), rule.value_dim))
     held = tuple(np.array(table).T)
@@ -82,17 +81,20 @@ def slots_reference(
     return matmul(weights, writes.values[held])
 
 
-def _fill_table(rule: Slots, keys: np.ndarray, gates: np.ndarray) -> list[tuple[int, int]]:
+def _fill_table(rule: Slots, writes: Writes) -> list[tuple[int, int]]:
     """For each occupied slot, the chunk and position of the token that it ends up holding."""
+    keys, _, gates, log_decay = map(np.asarray, writes)
     table: dict[int, tuple[int, int]] = {}
     expiry = [0] * rule.size
     for clock, chunk in enumerate(np.flatnonzero(gates.any(axis=1)).tolist(), start=1):
         live = np.flatnonzero(gates[chunk]).tolist()
+        replacing = np.flatnonzero(gates[chunk] >= REPLACING_GATE).tolist()
         own_expiry, match = {}, {}
         for t in live:
             own_expiry[t] = clock + round(rule.horizon * min(1, gates[chunk, t] / FULL_GATE) ** 2)
             cosines = {slot: keys[chunk, t] @ keys[table[slot]] for slot in sorted(table)}
-            if cosines and max(cosines.values()) >= rule.match:
+            best = max(cosines.values(), default=0)
+            if t in replacing and best > 0 and best >= rule.match * np.exp(log_decay[chunk, t]):
                 match[t] = max(cosines, key=cosines.__getitem__)
         spare = sorted(set(range(rule.size)) - set(match.values()), key=lambda s: (expiry[s], s))
 
@@ -103,10 +105,11 @@ def _fill_table(rule: Slots, keys: np.ndarray, gates: np.ndarray) -> list[tuple[
                 if keys[chunk, t] @ keys[chunk, u] >= rule.match
                 or (t in match and match[t] == match.get(u))
             ]
-            if any(u > t for u in rivals):
+            if any(u > t and u in replacing for u in rivals):
                 continue
             slot = match[t] if t in match else spare.pop(0)
             inherited = expiry[slot] if t in match else 0
-            expiry[slot] = max(inherited, *(own_expiry[u] for u in [t, *rivals]))
+            replaced = [u for u in rivals if u < t and t in replacing]
+            expiry[slot] = max(inherited, *(own_expiry[u] for u in [t, *replaced]))
             table[slot] = (chunk, t)
     return list(table.values())

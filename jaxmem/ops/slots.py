@@ -1,6 +1,7 @@
 """The `slots` rule: a fixed table of keys and values."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,9 +16,12 @@ from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, che
 STORAGES = ("float32", "int8")
 FULL_GATE = 0.3
 """From this gate up, a token gets the whole horizon, so that facts go strictly oldest first."""
+REPLACING_GATE = 0.1
+"""A token with a lower gate replaces nothing, so prose neither overwrites a fact nor searches."""
 SHORTLIST = 32
 """An int8 table is read from this many nearest slots: converting it all to float is slow."""
 
+_SEARCH_BLOCK = 8
 _NO_COSINE = -2.0  # Below any real one; unlike -inf, it keeps an empty table's softmax finite.
 
 
@@ -39,12 +43,13 @@ class SlotsState(NamedTuple):
 class Slots:
     """A table of `size` keys and values, near exact until it is full.
 
-    Every token with a gate above zero is written. It replaces the slot nearest to its key, if that
-    matches; else it takes an empty slot; else it evicts the slot of earliest expiry that the chunk
-    did not match. Of two tokens in a chunk that match each other or the same slot, the later wins.
+    Every token with a gate above zero is written. With a gate from 0.1, it replaces the slot
+    nearest to its key, if that matches, and any earlier token of its chunk that matches either.
+    Else it takes an empty slot, or evicts the slot of earliest expiry that the chunk did not match.
     Whatever replaces something keeps the later of the two expiries.
 
-    The gate only sets the expiry, so it gets no gradient, and decay is ignored.
+    Forgetting is local here: a token's decay scales the cosine from which a slot matches it, so a
+    correction can replace more readily. Gates and decay only steer choices, and get no gradient.
 
     Attributes:
         storage: `float32`, or `int8` for four times the slots and no gradients.
@@ -96,7 +101,7 @@ class Slots:
         )
 
     def write(self, state: SlotsState, writes: Writes) -> SlotsState:
-        keys, values, gates, _ = checked_chunk(self, writes)
+        keys, values, gates, log_decay = checked_chunk(self, writes)
         if len(gates) > self.size:
             raise InputError(
                 f"a chunk of {len(gates)} tokens does not fit in {self.size} slots; "
@@ -105,7 +110,8 @@ class Slots:
         live = gates > 0
         clock = state.clock + live.any()
         lifetime = jnp.round(self.horizon * jnp.minimum(1, gates / FULL_GATE) ** 2)
-        slots, expiry = self._place(state, keys, live, clock + lifetime.astype(jnp.int32))
+        least = jnp.where(gates >= REPLACING_GATE, self.match * jnp.exp(log_decay), jnp.inf)
+        slots, expiry = self._place(state, keys, live, least, clock + lifetime.astype(jnp.int32))
 
         def put(table: Array, rows: Array) -> Array:
             return table.at[slots].set(rows, mode="drop", unique_indices=True)
@@ -138,17 +144,27 @@ class Slots:
         state: SlotsState,
         keys: Float[Array, "T K"],
         live: Bool[Array, " T"],
+        least: Float[Array, " T"],
         expiry: Int[Array, " T"],
     ) -> tuple[Int[Array, " T"], Int[Array, " T"]]:
-        """Each token's slot, past the end if it is not to be stored, and its expiry there."""
-        state, keys = jax.lax.stop_gradient((state, keys))
-        nearest, cosine = self._nearest(state, keys)
-        matched = live & (cosine >= self.match)  # Never an empty slot, whose key is zero.
-        match = jnp.where(matched, nearest, self.size)
+        """Each token's slot, past the end if it is not to be stored, and its expiry there.
+
+        `least` is the cosine from which a token replaces a slot: infinite if it replaces nothing.
+        """
+        state, keys, least = jax.lax.stop_gradient((state, keys, least))
+        replacing = jnp.isfinite(least)
+        match = jax.lax.platform_dependent(
+            state.keys,
+            keys,
+            least,
+            cpu=functools.partial(self._matches, block=_SEARCH_BLOCK),
+            default=functools.partial(self._matches, block=len(keys)),
+        )
+        matched = match < self.size
 
         same_slot = matched[:, None] & (match[:, None] == match[None, :])
         same = same_slot | (matmul(keys, keys.T) >= self.match)
-        supersedes = jnp.tril(same & live[:, None] & live[None, :], -1)
+        supersedes = jnp.tril(same & replacing[:, None] & live[None, :], -1)
         stored = live & ~supersedes.any(axis=0)
         expiry = jnp.maximum(expiry, jnp.where(supersedes, expiry[None, :], 0).max(axis=1))
         expiry = jnp.maximum(expiry, state.expiry.at[match].get(mode="fill", fill_value=0))
@@ -161,16 +177,36 @@ class Slots:
         # Indices that all differ, even the unused ones, make a scatter cheap to differentiate.
         return jnp.where(stored, slots, self.size + jnp.arange(len(keys))), expiry
 
+    def _matches(
+        self,
+        table: Real[Array, "size K"],
+        keys: Float[Array, "T K"],
+        least: Float[Array, " T"],
+        block: int,
+    ) -> Int[Array, " T"]:
+        """The slot that each key replaces, or `size`. Few can replace any, so they go in blocks."""
+        count, wanted = len(keys), jnp.isfinite(least)
+        (order,) = jnp.nonzero(wanted, size=count + -count % block, fill_value=count)
+
+        def search(index: Int[Array, ""], found: Int[Array, " T"]) -> Int[Array, " T"]:
+            rows = jax.lax.dynamic_slice_in_dim(order, index * block, block)
+            nearest, cosine = self._nearest(table, keys[rows])
+            # Never an empty slot, whose key is zero.
+            slots = jnp.where((cosine >= least[rows]) & (cosine > 0), nearest, self.size)
+            return found.at[rows].set(slots, mode="drop")
+
+        return jax.lax.fori_loop(0, -(-wanted.sum() // block), search, jnp.full(count, self.size))
+
     def _nearest(
-        self, state: SlotsState, keys: Float[Array, "T K"]
+        self, table: Real[Array, "size K"], keys: Float[Array, "T K"]
     ) -> tuple[Int[Array, " T"], Float[Array, " T"]]:
         """The first of the slots nearest to each key, and its cosine."""
         # With the table on the left, XLA repacks only the small operand.
         if self.storage == "int8":
             rounded, step = _quantise(keys)
-            scores = _int8_dots(state.keys, rounded)
+            scores = _int8_dots(table, rounded)
         else:
-            scores, step = matmul(state.keys, keys.T), jnp.ones(len(keys))
+            scores, step = matmul(table, keys.T), jnp.ones(len(keys))
         # On CPU two plain reductions are many times faster than one `argmax`.
         best = scores.max(axis=0)
         index = jnp.where(scores == best[None], jnp.arange(self.size)[:, None], self.size)

@@ -13,7 +13,7 @@ from jaxmem import ops
 from jaxmem.errors import InputError
 from jaxmem.ops.reference import _fill_table
 
-FACT, PROSE = 1.0, 0.01
+FACT, NAME, PROSE = 1.0, 0.15, 0.01
 TOKENS = 3
 
 # Keys are angles on a circle, in degrees: those up to 25 apart match, those from 26 do not.
@@ -78,9 +78,21 @@ def test_a_slot_matched_by_the_chunk_is_not_evicted(rule):
 
 
 def test_a_replacement_keeps_the_later_expiry(rule):
-    rest = [(B, 3, PROSE)], [(C, 4, PROSE), (D, 5, PROSE)], [(E, 6, PROSE)]
-    assert held(rule, [(A, 1, FACT)], [(A, 2, PROSE)], *rest) == [2, 4, 5, 6]
-    assert held(rule, [(A, 1, FACT), (A, 2, PROSE)], *rest) == [2, 4, 5, 6]
+    rest = [(B, 3, NAME)], [(C, 4, NAME), (D, 5, NAME)], [(E, 6, NAME)]
+    assert held(rule, [(A, 1, FACT)], [(A, 2, NAME)], *rest) == [2, 4, 5, 6]
+    assert held(rule, [(A, 1, FACT), (A, 2, NAME)], *rest) == [2, 4, 5, 6]
+
+
+def test_decay_widens_what_a_token_replaces_in_the_table_alone(rule):
+    writes = as_writes([[(A, 1, FACT)], [(A + 40, 2, FACT), (A + 80, 3, FACT)]])
+    writes = writes._replace(log_decay=np.full_like(writes.gates, np.log(0.7)))
+    state = ops.scan_writes(rule, rule.init(), writes)
+    assert_allclose(state.values[:, 0] / rule.value_scale * 127, [2, 3, 0, 0], atol=1e-4)
+
+
+def test_prose_replaces_nothing(rule):
+    assert held(rule, [(A, 1, FACT), (A, 2, PROSE)], [(A, 3, PROSE)]) == [1, 2, 3]
+    assert held(rule, [(A, 1, PROSE)], [(A, 2, FACT)]) == [2]
 
 
 def test_order_survives_a_clock_beyond_float32(rule):
@@ -107,13 +119,13 @@ def test_empty_slots_take_no_part_in_a_read(rule):
 
 # No key lies midway between two that it matches, where rounding would pick the slot.
 angles = st.sampled_from([0, 3, 12, 19, 41, 55, 90, 108, 180, 270])
-tokens = st.tuples(angles, st.integers(-127, 127), st.sampled_from([0, PROSE, 0.3, FACT]))
+tokens = st.tuples(angles, st.integers(-127, 127), st.sampled_from([0, PROSE, NAME, 0.3, FACT]))
 
 
 @given(st.lists(st.lists(tokens, min_size=TOKENS, max_size=TOKENS), min_size=6, max_size=6))
 def test_the_table_holds_what_the_reference_holds(chunks):
     rule, writes = ops.Slots(4, 2, 1), as_writes(chunks)
-    table = _fill_table(rule, writes.keys, writes.gates)
+    table = _fill_table(rule, writes)
     assert held(rule, *chunks) == sorted(chunks[chunk][token][1] for chunk, token in table)
 
 
@@ -123,7 +135,7 @@ def test_int8_recalls_what_the_reference_does_at_real_widths():
     keys = rng.standard_normal((5, 32, 192), np.float32)
     keys[4, :8] = keys[3, :8] + 0.2 * keys[0, :8]
     keys /= np.linalg.norm(keys, axis=-1, keepdims=True)
-    gates = rng.random((5, 32), np.float32)
+    gates = 0.1 + 0.9 * rng.random((5, 32), np.float32)  # All of them may replace.
     writes = ops.Writes(keys, rng.uniform(-1, 1, (5, 32, 128)).astype("f"), gates, 0 * gates)
     recall = jax.jit(rule.read)(ops.scan_writes(rule, rule.init(), writes), keys[4])
     assert_allclose(recall.values, ops.slots_reference(rule, writes, keys[4]), atol=0.51 / 127)
