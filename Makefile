@@ -8,11 +8,11 @@ demo: .venv/.installed
 
 # Tiny random models only: no download beyond the packages.
 test: .venv/.installed
-	$(BIN)/pytest -n 2 --dist loadscope -m "not real and not peers"
+	$(BIN)/pytest -n 2 --dist loadscope -m "not real and not peers and not slow"
 
-# Real weights, real data (found through JAXMEM_DATA) and peer libraries.
+# Real weights, real data (found through JAXMEM_DATA), peer libraries and real processes.
 test-real: .venv/.peers
-	$(BIN)/pytest -m "real or peers"
+	$(BIN)/pytest -m "real or peers or slow"
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

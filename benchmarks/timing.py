@@ -26,20 +26,22 @@ class Timing:
         return f"{self.median * 1e3:.1f} ({min(self.runs) * 1e3:.1f}-{max(self.runs) * 1e3:.1f})"
 
 
-def time_alternating(rivals: Mapping[str, Callable[[], object]], runs: int) -> dict[str, Timing]:
+def time_alternating(
+    rivals: Mapping[str, Callable[[], object]], runs: int, *, warm: bool = False
+) -> dict[str, Timing]:
     """Times each rival `runs` times, in turn, so that a change in load falls on all alike.
 
-    A first round warms up and is not counted. JAX results are waited for; any other rival must
-    return only when its work is done.
+    Unless they are `warm`, a first round is not counted. JAX results are waited for; any other
+    rival must return only when its work is done.
     """
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(1 + runs):
+    for _ in range(runs + (not warm)):
         for name, run in rivals.items():
             time.sleep(_SETTLE_SECONDS)
             start = time.perf_counter()
             jax.block_until_ready(run())
             seconds[name].append(time.perf_counter() - start)
-    return {name: Timing(tuple(times[1:])) for name, times in seconds.items()}
+    return {name: Timing(tuple(times[-runs:])) for name, times in seconds.items()}
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -9,13 +9,24 @@ from typing import TYPE_CHECKING, Any
 from jaxmem.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxmem import evaluate, ops, retrieval
+    from jaxmem import data, evaluate, ops, report, retrieval, train
     from jaxmem.backbone import load_backbone
     from jaxmem.memory import Memory
     from jaxmem.train.objectives import gmr_loss
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Memory", "evaluate", "gmr_loss", "load_backbone", "ops", "retrieval"]
+__all__ = [
+    "InputError",
+    "Memory",
+    "data",
+    "evaluate",
+    "gmr_loss",
+    "load_backbone",
+    "ops",
+    "report",
+    "retrieval",
+    "train",
+]
 
 _HOMES = {
     "Memory": "jaxmem.memory",

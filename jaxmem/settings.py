@@ -10,7 +10,12 @@ from jaxmem.errors import InputError, unknown_name
 
 Settings = TypeVar("Settings")
 
-_DESCRIPTIONS = {int: "a whole number", float: "a finite number", str: "text"}
+_DESCRIPTIONS = {
+    int: "a whole number",
+    float: "a finite number",
+    str: "text",
+    bool: "true or false",
+}
 
 
 def build(cls: type[Settings], values: Any, prefix: str = "") -> Settings:
@@ -54,6 +59,10 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
     if kind is str and type(value) is int:  # Such as a length, which may also be written "4k".
         return str(value)
     error = InputError(f"{name} must be {_DESCRIPTIONS[kind]}, but is {value!r}")
+    if kind is bool and isinstance(value, str):
+        if value.lower() not in ("true", "false"):
+            raise error
+        return value.lower() == "true"
     if type(value) not in (kind, str) and (kind, type(value)) != (float, int):
         raise error
     try:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.generate import Generated, greedy_loop
+from jaxmem.sharding import Placement
 
 BLOCK = 256  # Tokens in one pass: enough to keep matmuls busy, and a bound on attention scores.
 _SHORTEST_BLOCK = 16
@@ -37,6 +38,7 @@ def read_context(decoder: Decoder, ids: Int[np.ndarray, " T"], earlier: Cache | 
 
 def generate_batch(
     decoder: Decoder,
+    placement: Placement,
     prompts: Sequence[Int[np.ndarray, " _"]],
     *,
     batch: int,
@@ -55,7 +57,7 @@ def generate_batch(
     cache = _empty_cache(decoder, batch, bucket(width + max(max_tokens, _LEAST_ROOM)))
     for start in range(0, width, block):
         span = np.s_[:, start : start + block]
-        last, cache = _read(decoder, cache, shared, ids[span], mask[span])
+        last, cache = _read(decoder, cache, shared, *placement.split((ids[span], mask[span])))
     return jax.device_get(_decode(decoder, cache, shared, last, end_ids, max_tokens, vocab_size))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -11,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError
+from jaxmem.sharding import Placement
 
 _EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -23,15 +23,20 @@ def tensor_shapes(config: DecoderConfig) -> Shapes:
 
 
 def load_decoder(
-    config: DecoderConfig, tensors: Mapping[str, np.ndarray], dtype: DTypeLike = jnp.float32
+    config: DecoderConfig,
+    tensors: Mapping[str, np.ndarray],
+    dtype: DTypeLike = jnp.float32,
+    placement: Placement = Placement(),  # noqa: B008  (It is immutable.)
 ) -> Decoder:
+    placement.check_divides(config.hidden_size)
     _check_names(config, tensors)
     sources = _sources(config)
     graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(config, dtype)))
     for path, parameter in nnx.to_flat_state(state):
-        parts = sources[".".join(map(str, path))]
-        arrays = [_read(tensors, name, shape) for name, shape in parts.items()]
-        parameter.set_value(jax.device_put(np.concatenate(arrays, dtype=dtype, casting="unsafe")))
+        name = ".".join(map(str, path))
+        arrays = [_read(tensors, part, shape) for part, shape in sources[name].items()]
+        joined = np.concatenate(arrays, dtype=dtype, casting="unsafe")
+        parameter.set_value(placement.put_weight(name, joined))
     return nnx.merge(graph, state)
 
 

@@ -198,7 +198,8 @@ class Decoder(nnx.Module):
 
 # Layers are unrolled because a scan over stacked weights copies them at every step on a CPU.
 # With this jit, one layer is traced, differentiated and lowered for all of them.
-_apply = jax.jit(Layer.__call__)
+# A backward pass recomputes each layer, and so keeps only its input.
+_apply = jax.jit(jax.checkpoint(Layer.__call__))
 
 
 def _project(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:

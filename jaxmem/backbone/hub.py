@@ -18,7 +18,7 @@ import safetensors
 from jaxmem.errors import InputError
 from jaxmem.files import cache_dir, read_json, user_path, write_atomically
 
-__all__ = ["ModelFiles", "Tensors", "read_object", "resolve"]
+__all__ = ["ModelFiles", "Tensors", "config_folder", "read_object", "resolve"]
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +74,13 @@ def resolve(
         _download(name, _weight_names(folder), revision=folder.name)
         _mark_complete(folder, small_files)
     return ModelFiles(name, folder, folder.name)
+
+
+def config_folder(model: str) -> Path:
+    """A folder with the model's config.json. Nothing else is fetched."""
+    if (folder := user_path(model)).is_dir():
+        return folder
+    return _cached_snapshot(model, list(_SMALL_FILES)) or _download(model, ["config.json"])
 
 
 class Tensors(Mapping[str, np.ndarray]):

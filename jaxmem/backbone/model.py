@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,10 +19,13 @@ from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.checkpoint import load_decoder
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
+from jaxmem.backbone.shapes import SHAPES
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.errors import InputError, unknown_name
+from jaxmem.files import user_path
+from jaxmem.sharding import Placement, to_host
 
-_DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
+DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Backbone:
     folder: Path
     end_ids: tuple[int, ...]
     decoder: Decoder = dataclasses.field(repr=False)
+    placement: Placement = dataclasses.field(default_factory=Placement, repr=False)
 
     @property
     def config(self) -> DecoderConfig:
@@ -66,6 +71,21 @@ class Backbone:
         if tokenizer.size > rows:
             raise InputError(f"{self.name} has {tokenizer.size} tokens but only {rows} embeddings")
         return tokenizer
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Tells models apart by a sample of their weights, wherever they are kept."""
+        decoder = self.decoder
+        sample = {"embeddings": decoder.embeddings[:256], "norm": decoder.final_norm.weight[...]}
+        for index, layer in enumerate(decoder.layers):
+            # A fine-tune may leave the embeddings as they were.
+            sample[f"{index}.qkv"] = layer.qkv.weight[:1]
+            sample[f"{index}.down"] = layer.down.weight[:1]
+        hashed = hashlib.sha256(b"{}")
+        for name in sorted(sample):
+            # In the precision that both dtypes share.
+            hashed.update(name.encode() + to_host(sample[name]).astype("bfloat16").tobytes())
+        return hashed.hexdigest()[:16]
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -133,6 +153,7 @@ class Backbone:
             chosen = order[start : start + batch]
             generated = generate_batch(
                 self.decoder,
+                self.placement,
                 [rows[i] for i in chosen],
                 batch=batch,
                 shared=shared,
@@ -167,26 +188,44 @@ class Backbone:
             )
 
 
-def load_backbone(model: str | os.PathLike[str], dtype: str = "float32") -> Backbone:
+def load_backbone(
+    model: str | os.PathLike[str],
+    dtype: str = "float32",
+    *,
+    devices: int = 1,
+    shard_weights: bool = False,
+) -> Backbone:
     """Loads a Qwen2 or Llama checkpoint from a folder or the Hugging Face hub.
 
     Args:
         model: a folder, or a name such as "Qwen/Qwen2.5-0.5B-Instruct".
         dtype: of the weights, "float32" or "bfloat16".
+        devices: how many to divide batches among.
+        shard_weights: divide the weights among them too, in place of a copy on each.
     """
-    if dtype not in _DTYPES:
-        raise unknown_name("dtype", str(dtype), _DTYPES)
+    if dtype not in DTYPES:
+        raise unknown_name("dtype", str(dtype), DTYPES)
+    placement = Placement.on(devices, shard_weights)
+    files = hub.resolve(model, check=functools.partial(_read_config, model))
+    config, tensors = _read_config(model, files.folder), hub.Tensors(files.folder)
+    decoder = load_decoder(config, tensors, DTYPES[dtype], placement)
+    end_ids = _end_ids(files.folder)
+    return Backbone(files.name, files.revision, files.folder, end_ids, decoder, placement)
 
-    def read_config(folder: Path) -> DecoderConfig:
-        raw = hub.read_object(folder / "config.json")
-        try:
-            return DecoderConfig.from_hugging_face(raw)
-        except InputError as error:
-            raise InputError(f"config.json of {model}: {error}") from error
 
-    files = hub.resolve(model, check=read_config)
-    decoder = load_decoder(read_config(files.folder), hub.Tensors(files.folder), _DTYPES[dtype])
-    return Backbone(files.name, files.revision, files.folder, _end_ids(files.folder), decoder)
+def shape_of(model: str) -> DecoderConfig:
+    """A model's shape, without its weights. A well-known name needs no download at all."""
+    if model in SHAPES and not user_path(model).is_dir():
+        return SHAPES[model]
+    return _read_config(model, hub.config_folder(model))
+
+
+def _read_config(model: str | os.PathLike[str], folder: Path) -> DecoderConfig:
+    raw = hub.read_object(folder / "config.json")
+    try:
+        return DecoderConfig.from_hugging_face(raw)
+    except InputError as error:
+        raise InputError(f"config.json of {model}: {error}") from error
 
 
 def _end_ids(folder: Path) -> tuple[int, ...]:

@@ -1,10 +1,26 @@
 """What several commands' command lines share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
 from jaxmem.errors import InputError
+
+
+def define_config_flags(values: flags.FlagValues, module: str) -> None:
+    common: dict[str, Any] = {"flag_values": values, "module_name": module}
+    flags.DEFINE_string("config", None, "A TOML file or a shipped config.", required=True, **common)
+    flags.DEFINE_string("workdir", None, "The folder to work in.", **common)
+    flags.DEFINE_bool("dry_run", False, "Only print what it needs. Loads no weights.", **common)
+    flags.DEFINE_integer("devices", None, "With --dry_run: plan for so many.", 1, **common)
+
+
+def check_config_flags(values: flags.FlagValues) -> None:
+    if not values.dry_run and not values.workdir:
+        raise InputError("give --workdir=DIR, a folder to work in")
+    if values.devices and not values.dry_run:
+        raise InputError("--devices goes with --dry_run; a run uses the devices that JAX finds")
 
 
 def config_overrides(arguments: Sequence[str]) -> list[str]:

@@ -45,7 +45,9 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
         f"{', '.join(_MEMORY_READERS)}. By default context or memory.",
         **common,
     )
-    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "Of a --model's weights.", **common)
+    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "Of the backbone.", **common)
+    size("devices", help="How many devices to divide each batch among; 1 by default.")
+    flags.DEFINE_bool("shard_weights", None, "Divide the backbone among them too.", **common)
     text("rule", help="Another update rule for the memory.")
     size("state_bytes", help="The size of the memory, window or store; by default the memory's.")
     size("window_tokens", help="The window's length; 1024 if nothing gives it a size in bytes.")
@@ -76,8 +78,6 @@ def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
         raise InputError("give either --memory=MEMORY or --model=MODEL")
     if not flag_values.out:
         raise InputError("give --out=DIR, a folder for the results")
-    if flag_values.dtype and flag_values.memory:
-        raise InputError("--dtype goes with --model; a memory loads its own backbone")
     for kind in (kinds := _kinds(flag_values)):
         if kind not in (*_MEMORY_READERS, *_CONTEXT_READERS):
             raise unknown_name("reader", kind, (*_MEMORY_READERS, *_CONTEXT_READERS))
@@ -132,11 +132,12 @@ def _folders(flag_values: flags.FlagValues) -> list[Path]:
 def _readers(source: str, flag_values: flags.FlagValues, decoy: Decoy) -> Iterator["Reader"]:
     import jaxmem
 
+    loading = given(flag_values, "dtype", "devices", "shard_weights")
     if flag_values.memory:
-        memory = jaxmem.Memory.load(source, **given(flag_values, "state_bytes", "rule"))
+        memory = jaxmem.Memory.load(source, **loading, **given(flag_values, "state_bytes", "rule"))
         backbone, state_bytes = memory.backbone, memory.state_bytes
     else:
-        backbone = jaxmem.load_backbone(source, **given(flag_values, "dtype"))
+        backbone = jaxmem.load_backbone(source, **loading)
         state_bytes = flag_values.state_bytes
     for kind in _kinds(flag_values):
         if kind in _MEMORY_READERS:

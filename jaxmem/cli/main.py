@@ -22,6 +22,7 @@ from jaxmem.files import cache_dir
 COMMANDS = {
     "demo": "train a small memory and plot how it forgets",
     "train": "train a memory from a config",
+    "study": "compare GMR with replay at an equal budget",
     "write": "pour text into a state file",
     "ask": "ask a state file a question",
     "strata": "measure recall by a fact's age",

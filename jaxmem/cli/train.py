@@ -4,26 +4,91 @@ Trains a memory and exports it to DIR/memory. The same command resumes a run tha
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxmem.cli.arguments import config_overrides
+from jaxmem.cli.arguments import check_config_flags, config_overrides, define_config_flags
+from jaxmem.errors import InputError
 from jaxmem.files import user_path
+
+if TYPE_CHECKING:
+    from jaxmem.train.config import TrainingConfig
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "config", None, "A TOML file or a shipped config's name.", values, required=True
+    define_config_flags(values, __name__)
+    flags.DEFINE_bool(
+        "distributed", False, "Join the other hosts of a Slurm job or TPU slice.", values
     )
-    flags.DEFINE_string("workdir", None, "The run's folder.", values, required=True)
+    flags.DEFINE_string(
+        "coordinator", None, "HOST:PORT of process 0, on any other cluster.", values
+    )
+    flags.DEFINE_integer("processes", None, "With --coordinator: how many.", 1, flag_values=values)
+    flags.DEFINE_integer(
+        "process", None, "With --coordinator: this one's number.", 0, flag_values=values
+    )
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
+    check_config_flags(values)
+
     from jaxmem.train.config import load_config
 
     config = load_config(values.config, config_overrides(arguments))
+    if values.dry_run:
+        print(describe_plan(config, values.devices))
+        return
+    _join_cluster(values)
 
     from jaxmem.train.loop import train
 
     train(config, values.workdir)
     print(user_path(values.workdir) / "memory")
+
+
+def describe_plan(config: "TrainingConfig", devices: int | None) -> str:
+    import jax
+
+    from jaxmem.report.tables import Table, byte_size
+    from jaxmem.train.planning import plan
+
+    needs = plan(config, devices or jax.device_count())
+    memory = {
+        "backbone": needs.weight_bytes,
+        "weights, gradients, optimiser": needs.optimiser_bytes,
+        "activations": needs.activation_bytes,
+    }
+    rows = [
+        ["Backbone parameters, frozen", f"{needs.backbone_parameters:,}"],
+        ["Memory parameters, trained", f"{needs.trained_parameters:,}"],
+        ["State bytes", f"{needs.state_bytes:,}"],
+        ["Devices used", str(needs.devices)],
+        ["Estimated memory per device", byte_size(sum(memory.values()))],
+        *([f"... {name}", byte_size(size)] for name, size in memory.items()),
+        ["Feature cache on disk, with one process", byte_size(needs.cache_bytes)],
+    ]
+    return str(Table([config.memory.backbone, config.dtype], rows))
+
+
+def _join_cluster(values: flags.FlagValues) -> None:
+    import jax
+
+    given = [value is not None for value in (values.coordinator, values.processes, values.process)]
+    if all(given):
+        if values.process >= values.processes:
+            raise InputError(f"--process counts from 0, so it must be below {values.processes}")
+        jax.distributed.initialize(
+            values.coordinator,
+            values.processes,
+            values.process,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=values.coordinator,
+        )
+    elif any(given):
+        raise InputError("--coordinator, --processes and --process go together")
+    elif values.distributed:
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise InputError(f"found no cluster to join; use --coordinator ({error})") from error

@@ -40,6 +40,7 @@ class MemoryReader(Reader[Any]):
         return {
             "model": backbone.name,
             "revision": backbone.revision,
+            "dtype": str(backbone.decoder.dtype),
             "decoding": "greedy",
             "memory": self._memory.describe(),
         }

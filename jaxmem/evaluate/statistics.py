@@ -59,6 +59,14 @@ def mean_interval(
     return float(low), float(high)
 
 
+def student_interval(values: Sequence[float]) -> Interval | None:
+    """Student's interval for the mean of a few independent values; None for fewer than two."""
+    if (count := len(values)) < 2:
+        return None
+    radius = _critical(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
+    return float(np.mean(values)) - radius, float(np.mean(values)) + radius
+
+
 def average_interval(scores: Sequence[float], intervals: Sequence[Interval]) -> Interval:
     """An interval for the plain mean of independent scores, from one for each (MOVER)."""
     distances = np.square(np.asarray(intervals) - np.asarray(scores)[:, None])

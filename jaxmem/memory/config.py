@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jaxmem import ops
-from jaxmem.backbone import Backbone
+from jaxmem.backbone import DecoderConfig
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.settings import require_at_least
 
@@ -62,8 +62,8 @@ class MemoryConfig:
                 f"since a query needs every tap; got {self.read_layers}"
             )
 
-    def check_fits(self, backbone: Backbone) -> None:
-        layers, hidden = backbone.config.num_layers, backbone.config.hidden_size
+    def check_fits(self, shape: DecoderConfig) -> None:
+        layers, hidden = shape.num_layers, shape.hidden_size
         limits = {
             "taps": (self.taps[-1], layers),
             "read_layers": (max(self.read_layers, default=0), layers - 1),
@@ -72,7 +72,7 @@ class MemoryConfig:
         }
         for name, (value, limit) in limits.items():
             if value > limit:
-                raise InputError(f"memory.{name} reaches {value}; {backbone.name} allows {limit}")
+                raise InputError(f"memory.{name} reaches {value}; {self.backbone} allows {limit}")
 
     def make_rule(self) -> ops.Rule:
         options: dict[str, Any] = {"storage": "int8"} if self.rule == "slots" else {}

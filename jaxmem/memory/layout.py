@@ -32,6 +32,12 @@ class Layout(NamedTuple):
         end = [backbone.end_ids[0]]
         return cls(encode("\n"), encode("\nAnswer:"), end, encode(f" {UNKNOWN}"), encode(HOP))
 
+    def chunk(self, words: list[int]) -> list[int]:
+        return self.opener + words
+
+    def prompt(self, words: list[int]) -> list[int]:
+        return self.opener + words + self.cue
+
 
 def spaced(text: str) -> str:
     """`text` on one line, with one space before every word."""

@@ -58,22 +58,33 @@ class Memory:
         *,
         state_bytes: int | None = None,
         rule: str | None = None,
-        backbone: str | None = None,
+        backbone: str | Backbone | None = None,
+        dtype: str = "float32",
+        devices: int = 1,
+        shard_weights: bool = False,
     ) -> "Memory":
         """Loads a shipped memory by name, an exported folder or a training workdir.
 
         Args:
             state_bytes: Another size of state for the same weights.
             rule: Another update rule for the same weights, which were not trained for it.
-            backbone: Where the memory's backbone is, if it has moved. It must be the same model.
+            backbone: Where the memory's backbone is, if it has moved, or one that is loaded
+                already. It must be the same model.
+            dtype, devices, shard_weights: As `load_backbone` takes them. A state stays as it is.
         """
         path = _find(name_or_path)
         arrays, header = storage.load(path, "memory")
-        changes = {"state_bytes": state_bytes, "rule": rule, "backbone": backbone}
+        name = backbone.name if isinstance(backbone, Backbone) else backbone
+        changes = {"state_bytes": state_bytes, "rule": rule, "backbone": name}
         values = header["config"] | {key: new for key, new in changes.items() if new is not None}
         config = settings.build(MemoryConfig, values)
-        model = load_backbone(config.backbone)
-        if _backbone_digest(model) != header["backbone_digest"]:
+        if isinstance(backbone, Backbone):
+            model = backbone
+        else:
+            model = load_backbone(
+                config.backbone, dtype, devices=devices, shard_weights=shard_weights
+            )
+        if model.digest != header["backbone_digest"]:
             raise InputError(
                 f"{config.backbone} is not the model that {path} was trained on, which is "
                 f"{header['config']['backbone']} at revision {header['backbone_revision']}"
@@ -90,7 +101,7 @@ class Memory:
         header = {
             "config": dataclasses.asdict(self.config) | {"backbone": self.backbone.name},
             "backbone_revision": self.backbone.revision,
-            "backbone_digest": _backbone_digest(self.backbone),
+            "backbone_digest": self.backbone.digest,
         }
         arrays = storage.named_arrays(self.network)
         if half:
@@ -103,8 +114,7 @@ class Memory:
 
     def write(self, state: State, text: str) -> State:
         """The state after `text`, of any length, with one update for each sentence."""
-        # Facts that share a chunk get confused with each other more often.
-        chunks = self._split(text, target=1)
+        chunks = self._sentences(text)
         # Shown on a terminal only, and only once the wait is noticeable.
         with tqdm(chunks, "writing", unit="chunk", leave=False, delay=3, disable=None) as progress:
             return self.write_chunks(state, progress)
@@ -115,8 +125,12 @@ class Memory:
             raise InputError("write_chunks takes a list of texts; for one text, use write")
         self._check(state)
         chunks = self._encode_chunks(texts)
-        decoder, limit = self.backbone.decoder, self.chunk_tokens
-        return writing.write(decoder, self.network, self.rule, state, chunks, limit)
+        decoder, limit, placement = (
+            self.backbone.decoder,
+            self.chunk_tokens,
+            self.backbone.placement,
+        )
+        return writing.write(decoder, self.network, self.rule, state, chunks, limit, placement)
 
     def ask(self, state: State, question: str) -> str:
         """The answer from `state` alone, or "unknown"."""
@@ -213,11 +227,12 @@ class Memory:
         ):
             raise InputError("that is not a state of this memory; start from memory.empty()")
 
-    def _encode(self, text: str) -> list[int]:
-        return self._layout.opener + self.backbone.tokenizer.encode(spaced(text))
-
     def _encode_chunk(self, text: str) -> list[int]:
-        return self._encode(closed(text))
+        return self._layout.chunk(self.backbone.tokenizer.encode(spaced(closed(text))))
+
+    def _sentences(self, text: str) -> list[str]:
+        # Facts that share a chunk get confused with each other more often.
+        return self._split(text, target=1)
 
     def _split(self, text: str, target: int) -> list[str]:
         return split_text(
@@ -234,7 +249,8 @@ class Memory:
     def _encode_prompt(self, question: str) -> list[int]:
         if not question.strip():
             raise InputError("the question is empty")
-        if len(ids := self._encode(question) + self._layout.cue) > _PROMPT_TOKENS:
+        ids = self._layout.prompt(self.backbone.tokenizer.encode(spaced(question)))
+        if len(ids) > _PROMPT_TOKENS:
             raise InputError(f"a question may have {_PROMPT_TOKENS} tokens, not {len(ids)}")
         return ids
 
@@ -249,8 +265,7 @@ class Memory:
             self.network,
             self.rule,
             [states[row] for row in rows],
-            ids.clip(min=0),
-            ids >= 0,
+            *self.backbone.placement.split((ids.clip(min=0), ids >= 0)),
             allowance,
             max_tokens=bucket(allowance, 32),
             end_ids=self.backbone.end_ids,
@@ -275,14 +290,3 @@ def _find(name_or_path: str | os.PathLike[str]) -> Path:
         f"no memory at {name_or_path}: expected a training workdir, a folder with {WEIGHTS_FILE}, "
         f"or a shipped memory ({shipped})"
     )
-
-
-def _backbone_digest(backbone: Backbone) -> str:
-    """Tells models apart by a sample of their weights, wherever they are kept."""
-    decoder = backbone.decoder
-    sample = {"embeddings": decoder.embeddings[:256], "norm": decoder.final_norm.weight[...]}
-    for index, layer in enumerate(decoder.layers):
-        # A fine-tune may leave the embeddings as they were.
-        sample |= {f"{index}.qkv": layer.qkv.weight[:1], f"{index}.down": layer.down.weight[:1]}
-    # The precision that both dtypes of a backbone share.
-    return storage.digest({k: np.asarray(v).astype("bfloat16") for k, v in sample.items()}, {})

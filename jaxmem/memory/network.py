@@ -13,6 +13,7 @@ from jaxmem.memory.config import MARKS, MemoryConfig
 from jaxmem.memory.encoder import Encoder, Features
 from jaxmem.memory.layout import Layout
 from jaxmem.memory.readout import Readout
+from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.
 _FIRST_BOOST = 80.0
@@ -61,7 +62,7 @@ def initial_network(
 ) -> Network:
     """An untrained network, with its basis measured on `taps`, a sample of tapped states."""
     decoder, vocabulary = backbone.decoder, backbone.tokenizer.size
-    embeddings = np.asarray(decoder.embeddings[:vocabulary], np.float32)
+    embeddings = to_host(decoder.embeddings)[:vocabulary].astype(np.float32)
     basis = Basis(
         tokens=fit_whitening(embeddings, config.key_dim),
         context=fit_whitening(np.asarray(join_taps(jnp.asarray(taps))), config.context_dim),
@@ -69,7 +70,7 @@ def initial_network(
     learned = jax.jit(lambda: Learned(config, backbone.config.hidden_size, nnx.Rngs(seed)))()
 
     layout = Layout.of(backbone)
-    head = np.asarray(decoder.head_weights[:vocabulary], np.float32)
+    head = to_host(decoder.head_weights)[:vocabulary].astype(np.float32)
     codes = np.asarray(basis.tokens(jnp.asarray(embeddings)))[:, : config.value_dim - MARKS]
     spoken = [layout.end[0], layout.unknown[0], layout.hop[0]]
     one_hot = np.arange(vocabulary)[:, None] == np.array(spoken)[None, :]

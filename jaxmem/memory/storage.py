@@ -20,17 +20,17 @@ Arrays = dict[str, np.ndarray]
 
 
 def named_arrays(tree: Any) -> Arrays:
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {leaf_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def fill(template: Tree, arrays: Arrays, path: Path) -> Tree:
     """`template`, a tree of shapes, with `arrays` in place of its leaves."""
-    wanted = {_name(at): (x.shape, x.dtype) for at, x in jax.tree.leaves_with_path(template)}
+    wanted = {leaf_name(at): (x.shape, x.dtype) for at, x in jax.tree.leaves_with_path(template)}
     found = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):
             raise InputError(f"{path}: {name} should be {wanted.get(name)}, not {found.get(name)}")
-    return jax.tree.map_with_path(lambda at, _: jax.device_put(arrays[_name(at)]), template)
+    return jax.tree.map_with_path(lambda at, _: jax.device_put(arrays[leaf_name(at)]), template)
 
 
 def digest(arrays: Arrays, header: dict[str, Any]) -> str:
@@ -68,5 +68,5 @@ def load(path: Path, kind: str) -> tuple[Arrays, dict[str, Any]]:
     return arrays, header
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
+def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")

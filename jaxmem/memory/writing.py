@@ -14,6 +14,7 @@ from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.layout import Packer
 from jaxmem.memory.network import Network
+from jaxmem.sharding import Placement
 
 _ROWS = 8
 _CHUNKS = 64
@@ -34,10 +35,11 @@ def write(
     state: Any,
     chunks: Iterable[list[int]],
     chunk_tokens: int,
+    placement: Placement = Placement(),  # noqa: B008  (It is immutable.)
 ) -> Any:
     """The state after one update for each of `chunks`, none of them over `chunk_tokens` long."""
-    for batch in _batches(chunks, chunk_tokens):
-        writes = _encode(decoder, network, batch.ids, batch.segments)
+    for batch in batches(chunks, chunk_tokens):
+        writes = encode(decoder, network, *placement.split((batch.ids, batch.segments)))
         # Waiting keeps batches from queueing up, so memory use does not grow with the input.
         state = jax.block_until_ready(_update(rule, state, writes, batch.places))
     return state
@@ -53,7 +55,7 @@ def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:
 
 
 @jax.jit
-def _encode(
+def encode(
     decoder: Decoder, network: Network, ids: Int[Array, "R T"], segments: Int[Array, "R T"]
 ) -> ops.Writes:
     return jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))[0]
@@ -64,7 +66,7 @@ def _update(rule: ops.Rule, state: Any, writes: ops.Writes, places: Int[Array, "
     return ops.scan_writes(rule, state, by_chunk(writes, places))
 
 
-def _batches(chunks: Iterable[list[int]], length: int) -> Iterator[ChunkBatch]:
+def batches(chunks: Iterable[list[int]], length: int) -> Iterator[ChunkBatch]:
     packer = Packer(_ROWS, length)
     spans: list[range] = []
     for ids in chunks:

@@ -1,1 +1,18 @@
-"""Training a memory: its data, objectives, step and loop."""
+"""Training a memory. The two public names load on first use, since they import Orbax."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxmem.train.config import load_config
+    from jaxmem.train.loop import train
+
+__all__ = ["load_config", "train"]
+
+_HOMES = {"load_config": "config", "train": "loop"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

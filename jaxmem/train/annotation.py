@@ -1,8 +1,7 @@
 """Builds an `Episode` from a stream whose facts know where their evidence stands."""
 
 import itertools
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,14 +13,18 @@ from jaxmem.memory.layout import Layout, Packer, spaced
 from jaxmem.memory.readout import Move
 from jaxmem.train.config import PhaseConfig
 from jaxmem.train.episodes import Episode, Lessons, Probes, Rows
+from jaxmem.train.placed import Placed
 
 _WINDOW = 24  # Holds the longest answer that is trained on, and the position before it.
+_WHOLE_PROBE = 64
 _PASSAGE = 32
 _LESSONS_PER_QUESTION = 8
-_CLOZE_WORTH = 0.15  # A name in prose matters more than the words round it, and less than a fact.
-_ARTICLE = re.compile(r"^(?:the|an?) ", re.IGNORECASE)
+# An answer in prose, which has no subject, matters more than the words round it, less than a fact.
+_PROSE_WORTH = 0.15
 
 Table = TypeVar("Table", Probes, Lessons)
+_Focus = tuple[tuple[int, int], ...]
+_NO_FOCUS = ((0, 0), (0, 0))
 
 
 class _Lesson(NamedTuple):
@@ -30,31 +33,12 @@ class _Lesson(NamedTuple):
     place: int = -1
     move: int = -1
     source: int = -1
+    span: tuple[int, int] = (0, 0)
     topic: int = -1
+    relation: int = -1
     earlier: int = -1
-    stated_subject: tuple[int, int] = (0, 0)
-    asked_subject: tuple[int, int] = (0, 0)
-
-
-class _Placed(NamedTuple):
-    """A text that has been packed: the place of its first token, and each token's characters."""
-
-    text: str
-    start: int
-    offsets: list[tuple[int, int]]
-
-    def places(self, start: int, end: int) -> list[int]:
-        # The offsets count the space that was put before the text.
-        inside = (low <= end and high > start + 1 for low, high in self.offsets)
-        return list(itertools.compress(itertools.count(self.start), inside))
-
-    def mention(self, subject: str, before: int = 0) -> list[int]:
-        """The last mention that starts before the character `before`, or else the first."""
-        name = re.escape(_ARTICLE.sub("", subject))
-        found = re.finditer(rf"(?<!\w){name}(?!\w)", self.text, re.IGNORECASE) if name else ()
-        spans = [match.span() for match in found]
-        earlier = [span for span in spans if span[0] < before]
-        return self.places(*(earlier[-1] if earlier else spans[0])) if spans else []
+    stated_focus: _Focus = _NO_FOCUS
+    asked_focus: _Focus = _NO_FOCUS
 
 
 def make_episode(
@@ -68,56 +52,98 @@ def make_episode(
     return _Builder(backbone, memory, phase, np.random.default_rng(seed)).build(stream)
 
 
-class _Builder:
-    def __init__(
-        self, backbone: Backbone, memory: MemoryConfig, phase: PhaseConfig, rng: np.random.Generator
-    ) -> None:
-        self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng
+def blank_episode(memory: MemoryConfig, phase: PhaseConfig) -> Episode:
+    """An episode of nothing but padding, for its shapes."""
+    return _Tables(memory, phase).episode()
+
+
+class _Tables:
+    """An episode while it is being filled."""
+
+    def __init__(self, memory: MemoryConfig, phase: PhaseConfig) -> None:
         self.size, self.length = phase.chunks, memory.chunk_tokens
         # The layers above an inner read need a probe from its first token on.
-        self.window = self.length if memory.read_layers else _WINDOW
+        self.window = min(self.length, _WHOLE_PROBE) if memory.read_layers else _WINDOW
+        self.longest = self.window if memory.read_layers else self.length
         self.chunks, self.prompts = Packer(phase.rows, self.length), Packer(phase.rows, self.length)
         self.places = np.full((self.size, self.length), -1, np.int32)
         self.worth = np.zeros(self.chunks.ids.size, np.float32)
+        self.revises = np.zeros(self.chunks.ids.size, bool)
         self.topics = np.full(self.chunks.ids.size, -1, np.int32)
-        self.written: dict[int, _Placed] = {}
         self.facts: list[list[Any]] = []
+        self.passages: list[list[Any]] = []
         self.lessons: list[_Lesson] = []
 
-    def build(self, stream: Stream) -> Episode:
-        histories = list(self._write(stream).values())
-        passage = self._passage()
-        # Not every question fits, so do not favour the early ones.
-        for topic in self.rng.permutation(len(histories)).tolist():
-            self._ask_each(histories[topic], topic)
-        blank = [-1] * self.window
+    def episode(self) -> Episode:
+        def probes(rows: list[list[Any]], size: int, window: int) -> Probes:
+            return _table(Probes, rows, size, [*[[-1] * window] * 3, 0, -1, -1])
+
         return Episode(
             chunks=Rows(self.chunks.ids, self.chunks.segments),
             places=self.places,
             worth=self.worth,
+            revises=self.revises,
             topics=self.topics,
             prompts=Rows(self.prompts.ids, self.prompts.segments),
-            facts=_table(Probes, self.facts, self.size, [blank, blank, blank, 0, -1]),
-            passages=_table(Probes, [passage], 1, passage),
+            facts=probes(self.facts, self.size, self.window),
+            passages=probes(self.passages, 1, _PASSAGE),
             lessons=_table(Lessons, self.lessons, self.size * _LESSONS_PER_QUESTION, _Lesson()),
         )
+
+
+class _Builder(_Tables):
+    def __init__(
+        self, backbone: Backbone, memory: MemoryConfig, phase: PhaseConfig, rng: np.random.Generator
+    ) -> None:
+        super().__init__(memory, phase)
+        self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng
+        self.relations = np.full(self.chunks.ids.size, -1, np.int32)
+        self.written: dict[int, Placed] = {}
+
+    def build(self, stream: Stream) -> Episode:
+        histories = list(self._write(stream).values())
+        self._label(histories)
+        self.passages.append(self._passage())
+        # Not every question fits, so do not favour the early ones.
+        for topic in self.rng.permutation(len(histories)).tolist():
+            self._ask_each(histories[topic], topic)
+        return self.episode()
 
     def _write(self, stream: Stream) -> dict[str, list[tuple[int, Fact]]]:
         """Packs the chunks. Returns each question's statements, with the updates made by then."""
         histories: dict[str, list[tuple[int, Fact]]] = {}
         for number, chunk in enumerate(itertools.islice(stream.chunks, 2 * self.size)):
             [(words, offsets)] = self.tokenizer.encode_with_offsets([f" {chunk.text}"])
-            if len(ids := self.layout.opener + words) > self.length:
+            if len(ids := self.layout.chunk(words)) > self.length:
                 continue
             if len(self.written) == self.size or (start := self.chunks.add(ids)) is None:
                 break
             self.places[len(self.written), : len(ids)] = start + np.arange(len(ids))
-            self.written[number] = _Placed(chunk.text, start + len(self.layout.opener), offsets)
+            self.written[number] = Placed(chunk.text, start + len(self.layout.opener), offsets)
             for fact in chunk.facts:
                 teachable = fact.evidence or fact.kind == "absent"
                 if teachable and all(span.chunk in self.written for span in fact.evidence):
                     histories.setdefault(fact.question, []).append((len(self.written), fact))
         return histories
+
+    def _label(self, histories: list[list[tuple[int, Fact]]]) -> None:
+        """Marks the chunk tokens that are answers."""
+        numbers = {"": -1}
+        for topic, history in enumerate(histories):
+            for index, (_, fact) in enumerate(history):
+                hops = self._hops(fact)
+                for places in hops:
+                    worth = 1.0 if fact.subject else _PROSE_WORTH
+                    self.worth[places] = np.maximum(self.worth[places], worth)
+                if len(hops) == 1:
+                    self.topics[hops[0]] = topic
+                    self.revises[hops[0]] = (
+                        index > 0 and history[index - 1][1].answer != fact.answer
+                    )
+                    self.relations[hops[0]] = numbers.setdefault(fact.relation, len(numbers))
+
+    def _hops(self, fact: Fact) -> list[list[int]]:
+        return [self.written[chunk].places(start, end) for chunk, start, end in fact.evidence]
 
     def _passage(self) -> list[Any]:
         """One chunk's opening, to be predicted from the state before it."""
@@ -128,61 +154,93 @@ class _Builder:
         places = range(len(ids) - 1)
         self.lessons += [_Lesson(place, Move.SILENT) for place in places[1::2]]
         rows = (places, ids[1:], [Move.SILENT] * len(places))
-        return [*(_right_aligned(row, _PASSAGE) for row in rows), chunk, -1]
+        return [*(_right_aligned(row, _PASSAGE) for row in rows), chunk, -1, -1]
 
     def _ask_each(self, history: list[tuple[int, Fact]], topic: int) -> None:
         """Adds a probe for every statement of one question."""
-        earlier = -1
+        earlier = replaces = -1
         for index, (born, fact) in enumerate(history):
-            hops = [self.written[chunk].places(start, end) for chunk, start, end in fact.evidence]
-            for places in hops:
-                worth = _CLOZE_WORTH if fact.kind == "cloze" else 1.0
-                self.worth[places] = np.maximum(self.worth[places], worth)
-            if len(hops) == 1:
-                self.topics[hops[0]] = topic
+            hops = self._hops(fact)
             restated = index > 0 and history[index - 1][1].answer == fact.answer
             replaced = (at - 1 for at, later in history[index:] if later.answer != fact.answer)
-            last = -1 if restated or not hops else next(replaced, len(self.written))
-            self._ask(fact, hops, (born, last), _Lesson(topic=topic, earlier=earlier))
+            last = next(replaced, len(self.written))
+            # A value that its own chunk replaces teaches keys, but no state ever holds it.
+            life = (born, -1, -1) if restated or not hops else (born, last, replaces)
+            number = len(self.facts)
+            lesson = _Lesson(topic=topic, earlier=earlier)
+            self._ask(fact, hops, life if last >= born else None, lesson)
+            if not restated:
+                replaces = number if len(self.facts) > number else -1
             earlier = hops[0][0] if len(hops) == 1 else -1
 
-    def _ask(self, fact: Fact, hops: list[list[int]], life: tuple[int, int], base: _Lesson) -> None:
+    def _ask(
+        self, fact: Fact, hops: list[list[int]], life: tuple[int, int, int] | None, base: _Lesson
+    ) -> None:
         targets, moves, sources = zip(*self._script(hops), strict=True)
         question = spaced(fact.question)
         [(words, offsets)] = self.tokenizer.encode_with_offsets([question])
-        prompt = self.layout.opener + words + self.layout.cue
+        prompt = self.layout.prompt(words)
         ids = prompt + list(targets[:-1])
         full = len(self.lessons) + len(targets) + 2 > self.size * _LESSONS_PER_QUESTION
         if full or len(self.facts) == self.size or len(targets) >= _WINDOW:
             return
-        if (start := self.prompts.add(ids)) is None:
+        if len(ids) > self.longest or (start := self.prompts.add(ids)) is None:
             return
         places = range(start, start + len(ids))
         rows = (_right_aligned(row, self.window) for row in (places, targets, moves))
-        self.facts.append([*rows, *life])
+        if life:
+            self.facts.append([*rows, *life])
 
         # The second of these stands just before the answer, where the read-out looks back to.
         for place in (self.rng.choice(places[: len(prompt) - 1]), places[len(prompt) - 2]):
             self.lessons.append(_Lesson(int(place), Move.SILENT))
-        asking = _Placed(question[1:], start + len(self.layout.opener), offsets)
-        asked = asking.mention(fact.subject)
-        stated: list[int] = []
-        if fact.evidence:
-            chunk, answer_start, _ = fact.evidence[0]
-            stated = self.written[chunk].mention(fact.subject, before=answer_start)
+        asking = Placed(question[1:], start + len(self.layout.opener), offsets)
+        foci = self._foci(fact, asking, hops, answer_place=places[len(prompt) - 1] + 1)
+        stated, asked = next(foci)
         for place, move, source in zip(places[len(prompt) - 1 :], moves, sources, strict=True):
             self.lessons.append(
-                base._replace(
+                self._copying(base, source, hops)._replace(
                     place=place,
                     move=move,
-                    source=source,
-                    stated_subject=self._columns(stated if move == Move.COPY else []),
-                    asked_subject=self._columns(asked),
+                    stated_focus=stated if move == Move.COPY else _NO_FOCUS,
+                    asked_focus=asked,
                 )
             )
             base = base._replace(earlier=-1)
-            if move == Move.HOP:  # The subject is now the bridge, which the answer has just said.
-                asked, stated = list(places[len(prompt) : len(prompt) + len(hops[0])]), []
+            if move == Move.HOP:
+                stated, asked = next(foci)
+
+    def _foci(
+        self, fact: Fact, asking: Placed, hops: list[list[int]], answer_place: int
+    ) -> Iterator[tuple[_Focus, _Focus]]:
+        """For each hop, what its statement and the question should attend to."""
+        subject, asked = fact.subject, asking.mention(fact.subject)
+        if not hops:
+            yield _NO_FOCUS, self._columns(asked, [])
+        for (chunk, start, end), places in zip(fact.evidence, hops, strict=True):
+            stating, stated_words, asked_words = self.written[chunk], [], []
+            answer = stating.text[start:end]
+            if subject:
+                besides = f"{fact.subject} {subject} {answer}"
+                stated_words = stating.phrase_shared_with(asking.text, besides, near=start)
+                asked_words = asking.phrase_shared_with(stating.text, besides)
+            stated = self._columns(stating.mention(subject, before=start), stated_words)
+            yield stated, self._columns(asked, asked_words)
+            # The next subject is the bridge, which the answer has just said.
+            subject, asked = answer, list(range(answer_place, answer_place + len(places)))
+            answer_place += len(places) + len(self.layout.hop)
+
+    def _copying(self, lesson: _Lesson, source: int, hops: list[list[int]]) -> _Lesson:
+        """`lesson` with what is known of the token to copy, which may answer another question."""
+        if source < 0:
+            return lesson
+        answer = next(places for places in hops if source in places)
+        return lesson._replace(
+            source=source,
+            span=(answer[0], answer[-1] + 1),
+            topic=int(self.topics[source]) if self.topics[source] >= 0 else lesson.topic,
+            relation=int(self.relations[source]),
+        )
 
     def _script(self, hops: list[list[int]]) -> list[tuple[int, Move, int]]:
         """An answer's tokens, each with its move and the place that it is copied from."""
@@ -197,8 +255,8 @@ class _Builder:
             script += [(int(self.chunks.ids.flat[place]), Move.COPY, place) for place in places]
         return script + spoken(self.layout.end, Move.END)
 
-    def _columns(self, places: list[int]) -> tuple[int, int]:
-        return (places[0] % self.length, places[-1] % self.length + 1) if places else (0, 0)
+    def _columns(self, *spans: list[int]) -> _Focus:
+        return tuple((s[0] % self.length, s[-1] % self.length + 1) if s else (0, 0) for s in spans)
 
 
 def _right_aligned(values: Sequence[int], width: int) -> list[int]:

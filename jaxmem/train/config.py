@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxmem import settings
+from jaxmem.backbone.model import DTYPES
 from jaxmem.data import StreamSpec, read_text
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 from jaxmem.memory.config import MemoryConfig
 from jaxmem.settings import require_at_least
+from jaxmem.train.arms import ARMS
 
 _SHIPPED = Path(__file__).parent.parent / "configs"
 _SOURCES = ("synthetic", "babi", "fairytaleqa")  # The other data sets have only test questions.
@@ -51,8 +53,10 @@ class DataConfig:
         reverse: The share of one-off facts that are asked the other way round.
         plain: The share of streams in plain wording, which is quick to learn.
         prose: Text files or folders of them, mixed into some streams. `$NAME` is expanded.
+        seed: Chooses the streams.
         feature_cache: Where to keep frozen features for other runs. By default they go in the
             workdir and are deleted when the run ends.
+        cache_gib: A phase whose features would take more than this computes them in each step.
     """
 
     sources: tuple[SourceConfig, ...] = (SourceConfig(),)
@@ -60,9 +64,12 @@ class DataConfig:
     reverse: float = 0.0
     plain: float = 0.0
     prose: tuple[str, ...] = ()
+    seed: int = 0
     feature_cache: str = ""
+    cache_gib: float = 16.0
 
     def __post_init__(self) -> None:
+        require_at_least(0, self, "seed", "cache_gib")
         if not 0 <= self.plain <= 1:
             raise InputError(f"plain must be a share from 0 to 1, but is {self.plain}")
         if not self.sources:
@@ -79,24 +86,30 @@ class PhaseConfig:
     Attributes:
         steps: Optimiser steps.
         streams: How many different streams the steps draw on; their features are cached.
-        batch: Streams in a step.
+        batch: Streams in a step, over all devices.
+        accumulate: In how many parts a device goes through its streams, to save memory.
         rows: The length of a stream, in rows of `memory.chunk_tokens` tokens.
         chunks: The most chunks, and the most questions, in a stream.
         learning_rate: The peak of the schedule.
         dropout: The share of the frozen context features that a row does without.
+        backprop_chunks: Gradients through the state stop at every multiple of this; 0 is never.
     """
 
     steps: int = 1000
     streams: int = 256
     batch: int = 1
+    accumulate: int = 1
     rows: int = 8
     chunks: int = 32
     learning_rate: float = 3e-3
     dropout: float = 0.1
+    backprop_chunks: int = 0
 
     def __post_init__(self) -> None:
-        require_at_least(0, self, "steps", "learning_rate", "dropout")
-        require_at_least(1, self, "streams", "batch")
+        require_at_least(0, self, "steps", "learning_rate", "dropout", "backprop_chunks")
+        require_at_least(1, self, "streams", "batch", "accumulate")
+        if self.batch % self.accumulate:
+            raise InputError(f"accumulate is {self.accumulate}, which does not divide the batch")
         require_at_least(2, self, "rows", "chunks")
         if self.dropout >= 1:
             raise InputError(f"dropout must be below 1, but is {self.dropout}")
@@ -104,24 +117,44 @@ class PhaseConfig:
 
 @dataclasses.dataclass(frozen=True)
 class LossConfig:
-    """The weights of the terms, and GMR's settings.
+    """The weights of the terms, and the retention arm.
 
     Attributes:
         teaching: The warm-up's losses, which go on beside the others.
+        unknown: A missed `unknown` against any other wrong move. More makes a warier memory.
         margin: How far a fact's score may fall below its anchor unpunished, in nats a token.
-        retained_facts: How many facts of each stream GMR samples in a step.
+        arm: One of `arms.ARMS`.
+        retained_facts: B: how many old facts of a stream can get a gradient in a step.
+        pool: P: how many the arm chooses them from; 0 stands for B.
+        mask_rate: The share of its facts that the `masked` arm replays.
     """
 
     lm: float = 0.1
     absorption: float = 1.0
     retention: float = 1.0
     teaching: float = 1.0
+    unknown: float = 1.0
+    arm: str = "gmr"
     margin: float = 0.1
     retained_facts: int = 16
+    pool: int = 0
+    mask_rate: float = 0.5
 
     def __post_init__(self) -> None:
-        require_at_least(0, self, "lm", "absorption", "retention", "teaching", "margin")
+        require_at_least(0, self, "lm", "absorption", "retention", "teaching", "unknown", "margin")
         require_at_least(1, self, "retained_facts")
+        if self.arm not in ARMS:
+            raise InputError(f"arm: {unknown_name('arm', self.arm, ARMS)}")
+        if self.retained_facts > self.pool_size:
+            raise InputError(
+                f"retained_facts (B) is {self.retained_facts}, above the pool (P) of {self.pool}"
+            )
+        if not 0 <= self.mask_rate <= 1:
+            raise InputError(f"mask_rate must be a share from 0 to 1, but is {self.mask_rate}")
+
+    @property
+    def pool_size(self) -> int:
+        return self.pool or self.retained_facts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,8 +163,10 @@ class TrainingConfig:
 
     Attributes:
         dtype: Of the frozen backbone during training. The memory itself is always float32.
+        shard_weights: Divides the backbone among the devices, in place of a copy on each.
         init_from: A memory of the same shape to start from, in place of random weights.
         save_every: Steps between checkpoints.
+        seed: Chooses the first weights, the order of streams, dropout and the pools.
     """
 
     memory: MemoryConfig = dataclasses.field(default_factory=MemoryConfig)
@@ -140,6 +175,7 @@ class TrainingConfig:
     train: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
     dtype: str = "float32"
+    shard_weights: bool = False
     init_from: str = ""
     save_every: int = 250
     seed: int = 0
@@ -147,10 +183,19 @@ class TrainingConfig:
     def __post_init__(self) -> None:
         require_at_least(1, self, "save_every")
         require_at_least(0, self, "seed")
+        if self.dtype not in DTYPES:
+            raise InputError(f"dtype: {unknown_name('dtype', self.dtype, DTYPES)}")
 
 
 def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingConfig:
     """Reads a TOML file or a shipped config, with overrides such as `train.steps=10`."""
+    values = read_settings(name_or_path, overrides)
+    if "study" in values:
+        raise InputError(f"{name_or_path} is the config of a study; run it with `jaxmem study`")
+    return settings.build(TrainingConfig, values)
+
+
+def read_settings(name_or_path: str, overrides: Sequence[str]) -> dict[str, Any]:
     path = user_path(name_or_path)
     if not path.is_file():
         shipped = {file.stem: file for file in _SHIPPED.glob("*.toml")}
@@ -174,13 +219,13 @@ def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingCon
         if not isinstance(group, dict):
             raise InputError(f"unknown config key {dotted!r}: {groups[-1]} is not a group")
         group[key] = value
-    return settings.build(TrainingConfig, values)
+    return values
 
 
 def _member(group: Any, name: str, dotted: str) -> Any:
     """A group's member, or a list's by its number. The number after the last adds one."""
     if isinstance(group, dict):
-        return group.setdefault(name, [{}] if name == "sources" else {})
+        return group.setdefault(name, [{}] if name in ("sources", "sizes", "trials") else {})
     if not isinstance(group, list) or name not in map(str, range(len(group) + 1)):
         raise InputError(f"unknown config key {dotted!r}: there is no group {name}")
     if int(name) == len(group):

@@ -25,6 +25,7 @@ class Probes(NamedTuple):
     moves: Int[Data, "F W"]
     born: Int[Data, " F"]  # After how many updates its answer can first be known.
     last: Int[Data, " F"]  # After how many updates it is last true; -1 if it has no anchor.
+    replaces: Int[Data, " F"]  # The probe of the value that this one updates.
 
 
 class Lessons(NamedTuple):
@@ -33,16 +34,19 @@ class Lessons(NamedTuple):
     place: Int[Data, " Q"]
     move: Int[Data, " Q"]
     source: Int[Data, " Q"]  # The place of the chunk token to copy.
+    span: Int[Data, "Q 2"]  # The places of the answer that `source` is part of.
     topic: Int[Data, " Q"]  # Numbers the different questions.
+    relation: Int[Data, " Q"]  # Numbers the different relations, where they are known.
     earlier: Int[Data, " Q"]  # The token that `source` should replace in the state.
-    stated_subject: Int[Data, "Q 2"]  # The subject's columns in the row of `source`.
-    asked_subject: Int[Data, "Q 2"]  # And in the row of `place`.
+    stated_focus: Int[Data, "Q 2 2"]  # The columns of subject and relation in the row of `source`.
+    asked_focus: Int[Data, "Q 2 2"]  # And in the row of `place`.
 
 
 class Episode(NamedTuple):
     chunks: Rows
     places: Int[Data, "N T"]
     worth: Float[Data, " R*T"]
+    revises: Bool[Data, " R*T"]  # The tokens of values that replace others.
     topics: Int[Data, " R*T"]  # Which question each chunk token answers.
     prompts: Rows
     facts: Probes

@@ -1,104 +1,143 @@
-"""Frozen features of training streams, computed once and kept on disk."""
+"""The frozen backbone's view of a stream: computed in the step, or once and kept on disk."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
-from tqdm import tqdm
+from jaxtyping import Array, Float
 
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
+from jaxmem.errors import InputError
 from jaxmem.files import replacing
 from jaxmem.memory import storage
 from jaxmem.memory.basis import Basis
-from jaxmem.memory.config import MemoryConfig
 from jaxmem.memory.reading import first_read
+from jaxmem.train import teacher
+from jaxmem.train.arms import ARMS
 from jaxmem.train.episodes import Data, Episode, Rows
+from jaxmem.train.recipe import Recipe
 
-_SHARD = 32  # Streams in a file: the most work that a killed run loses.
-_ROWS = 8
+_ROWS = 4
+
+
+class Frozen(NamedTuple):
+    decoder: Decoder
+    basis: Basis
 
 
 class Batch(NamedTuple):
-    """Streams with their features. Inside `vmap`, one stream."""
+    """Streams, with their features if those are cached. Inside `vmap`, one stream.
+
+    Attributes:
+        prompt_residual: The residual stream at the first read; D is 0 in the warm-up.
+        teacher: For `distill`, the head's mean row under the teacher's distribution.
+    """
 
     episode: Episode
-    chunk_context: Float[Data, "*S R T C"]
-    prompt_context: Float[Data, "*S R T C"]
-    prompt_residual: Float[Data, "*S R T D"]
-    """The residual stream at the first read. D is 0 in the warm-up, which does not need it."""
+    chunk_context: Float[Data, "*S R T C"] = None
+    prompt_context: Float[Data, "*S R T C"] = None
+    prompt_residual: Float[Data, "*S R T D"] = None
+    teacher: Float[Data, "*S F W D"] = None
 
 
-def with_features(
-    episodes: Sequence[Episode],
-    backbone: Backbone,
-    config: MemoryConfig,
-    basis: Basis,
-    folder: Path,
-    *,
-    through_head: bool,
-) -> list[Batch]:
-    """Each episode with its features, which are mapped from files and so need not fit in memory."""
-    deep = first_read(backbone.decoder, config.read_layers) if through_head else None
-    origin = {"model": backbone.revision, "dtype": str(backbone.decoder.dtype), "taps": config.taps}
-    identity = storage.digest(storage.named_arrays(basis), origin)
+def with_features(frozen: Frozen, recipe: Recipe, batch: Batch) -> Batch:
+    """`batch` with its features, computed here if it has none."""
+    if batch.chunk_context is not None:
+        return batch
 
-    def cached(rows: list[Rows], depth: int | None) -> tuple[np.ndarray, np.ndarray]:
-        ids, segments = map(np.stack, zip(*rows, strict=True))
-        key = f"{identity} {depth} {ids.shape}".encode() + ids.tobytes() + segments.tobytes()
-        path = folder / f"{hashlib.sha256(key).hexdigest()[:24]}.npy"
-        if not path.exists():
-            features = _compute(backbone.decoder, basis, config.taps, depth, ids, segments)
+    def compute(rows: Rows, depth: int | None) -> Float[Array, "S R T C+D"]:
+        return jax.vmap(functools.partial(_features, frozen, recipe.memory.taps, depth))(rows)
+
+    return _filled(batch, frozen.decoder, recipe, compute)
+
+
+def stream_bytes(recipe: Recipe, hidden_size: int) -> int:
+    """What one stream's features take in the cache."""
+    width = 2 * recipe.memory.context_dim + recipe.through_head * hidden_size
+    return 2 * recipe.phase.rows * recipe.memory.chunk_tokens * width
+
+
+class FeatureStore:
+    """A file's name is the hash of all that its content depends on, so none is ever stale."""
+
+    def __init__(
+        self, backbone: Backbone, basis: Basis, recipe: Recipe, folder: Path | None
+    ) -> None:
+        """Without a `folder`, features are left to the step."""
+        self._backbone, self._recipe, self._folder = backbone, recipe, folder
+        self._frozen = Frozen(backbone.decoder, basis)
+        origin = {"model": backbone.revision, "dtype": str(backbone.decoder.dtype)}
+        self._model = storage.digest({}, origin)
+        self._view = storage.digest(
+            storage.named_arrays(basis), origin | {"taps": recipe.memory.taps}
+        )
+
+    def batch(self, episode: Episode) -> Batch:
+        batch, recipe = Batch(episode), self._recipe
+        if recipe.through_head and ARMS[recipe.loss.arm].needs_teacher:
+            read = functools.partial(teacher.expected_rows, self._backbone, episode)
+            name = f"{self._model} {teacher.EXAMPLES}"
+            batch = batch._replace(teacher=self._cached(name, teacher.inputs(episode), read))
+        if self._folder is None:
+            return batch
+        return _filled(batch, self._backbone.decoder, recipe, self._features)
+
+    def _features(self, rows: Rows, depth: int | None) -> Float[np.ndarray, "R T C+D"]:
+        def compute() -> Float[np.ndarray, "R T C+D"]:
+            count, taps = len(rows.ids), self._recipe.memory.taps
+            used = max(int(rows.segments.any(axis=1).sum()), 1)  # Empty rows come last.
+            padded = np.pad(np.stack(rows), [(0, 0), (0, -count % _ROWS), (0, 0)])
+            blocks = (Rows(*padded[:, at : at + _ROWS]) for at in range(0, used, _ROWS))
+            computed = np.concatenate([_features(self._frozen, taps, depth, x) for x in blocks])
+            return np.pad(computed[:used], [(0, count - used), (0, 0), (0, 0)])
+
+        return self._cached(f"{self._view} {depth} {rows.ids.shape}", rows, compute)
+
+    def _cached(self, name: str, inputs: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        if self._folder is None:
+            return compute()
+        key = name.encode() + b"".join(array.tobytes() for array in jax.tree.leaves(inputs))
+        path = self._folder / f"{hashlib.sha256(key).hexdigest()[:24]}.npy"
+        try:
+            return np.load(path).view(jnp.bfloat16)
+        except (FileNotFoundError, EOFError, ValueError):  # Not there yet, or cut short.
+            array = compute()
+        try:
             with replacing(path) as scratch:
-                np.save(scratch, features.view(np.uint16))
-        features = np.load(path, mmap_mode="r").view(jnp.bfloat16)
-        return features[..., : config.context_dim], features[..., config.context_dim :]
-
-    streams: list[Batch] = []
-    with tqdm(
-        total=len(episodes), desc="frozen features", unit="stream", mininterval=1
-    ) as progress:
-        for start in range(0, len(episodes), _SHARD):
-            shard = episodes[start : start + _SHARD]
-            chunks, _ = cached([episode.chunks for episode in shard], None)
-            prompts = cached([episode.prompts for episode in shard], deep)
-            streams += map(Batch, shard, chunks, *prompts)
-            progress.update(len(shard))
-    return streams
+                np.save(scratch, array.view(np.uint16))
+        except OSError as error:
+            raise InputError(
+                f"cannot cache features in {self._folder}: {error}. The last checkpoint is intact; "
+                "make room, or go on with --config.data.cache_gib=0"
+            ) from error
+        return array
 
 
-def _compute(
-    decoder: Decoder,
-    basis: Basis,
-    taps: tuple[int, ...],
-    depth: int | None,
-    ids: Int[np.ndarray, "S R T"],
-    segments: Int[np.ndarray, "S R T"],
-) -> Float[np.ndarray, "S R T C+D"]:
-    rows = np.stack([ids, segments]).reshape(2, -1, ids.shape[-1])
-    count = rows.shape[1]
-    rows = np.pad(rows, [(0, 0), (0, -count % _ROWS), (0, 0)])
-    blocks = np.split(rows, rows.shape[1] // _ROWS, axis=1)
-    features = [np.asarray(_block(decoder, basis, taps, depth, *block)) for block in blocks]
-    return np.concatenate(features)[:count].reshape(*ids.shape, -1)
+def _filled(
+    batch: Batch, decoder: Decoder, recipe: Recipe, compute: Callable[[Rows, int | None], Data]
+) -> Batch:
+    depth = first_read(decoder, recipe.memory.read_layers) if recipe.through_head else None
+    prompts, width = compute(batch.episode.prompts, depth), recipe.memory.context_dim
+    return batch._replace(
+        chunk_context=compute(batch.episode.chunks, None),
+        prompt_context=prompts[..., :width],
+        prompt_residual=prompts[..., width:],
+    )
 
 
 @jax.jit(static_argnames=("taps", "depth"))
-def _block(
-    decoder: Decoder,
-    basis: Basis,
-    taps: tuple[int, ...],
-    depth: int | None,
-    ids: Int[Array, "R T"],
-    segments: Int[Array, "R T"],
+def _features(
+    frozen: Frozen, taps: tuple[int, ...], depth: int | None, rows: Rows
 ) -> Float[Array, "R T C+D"]:
+    """The context codes, then the residual stream after `depth` layers, if there is a `depth`."""
     layers = taps if depth is None else (*taps, depth)
-    hidden = decoder.taps(ids, segments > 0, layers, segments=segments)
-    context = basis.context_codes(hidden[:, :, : len(taps)])
-    residual = hidden[:, :, len(taps) :].reshape(*ids.shape, -1)
+    hidden = frozen.decoder.taps(rows.ids, rows.segments > 0, layers, segments=rows.segments)
+    context = frozen.basis.context_codes(hidden[:, :, : len(taps)])
+    residual = hidden[:, :, len(taps) :].reshape(*rows.ids.shape, -1)
     return jnp.concatenate([context, residual], axis=-1).astype(jnp.bfloat16)

@@ -23,8 +23,26 @@ def mean_log_likelihood(
     hidden: Float[Array, "*B W D"], head: Float[Array, "vocab D"], targets: Int[Array, "*B W"]
 ) -> Float[Array, " *B"]:
     """The score of each sequence: its mean over the positions that have a target."""
-    total = token_log_likelihood(hidden, head, targets).sum(axis=-1)
-    return total / jnp.maximum((targets >= 0).sum(axis=-1), 1)
+    return _over_answer(token_log_likelihood(hidden, head, targets), targets)
+
+
+def mean_shift(
+    hidden: Float[Array, "*B W D"],
+    head: Float[Array, "vocab D"],
+    targets: Int[Array, "*B W"],
+    expected_rows: Float[Array, "*B W D"],
+) -> Float[Array, " *B"]:
+    """What the score gains if each target gives way to a distribution p over the vocabulary.
+
+    Logits are linear in the head's rows, so `expected_rows = p @ head` says all there is about p.
+    """
+    rows = expected_rows.astype(jnp.float32) - head[targets]
+    return _over_answer(jnp.sum(hidden * rows, axis=-1), targets)
+
+
+def _over_answer(values: Float[Array, "*B W"], targets: Int[Array, "*B W"]) -> Float[Array, " *B"]:
+    scored = targets >= 0
+    return jnp.where(scored, values, 0).sum(axis=-1) / jnp.maximum(scored.sum(axis=-1), 1)
 
 
 def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:

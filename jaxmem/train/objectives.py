@@ -1,11 +1,11 @@
-"""The losses that go through the state and the frozen head: language, absorption and GMR."""
+"""GMR, and the probing of a state's history that it needs."""
 
 import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmem import ops
 from jaxmem.backbone.decoder import Decoder
@@ -46,27 +46,42 @@ class Responses(NamedTuple):
     moves: Float[Array, "*B F W 5"]
 
 
-def state_history(rule: ops.Rule, chunks: ops.Writes) -> Any:
-    """The states after 0, 1, ..., N chunks, stacked."""
+def state_history(rule: ops.Rule, chunks: ops.Writes, span: int = 0) -> Any:
+    """The states after 0, 1, ..., N chunks, stacked.
 
-    def update(state: Any, chunk: ops.Writes) -> tuple[Any, Any]:
-        return rule.write(state, chunk), state
+    The backward pass recomputes each write. With a `span`, it stops at every multiple of that.
+    """
 
-    last, before = jax.lax.scan(update, rule.init(), chunks)
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def update(state: Any, step: tuple[ops.Writes, Bool[Array, ""]]) -> tuple[Any, Any]:
+        chunk, cut = step
+        source = jax.tree.map(lambda x: jnp.where(cut, jax.lax.stop_gradient(x), x), state)
+        return rule.write(source, chunk), state
+
+    count = len(chunks.gates)
+    last, before = jax.lax.scan(
+        update, rule.init(), (chunks, jnp.arange(count) % (span or count) == 0)
+    )
     return jax.tree.map(lambda first, last: jnp.concatenate([first, last[None]]), before, last)
 
 
 def sample_retained(
-    facts: Probes, count: int, key: PRNGKeyArray
+    facts: Probes, key: PRNGKeyArray, count: int
 ) -> tuple[Int[Array, " B"], Int[Array, " B"]]:
-    """Draws facts that have an anchor, and for each a later time at which it is still true."""
+    """Draws facts that have an anchor, and for each a later time at which it is still true.
+
+    A larger `count` extends a smaller one.
+    """
     fact_key, time_key = jax.random.split(key)
     eligible = has_anchor(facts)
     order = jnp.argsort(jax.random.uniform(fact_key, eligible.shape) - eligible)
     chosen = order[jnp.arange(count) % jnp.maximum(eligible.sum(), 1)]
     born, last = facts.born[chosen], facts.last[chosen]
     # Without any such fact, scoring one at its own age 0 gives a loss of zero.
-    times = jnp.where(last > born, jax.random.randint(time_key, (count,), born + 1, last + 1), born)
+    chances = jax.vmap(lambda n: jax.random.uniform(jax.random.fold_in(time_key, n)))(
+        jnp.arange(count)
+    )
+    times = jnp.where(last > born, last - (chances * (last - born)).astype(int), born)
     return chosen, times
 
 

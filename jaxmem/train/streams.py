@@ -36,7 +36,7 @@ class Sources:
                 lengths=source.lengths,
                 books=_existing(source.books) if source.books else None,
                 chunk_words=int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
-                seed=config.seed,
+                seed=config.data.seed,
             )
             for source in config.data.sources
             if source.name != "synthetic"

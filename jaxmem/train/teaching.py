@@ -8,25 +8,27 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem import ops
 from jaxmem.memory.basis import unit_length
 from jaxmem.memory.config import MARKS
-from jaxmem.memory.encoder import Queries
+from jaxmem.memory.encoder import Factors, Queries
 from jaxmem.memory.readout import Move, Readout
-from jaxmem.train.episodes import Episode
+from jaxmem.train.episodes import Episode, Lessons
 
 _SHARPNESS = 25.0
 _NO_MATCH = 0.65
 """The cosine of a rival that is always there: the right key must beat it, and no wrong one may."""
 _SAME, _DIFFERENT = 0.97, 0.78
 """Where to push the cosines of two keys, on either side of the one at which slots match."""
+_ROLE_SHARPNESS = 12.0
 
 
 def teaching_losses(
     readout: Readout,
     writes: ops.Writes,
-    focus: Float[Array, "R*T T"],
+    factors: Factors,
     queries: Queries,
     episode: Episode,
     *,
     dense: bool,
+    unknown_weight: float,
 ) -> dict[str, Float[Array, ""]]:
     """The losses of one episode, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.
 
@@ -37,10 +39,8 @@ def teaching_losses(
     copying, answering = lessons.move == Move.COPY, lessons.move >= Move.COPY
 
     # Other statements of the same question are neither the right key nor a wrong one.
-    chunk_of = _chunk_numbers(episode.chunks.segments)
     same_topic = (episode.topics[None, :] == lessons.topic[:, None]) & answering[:, None]
-    same_chunk = chunk_of[None, :] == chunk_of[lessons.source][:, None]
-    candidates = (writes.gates > 0)[None, :] & ~(same_topic & ~same_chunk)
+    candidates = (writes.gates > 0)[None, :] & ~(same_topic & ~_within(lessons.span, len(keys)))
 
     cosines = jnp.where(candidates, vectors @ keys.T, -1)
     right = jnp.where(copying, jnp.sum(vectors * keys[lessons.source], axis=-1), _NO_MATCH)
@@ -61,42 +61,79 @@ def teaching_losses(
     previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), recall)
     intent = readout(hidden, recall, previous)
 
-    rivals = candidates & (jnp.arange(len(keys))[None, :] != lessons.source[:, None])
-    nearest_rival = jnp.where(rivals, keys[lessons.source] @ keys.T, -1).max(axis=-1)
-    replaced = jnp.sum(keys[lessons.source] * keys[lessons.earlier], axis=-1)
+    answers, other_token = keys[lessons.source], lessons.source[None, :] != lessons.source[:, None]
+    rivals = candidates[:, lessons.source] & copying[None, :] & other_token
+    nearest_rival = jnp.where(rivals, answers @ answers.T, -1).max(axis=-1)
+    replaced = jnp.sum(answers * keys[lessons.earlier], axis=-1)
     gates = jnp.where(writes.gates > 0, writes.gates, 0.5)
     gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), episode.worth)
+    revision_losses = optax.sigmoid_binary_cross_entropy(factors.revises, episode.revises)
     return {
         "keys": masked_mean(total - _SHARPNESS * right, answering),
         "crosstalk": masked_mean(1 - purity, copying),
-        "moves": move_loss(intent.moves, lessons.move),
+        "moves": move_loss(intent.moves, lessons.move, unknown_weight),
         "gates": masked_mean(gate_losses, writes.gates > 0),
+        "revision": masked_mean(revision_losses, (episode.worth == 1) & (not dense)),
         "replacement": masked_mean(jax.nn.relu(_SAME - replaced), lessons.earlier >= 0)
         + masked_mean(jax.nn.relu(nearest_rival - _DIFFERENT), copying),
-        "focus": _focus_loss(focus[lessons.source], lessons.stated_subject)
-        + _focus_loss(queries.focus[lessons.place], lessons.asked_subject),
+        "focus": _focus_loss(factors.focus[lessons.source], lessons.stated_focus)
+        + _focus_loss(queries.factors.focus[lessons.place], lessons.asked_focus),
+        "roles": _role_loss(
+            factors.roles[lessons.source], queries.factors.roles[lessons.place], lessons
+        ),
         "key_accuracy": masked_mean(right >= best - 1e-4, copying),
     }
 
 
-def move_loss(log_probs: Float[Array, "*B 5"], moves: Int[Array, " *B"]) -> Float[Array, ""]:
+def move_loss(
+    log_probs: Float[Array, "*B 5"], moves: Int[Array, " *B"], unknown_weight: float
+) -> Float[Array, ""]:
     chosen = jnp.take_along_axis(log_probs, moves[..., None].clip(min=0), axis=-1)[..., 0]
-    return -masked_mean(chosen, moves >= 0)
+    return -masked_mean(jnp.where(moves == Move.UNKNOWN, unknown_weight, 1) * chosen, moves >= 0)
 
 
 def masked_mean(values: Array, mask: Bool[Array, " *B"]) -> Float[Array, ""]:
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)
 
 
-def _focus_loss(weights: Float[Array, "Q T"], spans: Int[Array, "Q 2"]) -> Float[Array, ""]:
+def _focus_loss(weights: Float[Array, "Q 2 T"], spans: Int[Array, "Q 2 2"]) -> Float[Array, ""]:
     """The divergence of `weights` from an even spread over each span, where there is one."""
-    columns = jnp.arange(weights.shape[1])[None, :]
-    inside = (spans[:, :1] <= columns) & (columns < spans[:, 1:])
-    count = inside.sum(axis=1, keepdims=True)
-    terms = -jnp.log(weights * count + 1e-6) / jnp.maximum(count, 1)
-    return masked_mean(jnp.sum(terms * inside, axis=1), count[:, 0] > 0)
+
+    def of_pool(weights: Float[Array, "Q T"], spans: Int[Array, "Q 2"]) -> Float[Array, ""]:
+        inside = _within(spans, weights.shape[1])
+        count = inside.sum(axis=1, keepdims=True)
+        terms = -jnp.log(weights * count + 1e-6) / jnp.maximum(count, 1)
+        return masked_mean(jnp.sum(terms * inside, axis=1), count[:, 0] > 0)
+
+    return jax.vmap(of_pool, in_axes=1)(weights, spans).sum()
 
 
-def _chunk_numbers(segments: Int[Array, "R T"]) -> Int[Array, " R*T"]:
-    rows, length = segments.shape
-    return (segments + (length + 1) * jnp.arange(rows)[:, None]).ravel()
+def _role_loss(
+    stated: Float[Array, "Q K"], asked: Float[Array, "Q K"], lessons: Lessons
+) -> Float[Array, ""]:
+    """Tells relations apart as if every fact of the stream were about one subject.
+
+    Whole keys get only a rival or two with their own subject, which is too few to learn from.
+    """
+    known = lessons.relation >= 0
+    same = lessons.relation[:, None] == lessons.relation[None, :]
+    rivals = known[None, :] & ~same
+
+    def against_rivals(cosines: Float[Array, "Q Q"], right: Float[Array, " Q"]) -> Array:
+        gaps = jnp.where(rivals, cosines - right[:, None], -2)
+        return masked_mean(jnp.log1p(jnp.exp(_ROLE_SHARPNESS * gaps).sum(axis=-1)), known)
+
+    among_stated = stated @ stated.T
+    opens = known & (lessons.source == lessons.span[:, 0])
+    other_token = lessons.source[:, None] != lessons.source[None, :]
+    alike = same & opens[:, None] & opens[None, :] & other_token
+    return (
+        against_rivals(asked @ stated.T, jnp.sum(asked * stated, axis=-1))
+        + against_rivals(among_stated, jnp.full(len(known), _SAME))
+        + _ROLE_SHARPNESS / 4 * masked_mean(jax.nn.relu(_SAME - among_stated), alike)
+    )
+
+
+def _within(spans: Int[Array, "Q 2"], length: int) -> Bool[Array, "Q length"]:
+    positions = jnp.arange(length)[None, :]
+    return (spans[:, :1] <= positions) & (positions < spans[:, 1:])

@@ -3,52 +3,137 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
+import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from jaxmem import settings
 from jaxmem.errors import InputError
 from jaxmem.files import read_json, write_atomically, write_json
-from jaxmem.memory.storage import fill, named_arrays
+from jaxmem.memory import Memory
+from jaxmem.memory.storage import Arrays, digest, fill, named_arrays
 from jaxmem.train.config import TrainingConfig
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+METRICS = "metrics.jsonl"
+
+# These change where and how a run computes, and its weights only by rounding.
+FREE_SETTINGS = (
+    *("save_every", "shard_weights", "warmup.accumulate", "train.accumulate"),
+    *("data.feature_cache", "data.cache_gib"),
+)
 
 
-class Workdir:
-    def __init__(self, path: Path, checkpointer: ocp.training.Checkpointer) -> None:
-        self.path = path
-        self._checkpointer = checkpointer
+class Bystander:
+    """The workdir of every process but the first, which alone touches the folder."""
 
-    @property
-    def last_step(self) -> int | None:
-        latest = self._checkpointer.latest
-        return None if latest is None else latest.step
+    def restore(self, like: Any) -> tuple[int, Any] | None:
+        return None
+
+    def save(self, step: int, state: Any) -> None: ...
+
+    def log(self, record: dict[str, Any]) -> None: ...
+
+    def export(self, name: str, memory: Memory) -> None: ...
+
+
+class Workdir(Bystander):
+    def __init__(self, path: Path) -> None:
+        self._path, self._checkpoints = path, path / "checkpoints"
+        self._board: Any = None
+
+    def restore(self, like: Any) -> tuple[int, Any] | None:
+        """The newest sound checkpoint. Damaged ones, and metrics logged after it, are dropped."""
+        steps = [int(x.name) for x in self._checkpoints.glob("*") if x.name.isdecimal()]
+        sound = {step: arrays for step in steps if (arrays := self._load(step))}
+        if not steps:
+            return None
+        if not sound:
+            raise InputError(
+                f"every checkpoint in {self._path} is damaged; restore one, or use a new workdir"
+            )
+        step = max(sound)
+        for damaged in set(steps) - sound.keys():
+            logger.warning("Checkpoint %d is damaged; falling back to %d.", damaged, step)
+            shutil.rmtree(self._checkpoints / str(damaged))
+        kept = (row for row in read_metrics(self._path) if row["step"] <= step)
+        write_atomically(self._path / METRICS, "".join(f"{json.dumps(row)}\n" for row in kept))
+        return step, fill(like, sound[step], self._path)
 
     def save(self, step: int, state: Any) -> None:
         # By name, so that what is missing or misshapen in a checkpoint can be named.
-        self._checkpointer.save_checkpointables(step, {"state": named_arrays(state)}, force=True)
-
-    def restore(self, like: Any) -> Any:
-        """The newest checkpoint. Metrics that were logged after it are dropped."""
-        step, metrics = self.last_step, self.path / "metrics.jsonl"
-        if metrics.exists():
-            whole = [line for line in metrics.read_text().splitlines(True) if line.endswith("\n")]
-            write_atomically(metrics, "".join(x for x in whole if json.loads(x)["step"] <= step))
-        return fill(like, self._checkpointer.load_checkpointables(step)["state"], self.path)
+        arrays = named_arrays(state)
+        content = {"state": arrays | {"checksum": _checksum(arrays)}}
+        with self._writing(f"checkpoint {step}"):
+            self._checkpoints.mkdir(exist_ok=True)
+            keep = ocp.training.preservation_policies.LatestN(2)
+            with ocp.training.Checkpointer(
+                self._checkpoints, preservation_policy=keep, cleanup_tmp_directories=True
+            ) as checkpointer:
+                checkpointer.save_checkpointables(step, content, force=True)
 
     def log(self, record: dict[str, Any]) -> None:
-        with (self.path / "metrics.jsonl").open("a") as file:
-            file.write(json.dumps(record) + "\n")
+        from tensorboardX import SummaryWriter
+
+        step, phase = record["step"], record["phase"]
+        with self._writing("the metrics"):
+            with (self._path / METRICS).open("a") as file:
+                file.write(json.dumps(record) + "\n")
+            # Purging hides what an earlier attempt logged beyond its last checkpoint.
+            first = step - record["steps"] + 1
+            self._board = self._board or SummaryWriter(self._path / "tensorboard", purge_step=first)
+            for name in record.keys() - {"step", "steps", "phase"}:
+                self._board.add_scalar(f"{phase}/{name}", record[name], step)
+            self._board.flush()
+
+    def export(self, name: str, memory: Memory) -> None:
+        with self._writing(f"the folder {name}"):
+            memory.save(self._path / name)
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+
+    def _load(self, step: int) -> Arrays | None:
+        try:
+            arrays = ocp.load_checkpointables(self._checkpoints / str(step))["state"]
+            return arrays if np.array_equal(arrays.pop("checksum"), _checksum(arrays)) else None
+        except Exception:  # Orbax and TensorStore raise many kinds, depending on the damage.
+            return None
+
+    @contextlib.contextmanager
+    def _writing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            cause = str(error).partition(" [")[0].partition("\n")[0]
+            raise InputError(
+                f"cannot write {what} in {self._path}; is the disk full? The last checkpoint is "
+                f"intact, and the same command goes on from it. ({cause})"
+            ) from error
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """The rows of a run's log, less one that a kill cut short."""
+    lines = (folder / METRICS).read_text().splitlines(True) if (folder / METRICS).exists() else []
+    return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
 @contextlib.contextmanager
-def open_workdir(path: Path, config: TrainingConfig) -> Iterator[Workdir]:
+def open_workdir(path: Path, config: TrainingConfig) -> Iterator[Bystander]:
     """Claims `path` for this run. It must be new, or hold a run of the same config."""
+    if jax.process_index():
+        yield Bystander()
+        return
     path = path.resolve()
     with contextlib.ExitStack() as stack:
         try:
@@ -56,9 +141,14 @@ def open_workdir(path: Path, config: TrainingConfig) -> Iterator[Workdir]:
         except filelock.Timeout:
             raise InputError(f"another run is using {path}") from None
         _record_config(path, config)
-        keep = ocp.training.preservation_policies.LatestN(2)
-        checkpointer = ocp.training.Checkpointer(path / "checkpoints", preservation_policy=keep)
-        yield Workdir(path, stack.enter_context(checkpointer))
+        context = ocp.Context()
+        context.multiprocessing.active_processes = {0}
+        stack.enter_context(context)
+        yield stack.enter_context(contextlib.closing(Workdir(path)))
+
+
+def _checksum(arrays: Arrays) -> np.ndarray:
+    return np.frombuffer(digest(arrays, {}).encode(), np.uint8)
 
 
 def _record_config(folder: Path, config: TrainingConfig) -> None:
@@ -72,14 +162,17 @@ def _record_config(folder: Path, config: TrainingConfig) -> None:
             raise InputError(f"{path} is not a training config of format version {FORMAT_VERSION}")
         # A run that failed before its first checkpoint has nothing to protect.
         if any(folder.glob("checkpoints/*")) or (folder / "memory").exists():
-            _refuse_change(folder, settings.build(TrainingConfig, record["config"]), config)
+            refuse_change(folder, settings.build(TrainingConfig, record.get("config")), config)
             return
     write_json(path, {"format_version": FORMAT_VERSION, "config": dataclasses.asdict(config)})
 
 
-def _refuse_change(folder: Path, recorded: TrainingConfig, config: TrainingConfig) -> None:
+def refuse_change(
+    folder: Path, recorded: Any, config: Any, free: Sequence[str] = FREE_SETTINGS
+) -> None:
     before, now = (settings.flatten(dataclasses.asdict(each)) for each in (recorded, config))
-    if changed := [f"{key} was {before[key]}" for key in now if now[key] != before[key]]:
+    fixed = (key for key in now if key not in free)
+    if changed := [f"{key} was {before[key]}" for key in fixed if now[key] != before[key]]:
         raise InputError(
             f"{folder} holds a run with another config ({'; '.join(changed)}); "
             "use that config or a new workdir"

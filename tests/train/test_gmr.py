@@ -61,9 +61,9 @@ def test_through_a_state_the_gradient_is_replay_s_and_reaches_the_write(name):
 
 def test_facts_are_sampled_only_while_they_are_true():
     born, last = np.array([1, 2, 3, 9, 0]), np.array([9, 4, -1, 9, -1])
-    facts = Probes(None, None, None, jnp.asarray(born), jnp.asarray(last))
+    facts = Probes(None, None, None, jnp.asarray(born), jnp.asarray(last), None)
     keys = jax.random.split(jax.random.key(0), 200)
-    chosen, times = jax.vmap(lambda key: sample_retained(facts, 3, key))(keys)
+    chosen, times = jax.vmap(lambda key: sample_retained(facts, key, 3))(keys)
     drawn = set(zip(chosen.ravel().tolist(), times.ravel().tolist(), strict=True))
     assert drawn == {(0, time) for time in range(2, 10)} | {(1, 3), (1, 4)}
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmem import InputError, load_backbone
+from jaxmem import load_backbone
 from jaxmem.train.pipeline import Host, batches, training_episodes
 from jaxmem.train.streams import Sources
 from tests.tiny_training import tiny_config
@@ -26,9 +26,9 @@ def mixture(tiny_model, tmp_path_factory):
     )
     backbone, sources = load_backbone(tiny_model), Sources.open(config)
 
-    def texts(*host):
-        episodes = training_episodes(config, config.train, 0, backbone, sources, *host)
-        rows = (episode.chunks for episode in episodes)
+    def texts():
+        episodes = training_episodes(config, config.train, 0, backbone, sources)
+        rows = (episode.chunks for episode in map(episodes.__getitem__, range(len(episodes))))
         return [backbone.tokenizer.decode(ids[segments > 0]) for ids, segments in rows]
 
     return texts
@@ -41,12 +41,16 @@ def test_sources_come_in_proportion_and_the_same_every_time(mixture):
     assert mixture() == texts
 
 
-def test_hosts_divide_the_streams_and_each_gets_the_mixture(mixture):
-    shares = [mixture(Host(number, 3)) for number in range(3)]
-    assert list(itertools.chain(*shares)) == mixture()
-    assert [sum("Quill went" in text for text in share) for share in shares] == [1, 1, 1]
-    with pytest.raises(InputError, match="among 13 hosts"):
-        mixture(Host(0, 13))
+def test_hosts_divide_each_batch_and_load_only_their_own_streams():
+    loaded = []
+
+    def load(number):
+        loaded.append(number)
+        return np.array(number)
+
+    shares = [next(batches(range(7), load, 6, 0, 5, Host(number, 3))) for number in range(3)]
+    whole = next(batches(range(7), np.array, 6, 0, 5))
+    assert np.concatenate(shares).tolist() == loaded == whole.tolist()
 
 
 @pytest.mark.parametrize("size", [1, 2])
@@ -54,7 +58,7 @@ def test_batches_go_through_whole_epochs_and_resume_anywhere(size):
     streams = [{"number": np.array(n)} for n in range(7)]
 
     def numbers(start, count, seed=0):
-        taken = itertools.islice(batches(streams, size, seed, start), count)
+        taken = itertools.islice(batches(streams, dict, size, seed, start), count)
         return np.concatenate(jax.tree.leaves(list(taken))).tolist()
 
     order = numbers(0, 14 // size)

@@ -11,9 +11,10 @@ import pytest
 from jaxmem import Memory
 from jaxmem.cli.main import run
 from jaxmem.train import loop
-from jaxmem.train.features import with_features
+from jaxmem.train.features import FeatureStore, Frozen
 from jaxmem.train.pipeline import batches, training_episodes
-from jaxmem.train.step import Frozen, Recipe, train_step
+from jaxmem.train.recipe import Recipe
+from jaxmem.train.step import train_step
 from jaxmem.train.streams import Sources
 from tests.tiny_training import tiny_config, tiny_flags
 
@@ -58,14 +59,15 @@ def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
     config, memory = tiny_config(tiny_model), Memory.load(tiny_memory)
     backbone, basis, learned = memory.backbone, memory.network.basis, memory.network.learned
     episodes = training_episodes(config, config.warmup, 0, backbone, Sources.open(config))
-    streams = with_features(episodes, backbone, config.memory, basis, tmp_path, through_head=False)
-    recipe, batch, losses = Recipe.warmup(config), next(batches(streams, 1, 0, 0)), []
+    recipe, losses = Recipe.warmup(config), []
+    batch = next(batches(episodes, FeatureStore(backbone, basis, recipe, tmp_path).batch, 1, 0, 0))
     start = jax.jit(recipe.optimizer().init)
     for _ in range(20):  # The demo's short schedule, over and over, so as to compile nothing.
         opt_state = start(learned)
         for _ in range(config.warmup.steps):
             learned, opt_state, taught = train_step(
                 recipe,
+                backbone.placement,
                 learned,
                 opt_state,
                 Frozen(backbone.decoder, basis),
@@ -93,7 +95,7 @@ def test_a_stopped_run_ends_with_the_same_weights(
         assert run(command) == 130
     assert run(command) == 0
     assert fingerprint(tmp_path) == fingerprint(demo[0])
-    assert [row["step"] for row in metrics(tmp_path)] == [4, 12]
+    assert [row["step"] for row in metrics(tmp_path)] == [2, 4, 6, 8, 10, 12]
 
 
 def test_training_on_from_the_warm_up_equals_one_run(demo, tiny_model, tmp_path):

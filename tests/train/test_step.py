@@ -11,9 +11,10 @@ from flax import nnx
 from jaxmem import Memory
 from jaxmem.memory import reading, writing
 from jaxmem.memory.network import Learned, Network
-from jaxmem.train.features import with_features
+from jaxmem.train.features import FeatureStore, Frozen
+from jaxmem.train.losses import Keys, batch_loss
 from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.step import Frozen, Recipe, batch_loss
+from jaxmem.train.recipe import Recipe
 from jaxmem.train.streams import Sources
 from tests.tiny_training import tiny_config
 
@@ -41,13 +42,12 @@ def test_training_scores_what_a_user_would_get(
     untrained = Memory.load(tiny_memory)
     backbone, decoder = untrained.backbone, untrained.backbone.decoder
     network, recipe = random_network(untrained, config.memory), Recipe.main(config)
-    [episode] = training_episodes(config, config.train, 0, backbone, Sources.open(config))
-    [stream] = with_features(
-        [episode], backbone, config.memory, network.basis, tmp_path, through_head=True
-    )
+    episode = training_episodes(config, config.train, 0, backbone, Sources.open(config))[0]
+    stream = FeatureStore(backbone, network.basis, recipe, tmp_path).batch(episode)
+    keys = Keys.split(jax.random.key(0), 1)
     batch = jax.tree.map(lambda x: np.asarray(x)[None], stream)
     gradients, metrics = jax.jit(jax.grad(batch_loss, has_aux=True), static_argnums=1)(
-        network.learned, recipe, Frozen(decoder, network.basis), batch, jax.random.key(0)
+        network.learned, recipe, Frozen(decoder, network.basis), batch, keys
     )
 
     # Retention alone is in the loss, and it reaches layers that only writes use.

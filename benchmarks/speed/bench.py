@@ -1,0 +1,158 @@
+"""The models and text that the sections work on. By default nothing is downloaded."""
+
+import dataclasses
+import functools
+import importlib.util
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+import tokenizers
+
+from jaxmem.backbone import Backbone, DecoderConfig, load_backbone
+from jaxmem.backbone.checkpoint import tensor_shapes
+from jaxmem.backbone.model import shape_of
+from jaxmem.data import StreamSpec, generate_stream
+from jaxmem.files import cache_dir
+from jaxmem.memory import Memory
+from jaxmem.memory.network import initial_network
+from jaxmem.train.config import TrainingConfig, load_config
+
+SHIPPED = "smollm2-135m"
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    """`scale` shrinks the work, to try the suite out."""
+
+    model: str
+    dtype: str = "float32"
+    real: bool = False
+    scale: float = 1.0
+
+    def scaled(self, size: int, least: int = 1) -> int:
+        return max(round(size * self.scale), least)
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-4 if self.dtype == "float32" else 1e-1
+
+    @functools.cached_property
+    def backbone(self) -> Backbone:
+        return load_backbone(self.model if self.real else _random_model(self.model), self.dtype)
+
+    @functools.cached_property
+    def config(self) -> TrainingConfig:
+        """The shipped memory's, cut down where this backbone is smaller."""
+        shape, shipped = self.backbone.config, load_config(SHIPPED)
+        limits = dict.fromkeys(("key_dim", "value_dim", "context_dim"), shape.hidden_size)
+        sizes = {key: min(getattr(shipped.memory, key), limit) for key, limit in limits.items()}
+        taps = tuple(sorted({min(tap, shape.num_layers) for tap in shipped.memory.taps}))
+        memory = dataclasses.replace(
+            shipped.memory, backbone=self.backbone.name, taps=taps, **sizes
+        )
+        return dataclasses.replace(shipped, memory=memory)
+
+    @functools.cached_property
+    def memory(self) -> Memory:
+        """The shipped memory on its own backbone; on any other, an untrained one of its shape."""
+        if self.real and self.model == load_config(SHIPPED).memory.backbone:
+            return Memory.load(SHIPPED, backbone=self.backbone)
+        config, width = self.config.memory, self.backbone.config.hidden_size
+        taps = np.random.default_rng(0).standard_normal((4 * width, len(config.taps), width), "f")
+        return Memory(config, self.backbone, initial_network(config, self.backbone, taps, seed=0))
+
+    @functools.cached_property
+    def torch(self) -> Any:
+        """PyTorch on the same cores, or None where it is missing or cannot use JAX's device."""
+        if not importlib.util.find_spec("torch"):
+            return None
+        import torch
+
+        torch.set_num_threads(cores())
+        if jax.default_backend() == "gpu" and torch.cuda.is_available():
+            torch.set_default_device("cuda")
+            torch.set_float32_matmul_precision("high")  # As JAX's default is.
+        elif jax.default_backend() != "cpu":
+            return None
+        return torch
+
+    @functools.cached_property
+    def peer(self) -> Any:
+        """The same weights in transformers, or None."""
+        if self.torch is None:
+            return None
+        import transformers
+
+        load = transformers.AutoModelForCausalLM.from_pretrained
+        model = load(self.backbone.folder, dtype=getattr(self.torch, self.dtype))
+        return model.to(self.torch.get_default_device()).requires_grad_(False)
+
+    def done(self, result: Any) -> Any:
+        """`result`, once PyTorch has really computed it."""
+        if self.torch.get_default_device().type == "cuda":
+            self.torch.cuda.synchronize()
+        return result
+
+    def text(self, tokens: int) -> str:
+        """Generated statements, to about this many tokens."""
+        text = " ".join(sentences(tokens // 8))
+        return self.backbone.tokenizer.decode(self.backbone.tokenizer.encode(text)[:tokens])
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def sentences(count: int) -> list[str]:
+    return [chunk.text for chunk in generate_stream(StreamSpec(facts=0, tail=count), 0).chunks]
+
+
+def layer_parameters(shape: DecoderConfig) -> int:
+    sizes = (size for name, size in tensor_shapes(shape).items() if ".layers.0." in name)
+    return sum(int(np.prod(size)) for size in sizes)
+
+
+def _random_model(name: str) -> Path:
+    """A checkpoint of seeded random weights in the shape of `name`, made once."""
+    folder = cache_dir() / "random-models" / name.strip("/").replace("/", "--")
+    if folder.exists():
+        return folder
+    shape, rng, scratch = shape_of(name), np.random.default_rng(0), folder.with_name("unfinished")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    tensors = {
+        key: ((rng.random(size, "f") - 0.5) * (12 / size[-1]) ** 0.5 + ("norm" in key)).astype(
+            ml_dtypes.bfloat16
+        )
+        for key, size in tensor_shapes(shape).items()
+    }
+    safetensors.numpy.save_file(tensors, scratch / "model.safetensors")
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    corpus = [*sentences(5000), *[" unknown ->"] * 9]
+    size = min(shape.vocab_size, 4096)
+    tokenizer.train_from_iterator(corpus, size, show_progress=False, special_tokens=["<end>"])
+    tokenizer.save(str(scratch / "tokenizer.json"))
+    config = {
+        "model_type": "qwen2" if shape.qkv_bias else "llama",
+        "vocab_size": shape.vocab_size,
+        "hidden_size": shape.hidden_size,
+        "intermediate_size": shape.intermediate_size,
+        "num_hidden_layers": shape.num_layers,
+        "num_attention_heads": shape.num_heads,
+        "num_key_value_heads": shape.num_kv_heads,
+        "head_dim": shape.head_dim,
+        "max_position_embeddings": shape.max_positions,
+        "rope_theta": shape.rope_theta,
+        "rms_norm_eps": shape.norm_eps,
+        "tie_word_embeddings": shape.tied_head,
+        "eos_token_id": 0,
+    }
+    (scratch / "config.json").write_text(json.dumps(config))
+    return scratch.rename(folder)

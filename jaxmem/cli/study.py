@@ -1,0 +1,42 @@
+"""jaxmem study --config=CONFIG [--config.any.field=VALUE] --workdir=DIR
+
+Compares GMR with other retention arms at an equal budget, over state sizes and seeds. The same
+command resumes it, and several at once on one DIR share the work.
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+from jaxmem.cli.arguments import check_config_flags, config_overrides, define_config_flags
+from jaxmem.cli.evaluation import whole_numbers
+from jaxmem.cli.train import describe_plan
+from jaxmem.files import user_path
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_config_flags(values, __name__)
+    flags.DEFINE_bool("pilot", False, "Only show accuracy by age on validation streams.", values)
+    flags.DEFINE_list("seeds", None, "Run only these seeds here; empty to only tune.", values)
+
+
+def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
+    check_config_flags(values)
+    seeds = values.seeds and whole_numbers("seeds", values.seeds)
+
+    from jaxmem.study.config import load_study
+
+    config = load_study(values.config, config_overrides(arguments))
+    if values.dry_run:
+        largest = max(size.state_bytes for size in config.study.sizes)
+        print(describe_plan(config.training(largest, 0), values.devices))
+        return
+
+    from jaxmem.report.study import pilot_table, write_study_report
+    from jaxmem.study.run import run_pilot, run_study
+
+    if values.pilot:
+        print(pilot_table(run_pilot(config, values.workdir)))
+    else:
+        results = run_study(config, values.workdir, seeds)
+        print(write_study_report(results, user_path(values.workdir)))

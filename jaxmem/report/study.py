@@ -1,0 +1,151 @@
+"""The tables, plot and page of a study."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxmem.evaluate.runs import REPORT, Json
+from jaxmem.files import write_atomically
+from jaxmem.report import plots
+from jaxmem.report.page import Block, Folded, Plot, Verbatim, render_page
+from jaxmem.report.tables import MISSING, Table, byte_size, percent
+
+
+def write_study_report(results: Json, folder: Path) -> str:
+    """Writes report.html and study.png, and returns the tables as Markdown."""
+    if not results["runs"]:
+        return "No seed has all its runs yet."
+    blocks = _text_blocks(results)
+    settings = Folded("Settings", [Verbatim(json.dumps(results["settings"], indent=2))])
+    page: list[Block] = [Plot(_plot(results, "svg"), "Accuracy by age"), *blocks, settings]
+    backbone = results["settings"]["memory"]["backbone"]
+    write_atomically(folder / REPORT, render_page("GMR against replay", page, backbone))
+    write_atomically(folder / "study.png", _plot(results, "png"))
+    return "\n\n".join(map(str, blocks))
+
+
+def pilot_table(pilots: Sequence[Json]) -> Table:
+    ages = [f"Age {row['age']}" for row in pilots[0]["validation"]["ages"]]
+    rows = [
+        [
+            byte_size(run["state_bytes"]),
+            *(percent(r["accuracy"]) for r in run["validation"]["ages"]),
+        ]
+        for run in pilots
+    ]
+    return Table(["Accuracy of uniform, on validation", *ages], rows)
+
+
+def _text_blocks(results: Json) -> list[str | Table]:
+    blocks: list[str | Table] = [
+        f"Means over {len(results['seeds'])} seeds, on test streams. Differences are in points of "
+        "the main metric, paired by seed, with Student's 95% interval.",
+        _scores(results),
+        "Retention by age:",
+        _retention(results),
+        "Cost of a run. Facts count those of the retention term alone.",
+        _costs(results),
+    ]
+    if teacher := results["teacher"]:
+        blocks.append(
+            f"The teacher gives {percent(teacher['accuracy'])} of {teacher['n']} answers exactly, "
+            f"and {percent(teacher['accuracy_but_for_the_end'])} if it need not stop there."
+        )
+    tried = [
+        [
+            row["arm"],
+            f"{row['retention']:g}",
+            f"{row['margin']:g}" if row["arm"] == "gmr" else MISSING,
+            percent(row["main"]),
+            "chosen" * row["chosen"],
+        ]
+        for row in results["tuning"]
+    ]
+    return [*blocks, Table(["Tuning", "Weight", "Margin", "Main, on validation", ""], tried)]
+
+
+def _by_arm(results: Json, columns: dict[str, list[str]]) -> Table:
+    names = {
+        "State": [byte_size(arm["state_bytes"]) for arm in results["arms"]],
+        "Arm": [arm["arm"] for arm in results["arms"]],
+    }
+    table = names | columns
+    return Table(list(table), list(zip(*table.values(), strict=True)), text_columns=2)
+
+
+def _scores(results: Json) -> Table:
+    arms = results["arms"]
+    gaps = {(row["against"], row["state_bytes"]): _points(row) for row in results["differences"]}
+    return _by_arm(
+        results,
+        {
+            "Main": [percent(arm["main"]) for arm in arms],
+            "GMR minus this": [gaps.get((arm["arm"], arm["state_bytes"]), MISSING) for arm in arms],
+            "Initial": [percent(arm["initial_accuracy"]) for arm in arms],
+            "Late, initial": [percent(arm["late"]["accuracy"]) for arm in arms],
+            "Updated: new": [percent(arm["updated"]["accuracy"]) for arm in arms],
+            "old": [percent(arm["updated"]["stale"]) for arm in arms],
+        },
+    )
+
+
+def _retention(results: Json) -> Table:
+    by_age = list(zip(*(arm["ages"] for arm in results["arms"]), strict=True))[1:]
+    columns = {str(rows[0]["age"]): [percent(row["retention"]) for row in rows] for rows in by_age}
+    return _by_arm(results, columns)
+
+
+def _costs(results: Json) -> Table:
+    costs = [arm["cost"] for arm in results["arms"]]
+    counts = {
+        "Facts scored": "facts_scored",
+        "Given a gradient": "facts_given_gradient",
+        "Teacher tokens": "teacher_tokens",
+        "Seconds": "seconds",
+    }
+    return _by_arm(
+        results,
+        {
+            **{name: [f"{cost[key]:,.0f}" for cost in costs] for name, key in counts.items()},
+            "TFLOP": [f"{cost['flops'] / 1e12:.3g}" for cost in costs],
+            "Teacher's": [f"{cost['teacher_flops'] / 1e12:.3g}" for cost in costs],
+            "Active": [percent(cost["active_share"]) for cost in costs],
+            "Picks as prioritized": [percent(cost["overlap"]) for cost in costs],
+        },
+    )
+
+
+def _points(difference: Json) -> str:
+    interval = difference["interval"]
+    span = f" ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})" if interval else ""
+    return f"{100 * difference['mean']:+.1f}{span}"
+
+
+def _plot(results: Json, file_format: str) -> bytes:
+    design = results["settings"]["study"]
+    names, sizes, ages = design["arms"], design["sizes"], design["ages"]
+    with plots.new_figure(4.2 * len(sizes) + 4.6, 4) as figure:
+        *panels, gaps = figure.subplots(1, len(sizes) + 1)
+        for axes, size in zip(panels, sizes, strict=True):
+            for arm in results["arms"]:
+                if arm["state_bytes"] == size["state_bytes"] and arm["arm"] in names:
+                    accuracy = [row["accuracy"] for row in arm["ages"]]
+                    series = names.index(arm["arm"])
+                    plots.draw_curve(axes, range(len(ages)), accuracy, [None] * len(ages), series)
+            axes.set_xticks(range(len(ages)), list(map(str, ages)))
+            axes.set(title=f"Accuracy from {byte_size(size['state_bytes'])}", xlabel="Age")
+            plots.share_axis(axes)
+        rows = results["differences"]
+        for height, row in enumerate(rows):
+            gaps.plot(
+                [100 * x for x in row["by_seed"]], [height] * len(row["by_seed"]), ".", c="0.6"
+            )
+            gaps.plot([100 * x for x in row["interval"] or (0, 0)], [height] * 2, c="0.1")
+            gaps.plot(100 * row["mean"], height, "o", c="0.1")
+        labels = [f"{row['against']}, {byte_size(row['state_bytes'])}" for row in rows]
+        gaps.set_yticks(range(len(rows)), labels)
+        gaps.axvline(0, c="0.4", linewidth=1)
+        gaps.set(title="GMR minus each arm", xlabel="Points, with seeds and 95% interval")
+        gaps.invert_yaxis()
+        plots.add_legend(figure, names)
+        return plots.encode(figure, file_format)

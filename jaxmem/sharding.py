@@ -1,0 +1,97 @@
+"""Where arrays lie on a mesh. Rows of work are split along its one axis, and weights may be."""
+
+import re
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, Sharding
+from jax.sharding import PartitionSpec as P
+
+from jaxmem.errors import InputError
+
+AXIS = "devices"
+
+RULES = {
+    r"rows": P(AXIS),  # Streams, packed chunks and questions.
+    # The backbone's matrices, along the hidden size, if they are sharded at all.
+    r"(input|output)_table": P(None, AXIS),
+    r"layers\.\d+\.(qkv|gate_up)\.weight": P(None, AXIS),
+    r"layers\.\d+\.(out|down)\.weight": P(AXIS, None),
+    r".*": P(),  # Norms, biases, states, the memory's weights and the optimiser's.
+}
+
+Tree = TypeVar("Tree")
+
+
+class Placement(NamedTuple):
+    """Without a mesh, everything is on the default device."""
+
+    mesh: Mesh | None = None
+    shard_weights: bool = False
+
+    @classmethod
+    def on(cls, devices: int, shard_weights: bool = False) -> "Placement":
+        """On the first `devices` of this process, or on those of all processes."""
+        local, everywhere = jax.local_device_count(), jax.device_count()
+        if not (1 <= devices <= local or devices == everywhere):
+            raise InputError(f"cannot use {devices} devices: JAX finds {local} in this process")
+        if devices == 1:
+            return cls()
+        pool = jax.local_devices() if devices <= local else jax.devices()
+        # In order of process, so that a process feeds one block of a batch.
+        ordered = sorted(pool, key=lambda device: (device.process_index, device.id))
+        return cls(Mesh(ordered[:devices], (AXIS,)), shard_weights)
+
+    @property
+    def size(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    def check_divides(self, hidden_size: int) -> None:
+        if self.shard_weights and hidden_size % self.size:
+            raise InputError(f"a hidden size of {hidden_size} cannot be sharded {self.size} ways")
+
+    def of(self, name: str) -> Sharding | None:
+        spec = next(spec for pattern, spec in RULES.items() if re.fullmatch(pattern, name))
+        return None if self.mesh is None else NamedSharding(self.mesh, spec)
+
+    def of_weight(self, name: str) -> Sharding | None:
+        return self.of(name if self.shard_weights else "")
+
+    def put_weight(self, name: str, array: np.ndarray) -> jax.Array:
+        return _put(array, self.of_weight(name))
+
+    def replicate(self, tree: Tree) -> Tree:
+        """Every process must pass the same values."""
+        return jax.tree.map(lambda leaf: _put(leaf, self.of("")), tree)
+
+    def keep_whole(self, tree: Tree) -> Tree:
+        """Inside `jax.jit`: a copy on every device, whatever the compiler would prefer."""
+        return tree if self.mesh is None else jax.lax.with_sharding_constraint(tree, self.of(""))
+
+    def split(self, tree: Tree) -> Tree:
+        """Deals this process's rows among its devices. Too few for that are left as they are."""
+        if self.mesh is None or len(jax.tree.leaves(tree)[0]) % len(self.mesh.local_devices):
+            return tree
+        return jax.make_array_from_process_local_data(self.of("rows"), tree)
+
+
+def to_host(array: jax.Array) -> np.ndarray:
+    """The whole of an array. If it spans processes, all of them must call this."""
+    whole = array.is_fully_addressable or array.is_fully_replicated
+    return np.asarray(array if whole else multihost_utils.process_allgather(array, tiled=True))
+
+
+def from_first_process(tree: Tree) -> Tree:
+    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
+
+
+def most_of_any_process(value: int) -> int:
+    return int(multihost_utils.process_allgather(value).max()) if jax.process_count() > 1 else value
+
+
+def _put(array: Any, sharding: Sharding | None) -> jax.Array:
+    if sharding is None:
+        return jax.device_put(array)
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)

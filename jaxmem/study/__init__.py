@@ -1,0 +1,1 @@
+"""The comparison of retention arms at an equal budget."""

@@ -1,0 +1,194 @@
+"""Does one run of a study, or finds it done. A finished run is one small JSON file."""
+
+import dataclasses
+import functools
+import logging
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from jaxmem import settings
+from jaxmem.backbone import Backbone
+from jaxmem.errors import InputError
+from jaxmem.files import read_json, user_path, write_json
+from jaxmem.memory import Memory, storage
+from jaxmem.study import ledger, probing
+from jaxmem.study.config import StudyConfig
+from jaxmem.train import teacher
+from jaxmem.train.arms import ARMS
+from jaxmem.train.config import TrainingConfig
+from jaxmem.train.episodes import Episode, has_anchor
+from jaxmem.train.features import FeatureStore, Frozen
+from jaxmem.train.loop import train, training_backbone
+from jaxmem.train.pipeline import training_episodes
+from jaxmem.train.recipe import Recipe
+from jaxmem.train.streams import Sources
+from jaxmem.train.workdir import FREE_SETTINGS, read_metrics
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+FREE = (*FREE_SETTINGS, "study.seeds")
+"""What may change while a study is under way."""
+
+_TEACHER_STREAMS = 8
+
+Record = dict[str, Any]
+
+
+class Job(NamedTuple):
+    """`arm` is the name to report: that of an arm, or of a control."""
+
+    arm: str
+    config: TrainingConfig
+
+
+class Lab:
+    """Processes that share `folder` divide the jobs among them."""
+
+    def __init__(self, config: StudyConfig, folder: Path) -> None:
+        self.config, self.folder = config, folder
+        self._features = user_path(config.data.feature_cache or folder / "features")
+        self._held_out = functools.cache(
+            lambda split, seed: probing.held_out_episodes(config, self.backbone, split, seed)
+        )
+
+    @functools.cached_property
+    def backbone(self) -> Backbone:
+        return training_backbone(self.config)
+
+    def finish(self, jobs: Sequence[Job]) -> list[Record]:
+        """Does the jobs that no one else is doing, then waits for the rest."""
+        for blocking in (False, True):
+            for job in jobs:
+                path = self._path(job)
+                try:
+                    with filelock.FileLock(self.folder / "locks" / path.stem, blocking=blocking):
+                        if not path.exists():
+                            write_json(path, self._run(job, ("validation", "test")))
+                            shutil.rmtree(self._workdir(job))
+                except filelock.Timeout:
+                    continue
+        return [_read(self._path(job)) for job in jobs]
+
+    def found(self, job: Job) -> Record | None:
+        return _read(self._path(job)) if self._path(job).exists() else None
+
+    def pilot(self, job: Job) -> Record:
+        """A run that looks at no test stream, and leaves no record."""
+        record = self._run(job, ("validation",))
+        shutil.rmtree(self._workdir(job))
+        return record
+
+    def flops_of_one_more_fact(self, config: TrainingConfig) -> float:
+        """What a run of `uniform` pays for each unit of B."""
+        count = config.loss.retained_facts + 1
+        more = dataclasses.replace(
+            config.loss, retained_facts=count, pool=max(config.loss.pool, count)
+        )
+        fixed = ledger.fixed_flops(dataclasses.replace(config, loss=more)) - ledger.fixed_flops(
+            config
+        )
+        lengths = [(e.facts.targets[has_anchor(e.facts)] >= 0).sum(axis=1) for e in self._episodes]
+        head = 2 * np.concatenate(lengths).mean() * ledger.head_flops(self.backbone.config)
+        return config.train.steps * (fixed + config.train.batch * float(head))
+
+    @functools.cached_property
+    def _episodes(self) -> list[Episode]:
+        config = self.config
+        episodes = training_episodes(config, config.train, 2, self.backbone, Sources.open(config))
+        return [episodes[index] for index in range(len(episodes))]
+
+    @functools.cached_property
+    def _teacher(self) -> Record:
+        """How well the teacher answers the facts that it teaches."""
+        verdicts = [
+            (teacher.teach(self.backbone, episode).right | (episode.facts.targets < 0))[
+                has_anchor(episode.facts)
+            ]
+            for episode in self._episodes[:_TEACHER_STREAMS]
+        ]
+        right = np.concatenate(verdicts)
+        return {
+            "n": len(right),
+            "accuracy": float(right.all(axis=1).mean()),
+            "accuracy_but_for_the_end": float(right[:, :-1].all(axis=1).mean()),
+            "tokens": sum(teacher.tokens_read(self.backbone, each) for each in self._episodes),
+        }
+
+    def _run(self, job: Job, splits: Sequence[str]) -> Record:
+        logger.info("Running %s.", self._path(job).stem)
+        workdir, start = self._workdir(job), self._warm_up(job.config.seed)
+        config = self._in_lab(job.config, warmup=0, init_from=str(start))
+        train(config, workdir, self.backbone)
+        network = Memory.load(workdir, backbone=self.backbone).network
+        phase, loss = probing.held_out_phase(self.config.study), type(config.loss)()
+        recipe = Recipe.main(dataclasses.replace(config, train=phase, loss=loss))
+        store = FeatureStore(self.backbone, network.basis, recipe, self._features)
+        frozen = Frozen(self.backbone.decoder, network.basis)
+        scores = {
+            split: probing.probe(
+                network.learned,
+                recipe,
+                frozen,
+                map(store.batch, self._held_out(split, config.seed)),
+                self.config.study,
+            )
+            for split in splits
+        }
+        taught = self._teacher if ARMS[config.loss.arm].needs_teacher else None
+        log, tokens = read_metrics(workdir), taught["tokens"] if taught else 0
+        return {
+            "format_version": FORMAT_VERSION,
+            "arm": job.arm,
+            "state_bytes": config.memory.state_bytes,
+            "seed": config.seed,
+            "loss": dataclasses.asdict(config.loss),
+            "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
+            "cost": ledger.ledger(config, self.backbone.config, log, tokens),
+            "teacher": taught,
+            **scores,
+        }
+
+    def _warm_up(self, seed: int) -> Path:
+        """The weights that all runs of a seed start from. They depend on no state size or arm."""
+        workdir = self.folder / "warmups" / str(seed)
+        with filelock.FileLock(self.folder / "locks" / f"warmup-{seed}"):
+            if not (workdir / "memory").exists():
+                config = self.config.training(self.config.memory.state_bytes, seed)
+                train(self._in_lab(config, train=0), workdir, self.backbone)
+        return workdir
+
+    def _in_lab(self, config: TrainingConfig, init_from: str = "", **steps: int) -> TrainingConfig:
+        values = dataclasses.asdict(config)
+        values["data"]["feature_cache"] = str(self._features)
+        values["init_from"] = init_from or config.init_from
+        for phase, count in steps.items():
+            values[phase]["steps"] = count
+        return settings.build(TrainingConfig, values)
+
+    def _path(self, job: Job) -> Path:
+        """Named by all its settings, so that a record from another study is never taken up."""
+        flat = settings.flatten(dataclasses.asdict(self.config) | dataclasses.asdict(job.config))
+        digest = storage.digest({}, {key: flat[key] for key in flat.keys() - FREE})[:8]
+        name = f"{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{digest}"
+        return self.folder / "runs" / f"{name}.json"
+
+    def _workdir(self, job: Job) -> Path:
+        return self.folder / "unfinished" / self._path(job).stem
+
+
+def _read(path: Path) -> Record:
+    record = read_json(path)
+    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} is not a study's run of format version {FORMAT_VERSION}")
+    if (
+        missing := {"arm", "state_bytes", "seed", "loss", "cost", "validation", "test"}
+        - record.keys()
+    ):
+        raise InputError(f"{path} lacks {min(missing)}; delete it, and the run will be repeated")
+    return record

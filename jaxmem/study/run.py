@@ -1,0 +1,136 @@
+"""A study in order: tuning, the arms, the controls, and the results."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import filelock
+
+import jaxmem
+from jaxmem import settings
+from jaxmem.errors import InputError
+from jaxmem.files import read_json, user_path, write_json
+from jaxmem.study import summary
+from jaxmem.study.config import StudyConfig, Trial
+from jaxmem.study.lab import FORMAT_VERSION, FREE, Job, Lab, Record
+from jaxmem.train.workdir import refuse_change
+
+logger = logging.getLogger(__name__)
+
+
+def run_study(
+    config: StudyConfig, workdir: str | os.PathLike[str], seeds: Sequence[int] | None = None
+) -> Record:
+    """Runs what `workdir` lacks, and returns its results.json.
+
+    Args:
+        seeds: This machine's share of the config's seeds. Results cover the seeds that are whole.
+    """
+    design = config.study
+    if stray := set(seeds or ()) - set(design.seeds):
+        raise InputError(f"seed {min(stray)} is not among the study's: {design.seeds}")
+    if not all(size.main_ages for size in design.sizes):
+        raise InputError("fix the main_ages of every size first; --pilot shows which are of use")
+    lab = Lab(config, _claim(user_path(workdir), config))
+    chosen, tuning = _tune(lab)
+    for seed in design.seeds if seeds is None else seeds:
+        _seed_runs(lab, chosen, seed, lab.finish)
+
+    def found(jobs: Sequence[Job]) -> list[Record]:
+        records = [record for job in jobs if (record := lab.found(job))]
+        return records if len(records) == len(jobs) else []
+
+    runs = [run for seed in design.seeds for run in _seed_runs(lab, chosen, seed, found)]
+    results = {
+        "format_version": FORMAT_VERSION,
+        "protocol": "study",
+        "jaxmem": jaxmem.__version__,
+        "settings": dataclasses.asdict(config),
+        "tuning": tuning,
+        **summary.summarise(runs, design),
+    }
+    write_json(lab.folder / "results.json", results)
+    return results
+
+
+def run_pilot(config: StudyConfig, workdir: str | os.PathLike[str]) -> list[Record]:
+    """`uniform` at each size, on validation streams, to choose the ages of the main metric by."""
+    lab, seed = Lab(config, _claim(user_path(workdir), config)), config.study.seeds[0]
+    return [
+        lab.pilot(Job("pilot", config.training(size.state_bytes, seed, arm="uniform")))
+        for size in config.study.sizes
+    ]
+
+
+def _job(config: StudyConfig, arm: str, state_bytes: int, seed: int, trial: Trial) -> Job:
+    return Job(arm, config.training(state_bytes, seed, arm=arm, **dataclasses.asdict(trial)))
+
+
+def _tune(lab: Lab) -> tuple[dict[str, Trial], list[Record]]:
+    """Each arm's best trial on validation streams, at the first size and seed."""
+    design = lab.config.study
+    size, seed = design.sizes[0], design.seeds[0]
+    tried = [(arm, trial) for arm in design.arms if arm != "none" for trial in design.trials]
+    records = lab.finish([_job(lab.config, arm, size.state_bytes, seed, t) for arm, t in tried])
+    scores = [summary.main_metric(record["validation"], size.main_ages) for record in records]
+    chosen = {"none": Trial(retention=0)}
+    for (arm, trial), _ in sorted(zip(tried, scores, strict=True), key=lambda pair: -pair[1]):
+        chosen.setdefault(arm, trial)
+    return chosen, [
+        {"arm": arm, **dataclasses.asdict(trial), "main": score, "chosen": chosen[arm] == trial}
+        for (arm, trial), score in zip(tried, scores, strict=True)
+    ]
+
+
+def _seed_runs(
+    lab: Lab, chosen: dict[str, Trial], seed: int, get: Callable[[Sequence[Job]], list[Record]]
+) -> list[Record]:
+    """All the runs of a seed, or none if `get` cannot give them all."""
+    config, design = lab.config, lab.config.study
+    jobs = [
+        _job(config, arm, size.state_bytes, seed, chosen[arm])
+        for size in design.sizes
+        for arm in design.arms
+    ]
+    if not design.controls:
+        return get(jobs)
+
+    def control(name: str, like: str, **loss: object) -> Job:
+        loss = {"arm": like, **dataclasses.asdict(chosen[like]), **loss}
+        return Job(name, config.training(design.sizes[0].state_bytes, seed, **loss))
+
+    budget = config.loss.retained_facts
+    if not (runs := get([control("gmr_unpooled", "gmr", pool=budget), *jobs])):
+        return []
+    cost = {run["arm"]: run["cost"] for run in runs[: 1 + len(design.arms)]}
+    one_more = lab.flops_of_one_more_fact(control("uniform", "uniform").config)
+    raised = budget + max(round((cost["gmr"]["flops"] - cost["uniform"]["flops"]) / one_more), 0)
+    pool = max(config.loss.pool, raised)
+    # At GMR's weight, so that the two differ only in which facts get a gradient.
+    masked = control("masked", "gmr", arm="masked", mask_rate=cost["gmr_unpooled"]["active_share"])
+    last = get(
+        [masked, control("uniform_equal_flops", "uniform", retained_facts=raised, pool=pool)]
+    )
+    return [*runs[1:], runs[0], *last] if last else []
+
+
+def _claim(folder: Path, config: StudyConfig) -> Path:
+    """Records the config. Its `study` table may change until a run has been finished."""
+    folder = folder.resolve()
+    path = folder / "study.json"
+    with filelock.FileLock(folder / ".lock"):
+        if path.exists():
+            record = read_json(path)
+            if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
+                raise InputError(f"{path} is not a study of format version {FORMAT_VERSION}")
+            recorded = settings.build(StudyConfig, record.get("config"))
+            if not any(folder.glob("runs/*.json")):
+                recorded = dataclasses.replace(recorded, study=config.study)
+            if any(folder.glob("runs/*.json")) or any(folder.glob("warmups/*/checkpoints/*")):
+                refuse_change(folder, recorded, config, FREE)
+        elif any(file.name not in (".lock", "runs") for file in folder.iterdir()):
+            raise InputError(f"{folder} holds other files; give the study a folder of its own")
+        write_json(path, {"format_version": FORMAT_VERSION, "config": dataclasses.asdict(config)})
+    return folder

@@ -1,0 +1,78 @@
+"""From the records of runs to means over seeds, and GMR's paired differences."""
+
+import collections
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jaxmem.errors import InputError
+from jaxmem.evaluate.statistics import student_interval
+from jaxmem.study.config import Design
+
+Record = dict[str, Any]
+
+
+def main_metric(scores: Record, ages: Sequence[int]) -> float:
+    accuracies = [row["accuracy"] for row in scores["ages"] if row["age"] in ages]
+    if None in accuracies:
+        raise InputError("no held-out fact reaches the greatest age; raise study.rows or .chunks")
+    return statistics.fmean(accuracies)
+
+
+def summarise(records: Sequence[Record], design: Design) -> Record:
+    """Only test scores are reported. Every seed in `records` has all its runs."""
+    main_ages = {size.state_bytes: size.main_ages for size in design.sizes}
+    runs = [
+        {
+            **{key: record[key] for key in ("arm", "state_bytes", "seed")},
+            "main": main_metric(record["test"], main_ages[record["state_bytes"]]),
+            **record["test"],
+            **{key: record[key] for key in ("cost", "loss", "first_weights")},
+        }
+        for record in records
+    ]
+    groups = collections.defaultdict(list)
+    for run in sorted(runs, key=lambda run: list(main_ages).index(run["state_bytes"])):
+        groups[run["arm"], run["state_bytes"]].append(run)
+    return {
+        "seeds": list(dict.fromkeys(run["seed"] for run in runs)),
+        "teacher": next((record["teacher"] for record in records if record["teacher"]), None),
+        "differences": [
+            _difference(groups["gmr", size], group)
+            for (arm, size), group in groups.items()
+            if arm != "gmr" and ("gmr", size) in groups
+        ],
+        "arms": list(map(_means, groups.values())),
+        "runs": runs,
+    }
+
+
+def _difference(gmr: Sequence[Record], other: Sequence[Record]) -> Record:
+    by_seed = [ours["main"] - theirs["main"] for ours, theirs in zip(gmr, other, strict=True)]
+    return {
+        "against": other[0]["arm"],
+        "state_bytes": other[0]["state_bytes"],
+        "mean": statistics.fmean(by_seed),
+        "interval": student_interval(by_seed),
+        "by_seed": by_seed,
+    }
+
+
+def _means(runs: Sequence[Record]) -> Record:
+    def over_seeds(parts: Sequence[Record]) -> Record:
+        return {key: _mean(part[key] for part in parts) for key in parts[0]}
+
+    by_age = zip(*(run["ages"] for run in runs), strict=True)
+    return {
+        "arm": runs[0]["arm"],
+        "state_bytes": runs[0]["state_bytes"],
+        **{key: _mean(run[key] for run in runs) for key in ("main", "initial_accuracy")},
+        "ages": [over_seeds(rows) | {"age": rows[0]["age"]} for rows in by_age],
+        **{key: over_seeds([run[key] for run in runs]) for key in ("late", "updated", "cost")},
+        "retained_facts": _mean(run["loss"]["retained_facts"] for run in runs),
+    }
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

@@ -1,0 +1,197 @@
+"""The loss of a batch of streams: the mean of each stream's own."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxmem import ops
+from jaxmem.memory.encoder import Factors, Features, Queries
+from jaxmem.memory.network import Learned
+from jaxmem.memory.writing import by_chunk
+from jaxmem.train import arms
+from jaxmem.train.config import LossConfig
+from jaxmem.train.episodes import Probes, Rows
+from jaxmem.train.features import Batch, Frozen
+from jaxmem.train.likelihood import mean_log_likelihood, mean_shift
+from jaxmem.train.objectives import Responses, respond, sample_retained, state_history
+from jaxmem.train.recipe import Recipe
+from jaxmem.train.teaching import masked_mean, move_loss, teaching_losses
+
+Metrics = dict[str, Float[Array, ""]]
+
+Responder = Callable[[Int[Array, "S F W"], Int[Array, "S F"]], Responses]
+"""Runs probes, given by their places, against each stream's state after so many updates."""
+
+_TAUGHT = {
+    "keys": 1.0,
+    "crosstalk": 5.0,
+    "moves": 1.0,
+    "gates": 1.0,
+    "replacement": 3.0,
+    "revision": 0.5,
+    "focus": 0.2,
+    "roles": 0.5,
+}
+
+
+class Keys(NamedTuple):
+    """A stream's randomness, which is the same however a batch is divided and whatever the arm."""
+
+    dropout: PRNGKeyArray
+    pool: PRNGKeyArray
+
+    @classmethod
+    def split(cls, key: PRNGKeyArray, streams: int) -> "Keys":
+        return cls(*jax.random.split(key, (2, streams)))
+
+
+def batch_loss(
+    learned: Learned, recipe: Recipe, frozen: Frozen, batch: Batch, keys: Keys
+) -> tuple[Float[Array, ""], Metrics]:
+    encode = functools.partial(encode_stream, learned, frozen, recipe.phase.dropout)
+    (writes, factors), queries = jax.vmap(encode)(batch, keys.dropout)
+    dense, unknown = recipe.memory.rule != "slots", recipe.loss.unknown
+    teach: Callable[..., Metrics] = functools.partial(
+        teaching_losses, learned.readout, dense=dense, unknown_weight=unknown
+    )
+    taught = jax.vmap(teach)(*jax.tree.map(_join_rows, (writes, factors, queries)), batch.episode)
+    metrics = jax.tree.map(jnp.mean, taught)
+    loss = jnp.stack([weight * metrics[name] for name, weight in _TAUGHT.items()]).sum()
+    if recipe.through_head:
+        run = responder(learned, recipe, frozen, batch, writes, queries)
+        metrics |= _state_losses(run, recipe.loss, frozen.decoder.head_weights, batch, keys.pool)
+        weights = recipe.loss
+        loss = (
+            weights.lm * metrics["lm"]
+            + weights.absorption * metrics["absorption"]
+            + weights.retention * metrics["retention"]
+            + weights.teaching * (loss + metrics["state_moves"])
+        )
+    episode = batch.episode
+    sizes = {
+        "tokens": (episode.chunks.segments > 0).sum(axis=(1, 2)).mean(),
+        "updates": (episode.places[..., 0] >= 0).sum(axis=1).mean(),
+    }
+    return loss, metrics | sizes | {"loss": loss}
+
+
+def encode_stream(
+    learned: Learned, frozen: Frozen, dropout: float, stream: Batch, key: PRNGKeyArray
+) -> tuple[tuple[ops.Writes, Factors], Queries]:
+    """The writes, with their factors, and the queries of one stream's rows."""
+
+    def features(rows: Rows, context: Float[Array, "R T C"], key: PRNGKeyArray) -> Features:
+        kept = jax.random.bernoulli(key, 1 - dropout, (len(context), 1, context.shape[-1]))
+        tokens = frozen.basis.token_codes(frozen.decoder.embed(rows.ids))
+        return Features(tokens, context.astype(jnp.float32) * kept / (1 - dropout), rows.segments)
+
+    chunk_key, prompt_key = jax.random.split(key)
+    chunks = features(stream.episode.chunks, stream.chunk_context, chunk_key)
+    prompts = features(stream.episode.prompts, stream.prompt_context, prompt_key)
+    return jax.vmap(learned.encoder.writes)(chunks), jax.vmap(learned.encoder.queries)(prompts)[0]
+
+
+def responder(
+    learned: Learned,
+    recipe: Recipe,
+    frozen: Frozen,
+    batch: Batch,
+    writes: ops.Writes,
+    queries: Queries,
+) -> Responder:
+    """Writes each stream into a state, and keeps that state's history to probe."""
+    rule, span = recipe.rule, recipe.phase.backprop_chunks
+    assert rule is not None
+    write = jax.vmap(lambda *stream: state_history(rule, by_chunk(*stream), span))
+    history = write(writes, batch.episode.places)
+    fixed = (frozen.decoder, learned.readout, recipe.memory.read_layers, rule)
+    flat = jax.tree.map(_join_rows, (queries, batch.prompt_residual))
+    return functools.partial(jax.vmap(functools.partial(respond, *fixed)), history, *flat)
+
+
+def _state_losses(
+    run: Responder,
+    config: LossConfig,
+    head: Float[Array, "vocab D"],
+    batch: Batch,
+    keys: PRNGKeyArray,
+) -> Metrics:
+    facts, passages = batch.episode.facts, batch.episode.passages
+    fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
+    anchors = mean_log_likelihood(fresh.hidden, head, facts.targets)
+    retention = _retention(run, config, head, batch, anchors, keys)
+    return retention | {
+        "lm": -mean_log_likelihood(prose.hidden, head, passages.targets).mean(),
+        "absorption": -jax.vmap(masked_mean)(anchors, facts.targets[..., -1] >= 0).mean(),
+        "state_moves": jax.vmap(move_loss, (0, 0, None))(
+            fresh.moves, facts.moves, config.unknown
+        ).mean(),
+        "head_passes": retention["head_passes"] + 2 * (_tokens(facts) + _tokens(passages)),
+    }
+
+
+def _retention(
+    run: Responder,
+    config: LossConfig,
+    head: Float[Array, "vocab D"],
+    batch: Batch,
+    anchors: Float[Array, "S F"],
+    keys: PRNGKeyArray,
+) -> Metrics:
+    """The arm's loss, and its costs for each stream.
+
+    `head_passes` counts a token's way through the head once, and its gradient's once more.
+    """
+    arm, facts, count = arms.ARMS[config.arm], batch.episode.facts, config.retained_facts
+    if arm.loss is None:
+        names = ("retention", "facts_scored", "facts_given_gradient", "head_passes")
+        return dict.fromkeys(names, jnp.zeros(()))
+
+    pool, times = jax.vmap(functools.partial(sample_retained, count=config.pool_size))(facts, keys)
+    metrics = {"facts_scored": jnp.float32(count), "head_passes": jnp.zeros(())}
+    if arm.priority is not None and config.pool_size > count:
+        pooled, anchor = _pick(facts, pool), _pick(anchors, pool)
+        hidden = jax.lax.stop_gradient(run(pooled.places, times).hidden)
+        scores = anchor, mean_log_likelihood(hidden, head, pooled.targets)
+        picks, by_loss = (
+            arms.choose(priority, *scores, count) for priority in (arm.priority, arms.highest_loss)
+        )
+        pool, times = _pick((pool, times), picks)
+        metrics = {
+            "facts_scored": jnp.float32(config.pool_size),
+            "head_passes": _tokens(pooled),
+            "overlap": (picks[..., None] == by_loss[..., None, :]).any(axis=-1).mean(),
+        }
+
+    chosen, times = pool[:, :count], times[:, :count]
+    probes = _pick(facts, chosen)
+    hidden = run(probes.places, times).hidden
+    taught = current = mean_log_likelihood(hidden, head, probes.targets)
+    if arm.needs_teacher:
+        taught += mean_shift(hidden, head, probes.targets, _pick(batch.teacher, chosen))
+    kept = jax.vmap(
+        lambda key: jax.random.bernoulli(jax.random.fold_in(key, 1), config.mask_rate, (count,))
+    )(keys)
+    replayed = jax.tree.map(jnp.ravel, arms.Replayed(_pick(anchors, chosen), current, taught, kept))
+    active = arms.given_gradient(arm.loss, replayed, config.margin).mean()
+    return metrics | {
+        "retention": arm.loss(replayed, config.margin),
+        "active_share": active,
+        "facts_given_gradient": count * active,
+        "head_passes": metrics["head_passes"] + 2 * _tokens(probes),
+    }
+
+
+_pick = jax.vmap(lambda tree, chosen: jax.tree.map(lambda values: values[chosen], tree))
+
+
+def _tokens(probes: Probes) -> Float[Array, ""]:
+    return (probes.targets >= 0).sum(axis=(1, 2)).mean()
+
+
+def _join_rows(rows: Float[Array, "S R T ..."]) -> Float[Array, "S R*T ..."]:
+    return rows.reshape(len(rows), -1, *rows.shape[3:])

@@ -1,0 +1,134 @@
+"""What a run will need, worked out from shapes alone."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmem import ops
+from jaxmem.backbone import DecoderConfig
+from jaxmem.backbone.model import DTYPES, shape_of
+from jaxmem.backbone.shapes import abstract_decoder, parameter_count
+from jaxmem.errors import InputError
+from jaxmem.memory.config import HEADS
+from jaxmem.memory.network import Learned, abstract_network
+from jaxmem.memory.storage import leaf_name
+from jaxmem.sharding import Placement
+from jaxmem.train.annotation import blank_episode
+from jaxmem.train.arms import ARMS
+from jaxmem.train.config import TrainingConfig
+from jaxmem.train.features import Batch, Frozen, stream_bytes, with_features
+from jaxmem.train.recipe import Recipe
+
+
+class Plan(NamedTuple):
+    """Bytes are for one device, in the phase that needs more."""
+
+    backbone_parameters: int
+    trained_parameters: int
+    state_bytes: int
+    devices: int
+    weight_bytes: int
+    optimiser_bytes: int
+    activation_bytes: int
+    cache_bytes: int  # On disk, for both phases.
+
+
+def devices_for(config: TrainingConfig, available: int, processes: int = 1) -> int:
+    """How many devices the batches can be divided among. Several processes must use them all."""
+    phases = [phase for phase in (config.warmup, config.train) if phase.steps]
+    devices = math.gcd(available, *(phase.batch // phase.accumulate for phase in phases))
+    if processes > 1 and devices < available:
+        raise InputError(
+            f"each phase's batch must be a multiple of {available} devices x accumulate"
+        )
+    if processes > 1 and ARMS[config.loss.arm].needs_teacher:
+        raise InputError(f"the arm {config.loss.arm} runs in one process only")
+    return devices
+
+
+def caches_features(
+    config: TrainingConfig, recipe: Recipe, shape: DecoderConfig, processes: int = 1
+) -> bool:
+    """A process cannot run the backbone alone to fill a cache, so several never keep one."""
+    return processes == 1 and _cache_bytes(recipe, shape) <= config.data.cache_gib * 2**30
+
+
+def plan(config: TrainingConfig, available: int) -> Plan:
+    shape, devices = shape_of(config.memory.backbone), devices_for(config, available)
+    config.memory.check_fits(shape)
+    shards = devices if config.shard_weights else 1
+    if shape.hidden_size % shards:
+        raise InputError(f"a hidden size of {shape.hidden_size} cannot be sharded {shards} ways")
+    learned = abstract_network(config.memory, shape.hidden_size).learned
+    trained = sum(leaf.size for leaf in jax.tree.leaves(learned))
+    recipes = Recipe.warmup(config), Recipe.main(config)
+    cached = (recipe for recipe in recipes if caches_features(config, recipe, shape))
+    return Plan(
+        backbone_parameters=parameter_count(shape),
+        trained_parameters=trained,
+        state_bytes=ops.state_bytes(config.memory.make_rule()),
+        devices=devices,
+        weight_bytes=parameter_count(shape) * jnp.dtype(DTYPES[config.dtype]).itemsize // shards,
+        optimiser_bytes=4 * trained * (4 + max(recipe.phase.accumulate for recipe in recipes)),
+        activation_bytes=max(_activation_bytes(recipe, shape, devices) for recipe in recipes),
+        cache_bytes=sum(_cache_bytes(recipe, shape) for recipe in cached),
+    )
+
+
+def abstract_inputs(
+    config: TrainingConfig, recipe: Recipe, placement: Placement, *, cached: bool
+) -> tuple[Learned, Any, Frozen, Batch, Any]:
+    """The array arguments of `train_step`, as shapes."""
+    shape = shape_of(config.memory.backbone)
+    network = abstract_network(config.memory, shape.hidden_size)
+    frozen = Frozen(abstract_decoder(shape, DTYPES[config.dtype]), network.basis)
+    episode = blank_episode(config.memory, recipe.phase)
+    batch = Batch(episode)
+    if recipe.through_head and ARMS[config.loss.arm].needs_teacher:
+        rows = (*episode.facts.targets.shape, shape.hidden_size)
+        batch = batch._replace(teacher=jax.ShapeDtypeStruct(rows, jnp.bfloat16))
+    batch = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((recipe.phase.batch, *x.shape), x.dtype), batch
+    )
+    if cached:
+        batch = jax.eval_shape(
+            lambda *given: with_features(given[0], recipe, given[1]), frozen, batch
+        )
+
+    def placed(tree: Any, where: Any) -> Any:
+        return jax.tree.map_with_path(
+            lambda at, x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where(leaf_name(at))),
+            tree,
+        )
+
+    opt_state = jax.eval_shape(recipe.optimizer().init, network.learned)
+    whole = (network.learned, opt_state, network.basis, jax.eval_shape(jax.random.key, 0))
+    learned, opt_state, basis, key = placed(whole, lambda name: placement.of(""))
+    frozen = Frozen(placed(frozen.decoder, placement.of_weight), basis)
+    return learned, opt_state, frozen, placed(batch, lambda name: placement.of("rows")), key
+
+
+def _cache_bytes(recipe: Recipe, shape: DecoderConfig) -> int:
+    return recipe.phase.streams * stream_bytes(recipe, shape.hidden_size)
+
+
+def _activation_bytes(recipe: Recipe, shape: DecoderConfig, devices: int) -> int:
+    """The largest arrays of a step, counted in float32."""
+    memory, phase = recipe.memory, recipe.phase
+    episode = blank_episode(memory, phase)
+    tokens, lessons = episode.chunks.ids.size, len(episode.lessons.place)
+    block = 12 * memory.width + 3 * HEADS * memory.chunk_tokens
+    encoder = 2 * tokens * (memory.depth * block + 16 * memory.key_dim + 2 * memory.context_dim)
+    layer = 4 * shape.intermediate_size + 8 * shape.hidden_size
+    floats = encoder + 5 * lessons * tokens + tokens * layer
+    if recipe.rule is not None:
+        probes = phase.chunks + recipe.loss.retained_facts + recipe.loss.pool
+        positions = probes * episode.facts.places.shape[1]
+        floats += (3 * phase.chunks + 2 * probes) * ops.state_bytes(recipe.rule) // 4
+        floats += positions * (3 * recipe.rule.size + 4 * shape.hidden_size)
+        if memory.read_layers:
+            above = shape.num_layers - memory.read_layers[0]
+            floats += positions * (above * shape.hidden_size + 2 * layer)
+    return 4 * floats * phase.batch // (devices * phase.accumulate)

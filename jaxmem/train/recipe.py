@@ -1,0 +1,70 @@
+"""The static part of a training step, and its optimiser."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import optax
+from jaxtyping import Array
+
+from jaxmem import ops
+from jaxmem.memory.config import MemoryConfig
+from jaxmem.memory.network import Learned
+from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The warm-up has no `rule`, since it writes no state."""
+
+    phase: PhaseConfig
+    loss: LossConfig
+    memory: MemoryConfig
+    rule: ops.Rule | None
+
+    @classmethod
+    def warmup(cls, config: TrainingConfig) -> "Recipe":
+        return cls(config.warmup, config.loss, config.memory, None)
+
+    @classmethod
+    def main(cls, config: TrainingConfig) -> "Recipe":
+        rule = config.memory.make_rule()
+        if isinstance(rule, ops.Slots):
+            # Gradients need floats, and slots beyond a stream's tokens would only stay empty.
+            tokens = config.train.rows * config.memory.chunk_tokens
+            rule = dataclasses.replace(rule, storage="float32", size=min(rule.size, tokens))
+        return cls(config.train, config.loss, config.memory, rule)
+
+    @property
+    def through_head(self) -> bool:
+        return self.rule is not None
+
+    def optimizer(self) -> optax.GradientTransformation:
+        steps, peak = max(self.phase.steps, 2), self.phase.learning_rate
+        rise = min(50, steps // 2)
+        schedule = optax.join_schedules(
+            [
+                optax.linear_schedule(peak / rise, peak, rise),
+                optax.linear_schedule(peak, peak / 50, steps - rise),
+            ],
+            [rise],
+        )
+        muon = optax.contrib.muon(
+            schedule,
+            weight_decay=0.05,
+            consistent_rms=0.2,
+            adam_b2=0.98,
+            muon_weight_dimension_numbers=_hidden_matrices,
+        )
+        return optax.chain(optax.clip_by_global_norm(1.0), muon)
+
+
+def _hidden_matrices(learned: Learned) -> Any:
+    """Muon takes the encoder's wide matrices, and Adam the rest."""
+
+    def choose(path: jax.tree_util.KeyPath, leaf: Array) -> Any:
+        name = jax.tree_util.keystr(path)
+        wide = "encoder" in name and "kernel" in name and min(leaf.shape) >= 32
+        return optax.contrib.MuonDimensionNumbers() if wide else None
+
+    return jax.tree.map_with_path(choose, learned)

@@ -1,0 +1,120 @@
+"""The teacher of the `distill` arm: the same backbone, with the stream's text in its context."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmem.backbone import Backbone
+from jaxmem.backbone.batching import bucket
+from jaxmem.backbone.cache import Cache
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.memory.layout import Layout, spaced
+from jaxmem.train.episodes import Episode, has_anchor
+
+EXAMPLES = (
+    (
+        "The Wexcombe ferry is painted dark green.",
+        "What colour is the Wexcombe ferry?",
+        "dark green",
+    ),
+    (
+        "Odalys Verrin looks after the Tarn archive.",
+        "Who looks after the Tarn archive?",
+        "Odalys Verrin",
+    ),
+    ("The Marlpit kiln was built in 1794.", "When was the Marlpit kiln built?", "1794"),
+)
+"""Stated before the stream and answered after it, to show the form that answers take."""
+
+_PROBES = 8
+
+
+class Verdict(NamedTuple):
+    expected_rows: Float[np.ndarray, "F W D"]
+    right: Bool[np.ndarray, "F W"]  # Where its likeliest token is the target.
+
+
+def inputs(episode: Episode) -> Any:
+    """All that the teacher looks at."""
+    return episode.chunks, episode.places, episode.prompts, episode.facts
+
+
+def expected_rows(backbone: Backbone, episode: Episode) -> Float[np.ndarray, "F W D"]:
+    return teach(backbone, episode).expected_rows
+
+
+def teach(backbone: Backbone, episode: Episode) -> Verdict:
+    """Answers each fact that has an anchor, having read the stream for as long as it is true."""
+    targets, decoder, prefix = episode.facts.targets, backbone.decoder, None
+    rows = np.zeros((*targets.shape, backbone.config.hidden_size), jnp.bfloat16)
+    right = np.zeros(targets.shape, bool)
+    for text, examples, facts in _stages(backbone, episode):
+        prefix = backbone.prefill(text, prefix)
+        context = backbone.prefill(examples, prefix).cache
+        for chosen, ids in _probes(episode, facts):
+            hidden = np.asarray(_read(decoder, context, ids))
+            for fact, states in zip(chosen, hidden, strict=False):
+                count = int((targets[fact] >= 0).sum())
+                mean_rows, best = jax.device_get(_predict(decoder, states[-bucket(count, 8) :]))
+                rows[fact, -count:] = mean_rows[-count:]
+                right[fact, -count:] = best[-count:] == targets[fact, -count:]
+    return Verdict(rows, right)
+
+
+def tokens_read(backbone: Backbone, episode: Episode) -> int:
+    return sum(
+        len(text) + len(examples) + sum(int((ids >= 0).sum()) for _, ids in _probes(episode, facts))
+        for text, examples, facts in _stages(backbone, episode)
+    )
+
+
+def _stages(
+    backbone: Backbone, episode: Episode
+) -> Iterator[tuple[list[int], list[int], Int[np.ndarray, " _"]]]:
+    """More of the stream to read, the examples to show after it, and the facts to answer then."""
+    facts, layout = episode.facts, Layout.of(backbone)
+    text, examples, read = [], [], 0
+    for example in EXAMPLES:
+        statement, question, answer = (backbone.tokenizer.encode(spaced(x)) for x in example)
+        text += layout.chunk(statement)
+        examples += layout.prompt(question) + answer + layout.end
+    for last in np.unique(facts.last[has_anchor(facts)]).tolist():
+        places = episode.places[read:last]
+        text += episode.chunks.ids.ravel()[places[places >= 0]].tolist()
+        yield text, examples, np.flatnonzero(has_anchor(facts) & (facts.last == last))
+        text, read = [], last
+
+
+def _probes(
+    episode: Episode, chosen: Int[np.ndarray, " N"]
+) -> Iterator[tuple[Int[np.ndarray, " _"], Int[np.ndarray, "B T"]]]:
+    """Batches of whole probes, padded on the left with -1."""
+    ids, segments = episode.prompts
+    length = ids.shape[1]
+    for start in range(0, len(chosen), _PROBES):
+        group = chosen[start : start + _PROBES]
+        ends = (divmod(place, length) for place in episode.facts.places[group, -1])
+        probes = [ids[row, segments[row] == segments[row, column]] for row, column in ends]
+        shape = (_PROBES if len(group) > 1 else 1, bucket(max(map(len, probes)), 32))
+        padded = np.full(shape, -1, np.int32)
+        for row, probe in zip(padded, probes, strict=False):
+            row[-len(probe) :] = probe
+        yield group, padded
+
+
+@jax.jit
+def _read(decoder: Decoder, context: Cache, ids: Int[Array, "B T"]) -> Float[Array, "B T D"]:
+    cache = decoder.init_cache(len(ids), ids.shape[1], context)
+    return decoder.final_norm(decoder.run(decoder.embed(ids.clip(min=0)), ids >= 0, cache=cache)[0])
+
+
+@jax.jit
+def _predict(
+    decoder: Decoder, hidden: Float[Array, "T D"]
+) -> tuple[Float[Array, "T D"], Int[Array, " T"]]:
+    logits = decoder.head(hidden)
+    return jax.nn.softmax(logits) @ decoder.head_weights, logits.argmax(axis=-1)

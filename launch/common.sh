@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Shared by the launch scripts. Each takes its own flags, then `--`, then those of `jaxmem train`.
+
+print_only=false
+
+fail() {
+  echo "${0##*/}: $1" >&2
+  exit 2
+}
+
+# The comment at the top of the calling script is its help.
+usage() {
+  sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+}
+
+# Sets a variable for each --name=value among the allowed names, and train_flags to the rest.
+parse() {
+  local allowed=" $1 " flag
+  shift
+  while (($#)) && [[ $1 != -- ]]; do
+    flag=${1%%=*}
+    flag=${flag#--}
+    case $1 in
+      -h | --help) usage && exit ;;
+      --print) print_only=true ;;
+      --*=*)
+        [[ $allowed == *" $flag "* ]] || fail "unknown flag --$flag; jaxmem's flags go after --"
+        printf -v "$flag" %s "${1#*=}"
+        ;;
+      *) fail "unexpected argument '$1'; jaxmem's flags go after --" ;;
+    esac
+    shift
+  done
+  (($# > 1)) || fail "give the flags of jaxmem train after --"
+  # shellcheck disable=SC2034  # The callers use it.
+  train_flags=("${@:2}")
+}
+
+# One line that a POSIX shell reads back as these words.
+quoted() {
+  local word line="" quote="'\\''"
+  for word; do
+    [[ $word =~ ^[[:alnum:]_./:=,@%+-]+$ ]] || word="'${word//\'/$quote}'"
+    line+=" $word"
+  done
+  printf '%s\n' "${line# }"
+}
+
+# Takes the place of the script, so that signals reach the command.
+launch() {
+  if $print_only; then
+    quoted "$@"
+  else
+    exec "$@"
+  fi
+}

@@ -1,0 +1,56 @@
+"""The speed suite's checks and output. Nothing here depends on how long anything takes."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.speed import gated_delta, harness, suite
+from benchmarks.speed.bench import Bench
+from benchmarks.timing import Timing, markdown_table, time_alternating
+
+
+def test_rivals_alternate_and_the_first_round_is_not_counted():
+    calls = []
+    times = time_alternating({"a": lambda: calls.append("a"), "b": lambda: calls.append("b")}, 2)
+    assert calls == ["a", "b"] * 3
+    assert [len(timing.runs) for timing in times.values()] == [2, 2]
+
+
+def test_the_table_shows_median_and_spread():
+    table = markdown_table(["ms"], [[Timing((0.004, 0.001, 0.002))]])
+    assert table == "| ms |\n| --- |\n| 2.0 (1.0-4.0) |"
+
+
+@pytest.mark.peers
+def test_outputs_state_and_gradients_equal_transformers():
+    pytest.importorskip("torch")
+    work = gated_delta.compare(Bench(""), (2, 100, 2, 8), backward=True)
+    assert 0 < harness.measure(work, runs=1)["difference"] <= 1e-5
+
+
+@pytest.mark.peers
+def test_a_wrong_result_stops_the_benchmark(monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(gated_delta, "gated_delta", lambda v, **_: (v, v[:, :1]))
+    with pytest.raises(SystemExit, match="the results differ"):
+        harness.measure(gated_delta.compare(Bench(""), (1, 4, 1, 4), backward=False), runs=1)
+
+
+@pytest.mark.slow
+def test_the_whole_suite_runs_on_random_weights(tiny_model, tmp_path):
+    flags = [f"--model={tiny_model}", f"--out={tmp_path}", "--scale=0.005", "--runs=1"]
+    subprocess.run([sys.executable, "-m", "benchmarks.speed", *flags], check=True)
+    sections = json.loads((tmp_path / "speed.json").read_text())["sections"]
+    assert tuple(sections) == suite.ALL
+    assert all(sections.values())
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_suite_needs_neither_grain_nor_tfds():
+    modules = ", ".join(f"benchmarks.speed.{name}" for name in (*suite.ALL, "suite"))
+    check = (
+        "assert not {'grain', 'tensorflow_datasets', 'ml_collections', 'torch'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; {check}"], check=True)

@@ -1,0 +1,54 @@
+"""The configs for accelerators, by shape alone."""
+
+import jax
+import pytest
+from jax.sharding import AbstractMesh
+
+from jaxmem.backbone.shapes import SHAPES, parameter_count
+from jaxmem.cli.main import run
+from jaxmem.sharding import AXIS, Placement
+from jaxmem.study.config import load_study
+from jaxmem.train.config import load_config
+from jaxmem.train.planning import abstract_inputs
+from jaxmem.train.recipe import Recipe
+from jaxmem.train.step import train_step
+
+NAMES = [f"qwen2.5-{size}-{where}" for size in ("0.5b", "1.5b", "3b") for where in ("gpu", "tpu")]
+
+
+def lowered(config, devices, cached):
+    mesh = AbstractMesh((devices,), (AXIS,)) if devices > 1 else None
+    recipe, placement = Recipe.main(config), Placement(mesh, config.shard_weights)
+    inputs = abstract_inputs(config, recipe, placement, cached=cached)
+    return jax.export.export(train_step, platforms=["cuda", "tpu"])(recipe, placement, *inputs)
+
+
+def test_the_shapes_have_the_published_parameter_counts():
+    counts = [parameter_count(shape) for shape in SHAPES.values()]
+    assert counts == [134_515_008, 494_032_768, 1_543_714_304, 3_085_938_688]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_the_training_step_lowers_for_accelerators(name):
+    config, devices = load_config(name), 32 if name.endswith("tpu") else 1
+    assert config.memory.read_layers
+    assert lowered(config, devices, cached=False).nr_devices == devices
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arm", ["gmr", "distill"])
+def test_the_full_study_lowers_for_accelerators(arm):
+    study = load_study("study-qwen2.5-1.5b")
+    assert (len(study.study.sizes), len(study.study.seeds)) == (3, 5)
+    config = study.training(study.study.sizes[-1].state_bytes, 0, arm=arm)
+    assert lowered(config, 1, cached=True).platforms == ("cuda", "tpu")
+
+
+@pytest.mark.parametrize("name", [*NAMES, "study-qwen2.5-1.5b"])
+def test_a_dry_run_loads_nothing(name, monkeypatch, capsys):
+    monkeypatch.setattr("jaxmem.backbone.hub._download", None)
+    command = "study" if name.startswith("study") else "train"
+    assert run([command, f"--config={name}", "--dry_run", "--devices=8"]) == 0
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in ("parameters", "State bytes", "memory per device"))
