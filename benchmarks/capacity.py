@@ -3,8 +3,10 @@
 usage: python -m benchmarks.capacity --memories=SLOTS,DELTA,RIDGE --out=DIR
 
 One stream is written on and on. Each time its length has grown fourfold, a random sample of all
-its facts is asked; facts held = facts written x the share right. Loading stops once under a
-quarter are right. Finished curves are kept in DIR/capacity.json, so a stopped run goes on.
+its facts is asked, unless the state is known to be under a tenth full. Facts held = facts written x
+the share right. Loading stops once under a quarter are right.
+
+Finished curves are kept in DIR/capacity.json, so a stopped run goes on.
 """
 
 import itertools
@@ -28,8 +30,8 @@ OUT = flags.DEFINE_string("out", None, "The folder for the figures and the plot.
 SAMPLE = flags.DEFINE_integer("sample", 64, "Questions at each load.", lower_bound=1)
 
 SIZES = (2**18, 2**20, 2**22)
-LOADS = tuple(4**power for power in range(1, 10))
-FAILED = 0.25
+LOADS = tuple(4**power for power in range(2, 10))
+FAILED, NEARLY_EMPTY = 0.25, 0.1
 
 Curve = list[dict[str, Any]]
 
@@ -42,13 +44,16 @@ def load_until_failure(reader: Reader) -> Curve:
         new = list(itertools.islice(chunks, load - before))
         state = reader.write(state, [chunk.text for chunk in new])
         written += [(fact, chunk.text) for chunk in new for fact in chunk.facts]
+        occupancy = reader.occupancy(state)
+        if occupancy is not None and occupancy < NEARLY_EMPTY:
+            continue
         asked = random.Random(load).sample(written, min(SAMPLE.value, len(written)))
         replies = reader.answer([state] * len(asked), [fact.question for fact, _ in asked], 32)
         right = sum(
             Gold.of(fact, text).accepts(getattr(reply, "text", reply))
             for (fact, text), reply in zip(asked, replies, strict=True)
         )
-        share, occupancy = right / len(asked), reader.occupancy(state)
+        share = right / len(asked)
         curve.append(
             {"facts": len(written), "n": len(asked), "right": share, "occupancy": occupancy}
         )

@@ -1,6 +1,8 @@
 """Where arrays lie on a mesh. Rows of work are split along its one axis, and weights may be."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -89,6 +91,18 @@ def from_first_process(tree: Tree) -> Tree:
 
 def most_of_any_process(value: int) -> int:
     return int(multihost_utils.process_allgather(value).max()) if jax.process_count() > 1 else value
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """An `InputError` in one process stops all of them, where the others would wait for ever."""
+    try:
+        yield
+    except InputError:
+        most_of_any_process(1)
+        raise
+    if most_of_any_process(0):
+        raise InputError("another process of this run has stopped; its own message says why")
 
 
 def _put(array: Any, sharding: Sharding | None) -> jax.Array:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs jaxmem on every worker of a Cloud TPU VM that exists already, and trains there. Worker 0
-# keeps the workdir, so put that on a disk that outlasts preemption.
+# Installs jaxmem on every worker of a Cloud TPU VM that exists already, and trains there. Put the
+# workdir on a disk that all workers mount, and that outlasts preemption.
 #
 # usage: launch/tpu.sh [--print] --name=TPU --zone=ZONE --source=SOURCE [--python=python3.11] \
 #          -- --config=CONFIG --workdir=DIR

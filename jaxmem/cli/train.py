@@ -74,6 +74,8 @@ def describe_plan(config: "TrainingConfig", devices: int | None) -> str:
 def _join_cluster(values: flags.FlagValues) -> None:
     import jax
 
+    # JAX would catch SIGTERM, and a run that is still starting would never hear of it.
+    jax.config.update("jax_enable_preemption_service", False)
     given = [value is not None for value in (values.coordinator, values.processes, values.process)]
     if all(given):
         if values.process >= values.processes:

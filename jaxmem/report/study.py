@@ -8,7 +8,7 @@ from jaxmem.evaluate.runs import REPORT, Json
 from jaxmem.files import write_atomically
 from jaxmem.report import plots
 from jaxmem.report.page import Block, Folded, Plot, Verbatim, render_page
-from jaxmem.report.tables import MISSING, Table, byte_size, percent
+from jaxmem.report.tables import MISSING, Table, byte_size, decimal, percent
 
 
 def write_study_report(results: Json, folder: Path) -> str:
@@ -25,11 +25,11 @@ def write_study_report(results: Json, folder: Path) -> str:
 
 
 def pilot_table(pilots: Sequence[Json]) -> Table:
-    ages = [f"Age {row['age']}" for row in pilots[0]["validation"]["ages"]]
+    ages = [f"Age {row['age']}" for row in pilots[0]["scores"]["ages"]]
     rows = [
         [
             byte_size(run["state_bytes"]),
-            *(percent(r["accuracy"]) for r in run["validation"]["ages"]),
+            *(percent(r["accuracy"]) for r in run["scores"]["ages"]),
         ]
         for run in pilots
     ]
@@ -37,10 +37,22 @@ def pilot_table(pilots: Sequence[Json]) -> Table:
 
 
 def _text_blocks(results: Json) -> list[str | Table]:
+    facts = results["arms"][0]["ages"][0]["n"]
     blocks: list[str | Table] = [
-        f"Means over {len(results['seeds'])} seeds, on test streams. Differences are in points of "
-        "the main metric, paired by seed, with Student's 95% interval.",
+        f"Means over {len(results['seeds'])} seeds, with {facts:.0f} test facts each. "
+        "Differences are in points of the main metric, paired by seed, "
+        "with Student's 95% interval.",
+        *(
+            f"At {byte_size(size['state_bytes'])}, the main metric is the mean accuracy at ages "
+            f"{', '.join(map(str, size['main_ages']))}."
+            for size in results["settings"]["study"]["sizes"]
+        ),
         _scores(results),
+        *(
+            f"{row['arm']} minus {row['against']}: {_points(row)}."
+            for row in results["differences"]
+            if row["arm"] != "gmr"
+        ),
         "Retention by age:",
         _retention(results),
         "Cost of a run. Facts count those of the retention term alone.",
@@ -75,7 +87,7 @@ def _by_arm(results: Json, columns: dict[str, list[str]]) -> Table:
 
 def _scores(results: Json) -> Table:
     arms = results["arms"]
-    gaps = {(row["against"], row["state_bytes"]): _points(row) for row in results["differences"]}
+    gaps = {(row["against"], row["state_bytes"]): _points(row) for row in _of_gmr(results)}
     return _by_arm(
         results,
         {
@@ -110,9 +122,14 @@ def _costs(results: Json) -> Table:
             "TFLOP": [f"{cost['flops'] / 1e12:.3g}" for cost in costs],
             "Teacher's": [f"{cost['teacher_flops'] / 1e12:.3g}" for cost in costs],
             "Active": [percent(cost["active_share"]) for cost in costs],
+            "Mean age": [decimal(cost["replay_age"], digits=1) for cost in costs],
             "Picks as prioritized": [percent(cost["overlap"]) for cost in costs],
         },
     )
+
+
+def _of_gmr(results: Json) -> list[Json]:
+    return [row for row in results["differences"] if row["arm"] == "gmr"]
 
 
 def _points(difference: Json) -> str:
@@ -135,7 +152,7 @@ def _plot(results: Json, file_format: str) -> bytes:
             axes.set_xticks(range(len(ages)), list(map(str, ages)))
             axes.set(title=f"Accuracy from {byte_size(size['state_bytes'])}", xlabel="Age")
             plots.share_axis(axes)
-        rows = results["differences"]
+        rows = _of_gmr(results)
         for height, row in enumerate(rows):
             gaps.plot(
                 [100 * x for x in row["by_seed"]], [height] * len(row["by_seed"]), ".", c="0.6"

@@ -3,19 +3,23 @@
 import dataclasses
 import functools
 import logging
+import platform
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
+import jax
 import numpy as np
 
+import jaxmem
 from jaxmem import settings
 from jaxmem.backbone import Backbone
 from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_json
 from jaxmem.memory import Memory, storage
+from jaxmem.memory.memory import WEIGHTS_FILE
 from jaxmem.study import ledger, probing
 from jaxmem.study.config import StudyConfig
 from jaxmem.train import teacher
@@ -25,6 +29,7 @@ from jaxmem.train.episodes import Episode, has_anchor
 from jaxmem.train.features import FeatureStore, Frozen
 from jaxmem.train.loop import train, training_backbone
 from jaxmem.train.pipeline import training_episodes
+from jaxmem.train.planning import caches_features
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.streams import Sources
 from jaxmem.train.workdir import FREE_SETTINGS, read_metrics
@@ -35,16 +40,17 @@ FORMAT_VERSION = 1
 FREE = (*FREE_SETTINGS, "study.seeds")
 """What may change while a study is under way."""
 
+_CHOICES = ("arms", "sizes", "seeds", "trials", "controls")  # Of runs; they change none.
 _TEACHER_STREAMS = 8
+_TUNING_OFFSET = 10**6
 
 Record = dict[str, Any]
 
 
 class Job(NamedTuple):
-    """`arm` is the name to report: that of an arm, or of a control."""
-
-    arm: str
+    arm: str  # The name to report: that of an arm, or of a control.
     config: TrainingConfig
+    split: str = "test"
 
 
 class Lab:
@@ -69,7 +75,7 @@ class Lab:
                 try:
                     with filelock.FileLock(self.folder / "locks" / path.stem, blocking=blocking):
                         if not path.exists():
-                            write_json(path, self._run(job, ("validation", "test")))
+                            write_json(path, self._run(job))
                             shutil.rmtree(self._workdir(job))
                 except filelock.Timeout:
                     continue
@@ -77,12 +83,6 @@ class Lab:
 
     def found(self, job: Job) -> Record | None:
         return _read(self._path(job)) if self._path(job).exists() else None
-
-    def pilot(self, job: Job) -> Record:
-        """A run that looks at no test stream, and leaves no record."""
-        record = self._run(job, ("validation",))
-        shutil.rmtree(self._workdir(job))
-        return record
 
     def flops_of_one_more_fact(self, config: TrainingConfig) -> float:
         """What a run of `uniform` pays for each unit of B."""
@@ -120,48 +120,50 @@ class Lab:
             "tokens": sum(teacher.tokens_read(self.backbone, each) for each in self._episodes),
         }
 
-    def _run(self, job: Job, splits: Sequence[str]) -> Record:
+    def _run(self, job: Job) -> Record:
         logger.info("Running %s.", self._path(job).stem)
+        held_out = self._held_out(job.split, job.config.seed)
         workdir, start = self._workdir(job), self._warm_up(job.config.seed)
         config = self._in_lab(job.config, warmup=0, init_from=str(start))
+        if job.split == "validation":  # So that no run is both chosen and reported.
+            config = dataclasses.replace(config, seed=config.seed + _TUNING_OFFSET)
         train(config, workdir, self.backbone)
         network = Memory.load(workdir, backbone=self.backbone).network
         phase, loss = probing.held_out_phase(self.config.study), type(config.loss)()
         recipe = Recipe.main(dataclasses.replace(config, train=phase, loss=loss))
-        store = FeatureStore(self.backbone, network.basis, recipe, self._features)
-        frozen = Frozen(self.backbone.decoder, network.basis)
-        scores = {
-            split: probing.probe(
-                network.learned,
-                recipe,
-                frozen,
-                map(store.batch, self._held_out(split, config.seed)),
-                self.config.study,
-            )
-            for split in splits
-        }
+        cached = caches_features(config, recipe, self.backbone.config)
+        store = FeatureStore(
+            self.backbone, network.basis, recipe, self._features if cached else None
+        )
+        frozen, streams = Frozen(self.backbone.decoder, network.basis), map(store.batch, held_out)
+        scores = probing.probe(network.learned, recipe, frozen, streams, self.config.study)
         taught = self._teacher if ARMS[config.loss.arm].needs_teacher else None
         log, tokens = read_metrics(workdir), taught["tokens"] if taught else 0
         return {
             "format_version": FORMAT_VERSION,
             "arm": job.arm,
             "state_bytes": config.memory.state_bytes,
-            "seed": config.seed,
+            "seed": job.config.seed,
+            "split": job.split,
             "loss": dataclasses.asdict(config.loss),
             "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
             "cost": ledger.ledger(config, self.backbone.config, log, tokens),
             "teacher": taught,
-            **scores,
+            "scores": scores,
+            "machine": f"{jax.devices()[0].device_kind} {platform.processor()}".strip(),
         }
 
     def _warm_up(self, seed: int) -> Path:
         """The weights that all runs of a seed start from. They depend on no state size or arm."""
-        workdir = self.folder / "warmups" / str(seed)
-        with filelock.FileLock(self.folder / "locks" / f"warmup-{seed}"):
-            if not (workdir / "memory").exists():
-                config = self.config.training(self.config.memory.state_bytes, seed)
+        config = self.config.training(self.config.memory.state_bytes, seed)
+        name = f"warmup-seed{seed}-{_digest(dataclasses.asdict(config))}"
+        kept, workdir = self.folder / "runs" / name, self.folder / "unfinished" / name
+        with filelock.FileLock(self.folder / "locks" / name):
+            if not (kept / WEIGHTS_FILE).exists():
                 train(self._in_lab(config, train=0), workdir, self.backbone)
-        return workdir
+                Memory.load(workdir, backbone=self.backbone).save(kept)
+                shutil.rmtree(workdir)
+        return kept
 
     def _in_lab(self, config: TrainingConfig, init_from: str = "", **steps: int) -> TrainingConfig:
         values = dataclasses.asdict(config)
@@ -173,13 +175,21 @@ class Lab:
 
     def _path(self, job: Job) -> Path:
         """Named by all its settings, so that a record from another study is never taken up."""
-        flat = settings.flatten(dataclasses.asdict(self.config) | dataclasses.asdict(job.config))
-        digest = storage.digest({}, {key: flat[key] for key in flat.keys() - FREE})[:8]
-        name = f"{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{digest}"
+        design = dataclasses.asdict(self.config.study)
+        probed = {key: design[key] for key in design.keys() - _CHOICES}
+        digest = _digest(dataclasses.asdict(job.config) | probed)
+        name = (
+            f"{job.split}-{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{digest}"
+        )
         return self.folder / "runs" / f"{name}.json"
 
     def _workdir(self, job: Job) -> Path:
         return self.folder / "unfinished" / self._path(job).stem
+
+
+def _digest(values: dict[str, Any]) -> str:
+    flat = settings.flatten(values | {"jaxmem": jaxmem.__version__})
+    return storage.digest({}, {key: flat[key] for key in flat.keys() - FREE})[:8]
 
 
 def _read(path: Path) -> Record:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.data import StreamSpec, generate_stream
-from jaxmem.data.generate import STRATA_KINDS
+from jaxmem.errors import InputError
 from jaxmem.memory.network import Learned
 from jaxmem.study.config import Design, StudyConfig
 from jaxmem.train.annotation import make_episode
@@ -28,6 +28,7 @@ from jaxmem.train.pipeline import stacked
 from jaxmem.train.recipe import Recipe
 
 _HEAD_ROWS = 128
+_KINDS = ("once", "updated", "multi_hop")  # A restatement would refresh a fact as it ages.
 
 
 class Outcomes(NamedTuple):
@@ -45,13 +46,20 @@ def held_out_episodes(
     config: StudyConfig, backbone: Backbone, split: str, seed: int
 ) -> list[Episode]:
     design, phase = config.study, held_out_phase(config.study)
-    kinds = tuple(kind for kind in config.data.kinds if kind in STRATA_KINDS) or STRATA_KINDS
+    kinds = tuple(kind for kind in config.data.kinds if kind in _KINDS) or _KINDS
     phrasings = "train" if design.plain else None
     spec = StreamSpec(split, design.chunks, kinds=kinds, phrasings=phrasings, plain=design.plain)
-    return [
+    episodes = [
         make_episode(generate_stream(spec, number), backbone, config.memory, phase, (number,))
         for number in range(seed * design.streams, (seed + 1) * design.streams)
     ]
+    if not any(len(_cohort(episode.facts, design)) for episode in episodes):
+        raise InputError("no held-out fact reaches the greatest age; raise study.rows or .chunks")
+    return episodes
+
+
+def _cohort(facts: Probes, design: Design) -> Int[np.ndarray, " N"]:
+    return np.flatnonzero(has_anchor(facts) & (facts.born + design.ages[-1] <= facts.last))
 
 
 def probe(
@@ -91,7 +99,7 @@ def _outcomes(
         said[targets >= 0] = _likeliest(frozen.decoder, hidden[row, chosen][targets >= 0])
         return (said == targets).all(axis=1)
 
-    cohort = np.flatnonzero(has_anchor(facts) & (facts.born + ages[-1] <= facts.last))
+    cohort = _cohort(facts, design)
     late = np.flatnonzero((facts.last >= facts.born) & (3 * facts.born > 2 * updates))
     updated = np.flatnonzero((facts.replaces >= 0) & (later[0] <= facts.last))
     by_age = np.stack([right(row, cohort) for row in range(len(ages))], axis=1)

@@ -1,7 +1,6 @@
 """A study in order: tuning, the arms, the controls, and the results."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,8 +15,6 @@ from jaxmem.study import summary
 from jaxmem.study.config import StudyConfig, Trial
 from jaxmem.study.lab import FORMAT_VERSION, FREE, Job, Lab, Record
 from jaxmem.train.workdir import refuse_change
-
-logger = logging.getLogger(__name__)
 
 
 def run_study(
@@ -48,6 +45,11 @@ def run_study(
         "protocol": "study",
         "jaxmem": jaxmem.__version__,
         "settings": dataclasses.asdict(config),
+        "pilot": [
+            {"state_bytes": record["state_bytes"], "ages": record["scores"]["ages"]}
+            for job in _pilots(config)
+            if (record := lab.found(job))
+        ],
         "tuning": tuning,
         **summary.summarise(runs, design),
     }
@@ -57,15 +59,22 @@ def run_study(
 
 def run_pilot(config: StudyConfig, workdir: str | os.PathLike[str]) -> list[Record]:
     """`uniform` at each size, on validation streams, to choose the ages of the main metric by."""
-    lab, seed = Lab(config, _claim(user_path(workdir), config)), config.study.seeds[0]
+    return Lab(config, _claim(user_path(workdir), config)).finish(_pilots(config))
+
+
+def _pilots(config: StudyConfig) -> list[Job]:
+    design = config.study
+    middle, seed = design.trials[len(design.trials) // 2], design.seeds[0]
     return [
-        lab.pilot(Job("pilot", config.training(size.state_bytes, seed, arm="uniform")))
-        for size in config.study.sizes
+        _job(config, "uniform", size.state_bytes, seed, middle, "validation")
+        for size in design.sizes
     ]
 
 
-def _job(config: StudyConfig, arm: str, state_bytes: int, seed: int, trial: Trial) -> Job:
-    return Job(arm, config.training(state_bytes, seed, arm=arm, **dataclasses.asdict(trial)))
+def _job(
+    config: StudyConfig, arm: str, state_bytes: int, seed: int, trial: Trial, split: str = "test"
+) -> Job:
+    return Job(arm, config.training(state_bytes, seed, arm=arm, **dataclasses.asdict(trial)), split)
 
 
 def _tune(lab: Lab) -> tuple[dict[str, Trial], list[Record]]:
@@ -73,8 +82,10 @@ def _tune(lab: Lab) -> tuple[dict[str, Trial], list[Record]]:
     design = lab.config.study
     size, seed = design.sizes[0], design.seeds[0]
     tried = [(arm, trial) for arm in design.arms if arm != "none" for trial in design.trials]
-    records = lab.finish([_job(lab.config, arm, size.state_bytes, seed, t) for arm, t in tried])
-    scores = [summary.main_metric(record["validation"], size.main_ages) for record in records]
+    records = lab.finish(
+        [_job(lab.config, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
+    )
+    scores = [summary.main_metric(record["scores"], size.main_ages) for record in records]
     chosen = {"none": Trial(retention=0)}
     for (arm, trial), _ in sorted(zip(tried, scores, strict=True), key=lambda pair: -pair[1]):
         chosen.setdefault(arm, trial)
@@ -117,7 +128,7 @@ def _seed_runs(
 
 
 def _claim(folder: Path, config: StudyConfig) -> Path:
-    """Records the config. Its `study` table may change until a run has been finished."""
+    """Records the config. Its `study` table may change until a test score exists."""
     folder = folder.resolve()
     path = folder / "study.json"
     with filelock.FileLock(folder / ".lock"):
@@ -126,9 +137,9 @@ def _claim(folder: Path, config: StudyConfig) -> Path:
             if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
                 raise InputError(f"{path} is not a study of format version {FORMAT_VERSION}")
             recorded = settings.build(StudyConfig, record.get("config"))
-            if not any(folder.glob("runs/*.json")):
+            if not any(folder.glob("runs/test-*.json")):
                 recorded = dataclasses.replace(recorded, study=config.study)
-            if any(folder.glob("runs/*.json")) or any(folder.glob("warmups/*/checkpoints/*")):
+            if any(folder.glob("runs/*")) or any(folder.glob("unfinished/*/checkpoints/*")):
                 refuse_change(folder, recorded, config, FREE)
         elif any(file.name not in (".lock", "runs") for file in folder.iterdir()):
             raise InputError(f"{folder} holds other files; give the study a folder of its own")

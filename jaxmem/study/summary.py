@@ -13,21 +13,24 @@ Record = dict[str, Any]
 
 
 def main_metric(scores: Record, ages: Sequence[int]) -> float:
-    accuracies = [row["accuracy"] for row in scores["ages"] if row["age"] in ages]
-    if None in accuracies:
-        raise InputError("no held-out fact reaches the greatest age; raise study.rows or .chunks")
-    return statistics.fmean(accuracies)
+    return statistics.fmean(row["accuracy"] for row in scores["ages"] if row["age"] in ages)
 
 
 def summarise(records: Sequence[Record], design: Design) -> Record:
-    """Only test scores are reported. Every seed in `records` has all its runs."""
+    """Every seed in `records` has all its runs."""
+    starts = {(record["seed"], record["first_weights"]) for record in records}
+    if len(starts) > len(dict(starts)):
+        raise InputError(
+            "the runs of one seed started from different warm-ups, so they are not paired; "
+            "delete that seed's records, and run it in one place or copy its warm-up along"
+        )
     main_ages = {size.state_bytes: size.main_ages for size in design.sizes}
     runs = [
         {
             **{key: record[key] for key in ("arm", "state_bytes", "seed")},
-            "main": main_metric(record["test"], main_ages[record["state_bytes"]]),
-            **record["test"],
-            **{key: record[key] for key in ("cost", "loss", "first_weights")},
+            "main": main_metric(record["scores"], main_ages[record["state_bytes"]]),
+            **record["scores"],
+            **{key: record[key] for key in ("cost", "loss", "first_weights", "machine")},
         }
         for record in records
     ]
@@ -38,9 +41,11 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
         "seeds": list(dict.fromkeys(run["seed"] for run in runs)),
         "teacher": next((record["teacher"] for record in records if record["teacher"]), None),
         "differences": [
-            _difference(groups["gmr", size], group)
+            _difference(groups[ours, size], group)
             for (arm, size), group in groups.items()
-            if arm != "gmr" and ("gmr", size) in groups
+            # The mask is matched to GMR without a pool, so it is set against that too.
+            for ours in (("gmr", "gmr_unpooled") if arm == "masked" else ("gmr",))
+            if arm != ours and (ours, size) in groups
         ],
         "arms": list(map(_means, groups.values())),
         "runs": runs,
@@ -50,6 +55,7 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
 def _difference(gmr: Sequence[Record], other: Sequence[Record]) -> Record:
     by_seed = [ours["main"] - theirs["main"] for ours, theirs in zip(gmr, other, strict=True)]
     return {
+        "arm": gmr[0]["arm"],
         "against": other[0]["arm"],
         "state_bytes": other[0]["state_bytes"],
         "mean": statistics.fmean(by_seed),

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+import jaxmem
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError
@@ -72,7 +73,8 @@ class FeatureStore:
         """Without a `folder`, features are left to the step."""
         self._backbone, self._recipe, self._folder = backbone, recipe, folder
         self._frozen = Frozen(backbone.decoder, basis)
-        origin = {"model": backbone.revision, "dtype": str(backbone.decoder.dtype)}
+        dtype = str(backbone.decoder.dtype)
+        origin = {"jaxmem": jaxmem.__version__, "model": backbone.revision, "dtype": dtype}
         self._model = storage.digest({}, origin)
         self._view = storage.digest(
             storage.named_arrays(basis), origin | {"taps": recipe.memory.taps}

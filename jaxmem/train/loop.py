@@ -1,5 +1,6 @@
 """A training run from start to finish, or from its last checkpoint."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -18,7 +19,7 @@ from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import Memory
 from jaxmem.memory.network import Network, abstract_network, initial_network
-from jaxmem.sharding import from_first_process, most_of_any_process, to_host
+from jaxmem.sharding import failing_together, from_first_process, most_of_any_process, to_host
 from jaxmem.train import interrupts
 from jaxmem.train.config import TrainingConfig
 from jaxmem.train.features import FeatureStore, Frozen
@@ -59,7 +60,9 @@ def train(
     warmup, main = Recipe.warmup(config), Recipe.main(config)
     sources, path = Sources.open(config), user_path(workdir)
     backbone = backbone or training_backbone(config)
-    with open_workdir(path, config) as folder:
+    with contextlib.ExitStack() as stack:
+        with failing_together():
+            folder = stack.enter_context(open_workdir(path, config))
         cache = user_path(config.data.feature_cache or path / "features")
         run = _Run(config, backbone, sources, folder, cache)
         step, network, opt_state = _start(run)
@@ -69,8 +72,10 @@ def train(
                 network, opt_state = _run_phase(run, name, recipe, first, step, network, opt_state)
                 step = first + recipe.phase.steps
             if name == "warmup" and step == config.warmup.steps > 0:
-                folder.export("warmup", Memory(config.memory, backbone, network))
-        folder.export("memory", Memory(config.memory, backbone, network))
+                with failing_together():
+                    folder.export("warmup", Memory(config.memory, backbone, network))
+        with failing_together():
+            folder.export("memory", Memory(config.memory, backbone, network))
         shutil.rmtree(path / "features", ignore_errors=True)
 
 
@@ -92,13 +97,16 @@ def _start(run: _Run) -> tuple[int, Network, Any]:
     network = abstract_network(config.memory, run.backbone.config.hidden_size)
     like = (network, jax.eval_shape(init, network.learned))
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
-    step, state = from_first_process(run.workdir.restore(like) or (-1, zeros))
+    with failing_together():
+        restored = run.workdir.restore(like)
+    step, state = from_first_process(restored or (-1, zeros))
     if step >= 0:
         logger.info("Resuming from step %d.", step)
     else:
         network = _given_network(run) if config.init_from else _new_network(run)
         step, state = 0, from_first_process((network, jax.jit(init)(network.learned)))
-        run.workdir.save(0, state)
+        with failing_together():
+            run.workdir.save(0, state)
     network, opt_state = run.backbone.placement.replicate(state)
     return int(step), network, opt_state
 
@@ -160,12 +168,14 @@ def _run_phase(
             saving = interrupted or step % config.save_every == 0 or step == stop
             if saving or step % _LOG_EVERY == 0:
                 means = _summary(recent, time.monotonic() - clock, phase.batch)
-                run.workdir.log({"step": step, "phase": name, **means})
+                with failing_together():
+                    run.workdir.log({"step": step, "phase": name, **means})
                 progress.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
                 recent, clock = [], time.monotonic()
             if saving:
                 network = Network(config.memory, network.basis, learned)
-                run.workdir.save(step, (network, opt_state))
+                with failing_together():
+                    run.workdir.save(step, (network, opt_state))
                 clock = time.monotonic()
             if interrupted := interrupted or most_of_any_process(received() if saving else 0):
                 logger.info("Saved step %d; the same command goes on from it.", step)

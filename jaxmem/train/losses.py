@@ -54,17 +54,18 @@ def batch_loss(
 ) -> tuple[Float[Array, ""], Metrics]:
     encode = functools.partial(encode_stream, learned, frozen, recipe.phase.dropout)
     (writes, factors), queries = jax.vmap(encode)(batch, keys.dropout)
-    dense, unknown = recipe.memory.rule != "slots", recipe.loss.unknown
-    teach: Callable[..., Metrics] = functools.partial(
-        teaching_losses, learned.readout, dense=dense, unknown_weight=unknown
-    )
-    taught = jax.vmap(teach)(*jax.tree.map(_join_rows, (writes, factors, queries)), batch.episode)
-    metrics = jax.tree.map(jnp.mean, taught)
-    loss = jnp.stack([weight * metrics[name] for name, weight in _TAUGHT.items()]).sum()
+    weights, metrics, loss = recipe.loss, {}, jnp.zeros(())
+    if weights.teaching or not recipe.through_head:
+        dense = recipe.memory.rule != "slots"
+        teach: Callable[..., Metrics] = functools.partial(
+            teaching_losses, learned.readout, dense=dense, unknown_weight=weights.unknown
+        )
+        flat = jax.tree.map(_join_rows, (writes, factors, queries))
+        metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, batch.episode))
+        loss = jnp.stack([weight * metrics[name] for name, weight in _TAUGHT.items()]).sum()
     if recipe.through_head:
         run = responder(learned, recipe, frozen, batch, writes, queries)
-        metrics |= _state_losses(run, recipe.loss, frozen.decoder.head_weights, batch, keys.pool)
-        weights = recipe.loss
+        metrics |= _state_losses(run, weights, frozen.decoder.head_weights, batch, keys.pool)
         loss = (
             weights.lm * metrics["lm"]
             + weights.absorption * metrics["absorption"]
@@ -123,7 +124,7 @@ def _state_losses(
     facts, passages = batch.episode.facts, batch.episode.passages
     fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
     anchors = mean_log_likelihood(fresh.hidden, head, facts.targets)
-    retention = _retention(run, config, head, batch, anchors, keys)
+    retention = retention_loss(run, config, head, batch, anchors, keys)
     return retention | {
         "lm": -mean_log_likelihood(prose.hidden, head, passages.targets).mean(),
         "absorption": -jax.vmap(masked_mean)(anchors, facts.targets[..., -1] >= 0).mean(),
@@ -134,7 +135,7 @@ def _state_losses(
     }
 
 
-def _retention(
+def retention_loss(
     run: Responder,
     config: LossConfig,
     head: Float[Array, "vocab D"],
@@ -181,6 +182,7 @@ def _retention(
     return metrics | {
         "retention": arm.loss(replayed, config.margin),
         "active_share": active,
+        "replay_age": jnp.mean(times - probes.born),
         "facts_given_gradient": count * active,
         "head_passes": metrics["head_passes"] + 2 * _tokens(probes),
     }

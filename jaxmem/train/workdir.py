@@ -52,7 +52,7 @@ class Workdir(Bystander):
         self._board: Any = None
 
     def restore(self, like: Any) -> tuple[int, Any] | None:
-        """The newest sound checkpoint. Damaged ones, and metrics logged after it, are dropped."""
+        """The newest sound checkpoint. A damaged one is set aside, and later metrics dropped."""
         steps = [int(x.name) for x in self._checkpoints.glob("*") if x.name.isdecimal()]
         sound = {step: arrays for step in steps if (arrays := self._load(step))}
         if not steps:
@@ -64,7 +64,8 @@ class Workdir(Bystander):
         step = max(sound)
         for damaged in set(steps) - sound.keys():
             logger.warning("Checkpoint %d is damaged; falling back to %d.", damaged, step)
-            shutil.rmtree(self._checkpoints / str(damaged))
+            shutil.rmtree(self._path / "damaged", ignore_errors=True)
+            (self._checkpoints / str(damaged)).rename(self._path / "damaged")
         kept = (row for row in read_metrics(self._path) if row["step"] <= step)
         write_atomically(self._path / METRICS, "".join(f"{json.dumps(row)}\n" for row in kept))
         return step, fill(like, sound[step], self._path)
