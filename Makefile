@@ -12,7 +12,7 @@ test: .venv/.installed
 
 # Real weights, real data (found through JAXMEM_DATA), peer libraries and real processes.
 test-real: .venv/.peers
-	$(BIN)/pytest -m "real or peers or slow"
+	$(BIN)/pytest -n 2 --dist loadscope -m "real or peers or slow"
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

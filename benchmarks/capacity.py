@@ -88,9 +88,11 @@ def plot(curves: dict[str, dict[str, Curve]]) -> bytes:
         held.set(xscale="log", yscale="symlog", title="Most facts held", xlabel="State size")
         held.set_xticks(SIZES, list(map(byte_size, SIZES)))
         held.minorticks_off()
-        held.set_ylim(bottom=0)
+        held.set_ylim(0, 2 * held.get_ylim()[1])
         title = f"Share recalled from {byte_size(SIZES[-1])}"
         loaded.set(xscale="log", title=title, xlabel="Facts written")
+        for axis in (held.yaxis, loaded.xaxis):
+            axis.set_major_formatter("{x:,.0f}")
         plots.share_axis(loaded)
         plots.add_legend(figure, list(curves))
         return plots.encode(figure, "png")
