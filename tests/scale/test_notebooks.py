@@ -1,0 +1,46 @@
+"""The Colab notebooks, in a real kernel, with small settings."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.tiny_training import SHAPE
+
+pytestmark = [pytest.mark.slow, pytest.mark.skip(reason="not yet seen to pass")]
+
+ROOT = Path(__file__).parents[2]
+
+
+def execute(name, folder, **settings):
+    """The outputs of all its cells."""
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    notebook = nbformat.read(ROOT / "colab" / f"{name}.ipynb", as_version=4)
+    [cell] = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    for key, value in (settings | {"SOURCE": str(ROOT)}).items():
+        assert key in cell.source
+        cell.source += f"\n{key} = {value!r}"
+    nbclient.execute(notebook, cwd=folder, timeout=600)
+    return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+
+
+@pytest.mark.real
+def test_write_and_ask(tmp_path):
+    printed = "".join(output.get("text", "") for output in execute("write_and_ask", tmp_path))
+    for line in ("Bridge? Ilse Warnock", "live? unknown", "Before 7391", "After 2046"):
+        assert line in printed
+
+
+def test_train_with_gmr(tiny_model, tmp_path):
+    small = {"CONFIG": "smoke", "OVERRIDES": SHAPE, "AGES": [0, 1], "STREAMS": 1, "FACTS": 4}
+    outputs = execute("train_with_gmr", tmp_path, MODEL=tiny_model, **small)
+    assert "image/png" in outputs[-1].data
+
+
+def test_srrm_and_speed(tiny_model, tmp_path):
+    flags = ["--sections=rules", "--scale=0.01", "--runs=1"]
+    small = {"LOADS": [4], "TRIALS": 1, "SPEED_FLAGS": flags}
+    outputs = execute("srrm_and_speed", tmp_path, MODEL=tiny_model, **small)
+    srrm, speed, plot = (output.data for output in outputs if "data" in output)
+    assert "MPR" in srrm["text/markdown"]
+    assert "updates/s" in speed["text/markdown"]
+    assert "image/png" in plot
