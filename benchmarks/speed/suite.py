@@ -29,7 +29,7 @@ ALL = ("gated_delta", "writing", "backbone", "rules", "training", "scaling", "st
 
 def define_flags() -> None:
     flags.DEFINE_string("out", None, "The folder for the results.", required=True)
-    flags.DEFINE_list("sections", ALL, "Which to run.")
+    flags.DEFINE_list("sections", list(ALL), "Which to run.")
     flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Whose shape to use.")
     flags.DEFINE_bool("real", False, "Use its real weights, and the shipped memory if that fits.")
     flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "On every side.")
