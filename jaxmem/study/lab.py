@@ -196,9 +196,6 @@ def _read(path: Path) -> Record:
     record = read_json(path)
     if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
         raise InputError(f"{path} is not a study's run of format version {FORMAT_VERSION}")
-    if (
-        missing := {"arm", "state_bytes", "seed", "loss", "cost", "validation", "test"}
-        - record.keys()
-    ):
+    if missing := {"arm", "seed", "loss", "cost", "first_weights", "scores"} - record.keys():
         raise InputError(f"{path} lacks {min(missing)}; delete it, and the run will be repeated")
     return record
