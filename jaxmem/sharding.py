@@ -50,10 +50,6 @@ class Placement(NamedTuple):
     def size(self) -> int:
         return 1 if self.mesh is None else self.mesh.size
 
-    def check_divides(self, hidden_size: int) -> None:
-        if self.shard_weights and hidden_size % self.size:
-            raise InputError(f"a hidden size of {hidden_size} cannot be sharded {self.size} ways")
-
     def of(self, name: str) -> Sharding | None:
         spec = next(spec for pattern, spec in RULES.items() if re.fullmatch(pattern, name))
         return None if self.mesh is None else NamedSharding(self.mesh, spec)
@@ -77,6 +73,14 @@ class Placement(NamedTuple):
         if self.mesh is None or len(jax.tree.leaves(tree)[0]) % len(self.mesh.local_devices):
             return tree
         return jax.make_array_from_process_local_data(self.of("rows"), tree)
+
+
+def weight_shards(hidden_size: int, devices: int, shard_weights: bool) -> int:
+    """Into how many parts the backbone's matrices are divided."""
+    shards = devices if shard_weights else 1
+    if hidden_size % shards:
+        raise InputError(f"a hidden size of {hidden_size} cannot be sharded {shards} ways")
+    return shards
 
 
 def to_host(array: jax.Array) -> np.ndarray:

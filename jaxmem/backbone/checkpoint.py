@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError
-from jaxmem.sharding import Placement
+from jaxmem.sharding import Placement, weight_shards
 
 _EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -28,7 +28,7 @@ def load_decoder(
     dtype: DTypeLike = jnp.float32,
     placement: Placement = Placement(),  # noqa: B008  (It is immutable.)
 ) -> Decoder:
-    placement.check_divides(config.hidden_size)
+    weight_shards(config.hidden_size, placement.size, placement.shard_weights)
     _check_names(config, tensors)
     sources = _sources(config)
     graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(config, dtype)))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import SHAPES
 from jaxmem.backbone.tokenizer import Tokenizer
+from jaxmem.digests import digest
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 from jaxmem.sharding import Placement, to_host
@@ -81,11 +81,8 @@ class Backbone:
             # A fine-tune may leave the embeddings as they were.
             sample[f"{index}.qkv"] = layer.qkv.weight[:1]
             sample[f"{index}.down"] = layer.down.weight[:1]
-        hashed = hashlib.sha256(b"{}")
-        for name in sorted(sample):
-            # In the precision that both dtypes share.
-            hashed.update(name.encode() + to_host(sample[name]).astype("bfloat16").tobytes())
-        return hashed.hexdigest()[:16]
+        # In the precision that both dtypes share.
+        return digest({name: to_host(x).astype("bfloat16") for name, x in sample.items()}, {})
 
     @property
     def kv_bytes_per_token(self) -> int:

@@ -125,12 +125,10 @@ class Memory:
             raise InputError("write_chunks takes a list of texts; for one text, use write")
         self._check(state)
         chunks = self._encode_chunks(texts)
-        decoder, limit, placement = (
-            self.backbone.decoder,
-            self.chunk_tokens,
-            self.backbone.placement,
+        decoder, placement = self.backbone.decoder, self.backbone.placement
+        return writing.write(
+            decoder, self.network, self.rule, state, chunks, self.chunk_tokens, placement
         )
-        return writing.write(decoder, self.network, self.rule, state, chunks, limit, placement)
 
     def ask(self, state: State, question: str) -> str:
         """The answer from `state` alone, or "unknown"."""

@@ -1,6 +1,5 @@
 """The two files of a memory, its weights and a state: safetensors with a checked JSON header."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from jaxmem.digests import digest
 from jaxmem.errors import InputError
 from jaxmem.files import write_atomically
 
@@ -31,13 +31,6 @@ def fill(template: Tree, arrays: Arrays, path: Path) -> Tree:
         if wanted.get(name) != found.get(name):
             raise InputError(f"{path}: {name} should be {wanted.get(name)}, not {found.get(name)}")
     return jax.tree.map_with_path(lambda at, _: jax.device_put(arrays[leaf_name(at)]), template)
-
-
-def digest(arrays: Arrays, header: dict[str, Any]) -> str:
-    hashed = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for name in sorted(arrays):
-        hashed.update(name.encode() + arrays[name].tobytes())
-    return hashed.hexdigest()[:16]
 
 
 def save(path: Path, kind: str, arrays: Arrays, header: dict[str, Any]) -> None:

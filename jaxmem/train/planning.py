@@ -14,7 +14,7 @@ from jaxmem.errors import InputError
 from jaxmem.memory.config import HEADS
 from jaxmem.memory.network import Learned, abstract_network
 from jaxmem.memory.storage import leaf_name
-from jaxmem.sharding import Placement
+from jaxmem.sharding import Placement, weight_shards
 from jaxmem.train.annotation import blank_episode
 from jaxmem.train.arms import ARMS
 from jaxmem.train.config import TrainingConfig
@@ -58,9 +58,7 @@ def caches_features(
 def plan(config: TrainingConfig, available: int) -> Plan:
     shape, devices = shape_of(config.memory.backbone), devices_for(config, available)
     config.memory.check_fits(shape)
-    shards = devices if config.shard_weights else 1
-    if shape.hidden_size % shards:
-        raise InputError(f"a hidden size of {shape.hidden_size} cannot be sharded {shards} ways")
+    shards = weight_shards(shape.hidden_size, devices, config.shard_weights)
     learned = abstract_network(config.memory, shape.hidden_size).learned
     trained = sum(leaf.size for leaf in jax.tree.leaves(learned))
     recipes = Recipe.warmup(config), Recipe.main(config)
