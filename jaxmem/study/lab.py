@@ -21,7 +21,7 @@ from jaxmem.files import read_json, user_path, write_json
 from jaxmem.memory import Memory, storage
 from jaxmem.memory.memory import WEIGHTS_FILE
 from jaxmem.study import ledger, probing
-from jaxmem.study.config import StudyConfig
+from jaxmem.study.config import Design, StudyConfig
 from jaxmem.train import teacher
 from jaxmem.train.arms import ARMS
 from jaxmem.train.config import TrainingConfig
@@ -141,6 +141,7 @@ class Lab:
         log, tokens = read_metrics(workdir), taught["tokens"] if taught else 0
         return {
             "format_version": FORMAT_VERSION,
+            "jaxmem": jaxmem.__version__,
             "arm": job.arm,
             "state_bytes": config.memory.state_bytes,
             "seed": job.config.seed,
@@ -156,7 +157,7 @@ class Lab:
     def _warm_up(self, seed: int) -> Path:
         """The weights that all runs of a seed start from. They depend on no state size or arm."""
         config = self.config.training(self.config.memory.state_bytes, seed)
-        name = f"warmup-seed{seed}-{_digest(dataclasses.asdict(config))}"
+        name = f"warmup-seed{seed}-{_digest(config)}"
         kept, workdir = self.folder / "runs" / name, self.folder / "unfinished" / name
         with filelock.FileLock(self.folder / "locks" / name):
             if not (kept / WEIGHTS_FILE).exists():
@@ -175,9 +176,7 @@ class Lab:
 
     def _path(self, job: Job) -> Path:
         """Named by all its settings, so that a record from another study is never taken up."""
-        design = dataclasses.asdict(self.config.study)
-        probed = {key: design[key] for key in design.keys() - _CHOICES}
-        digest = _digest(dataclasses.asdict(job.config) | probed)
+        digest = _digest(job.config, self.config.study)
         name = (
             f"{job.split}-{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{digest}"
         )
@@ -187,9 +186,14 @@ class Lab:
         return self.folder / "unfinished" / self._path(job).stem
 
 
-def _digest(values: dict[str, Any]) -> str:
-    flat = settings.flatten(values | {"jaxmem": jaxmem.__version__})
-    return storage.digest({}, {key: flat[key] for key in flat.keys() - FREE})[:8]
+def _digest(*groups: TrainingConfig | Design) -> str:
+    """Defaults are left out, so that a release with more settings finds the same names."""
+    changed = {}
+    for group in groups:
+        given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, type(group)()))
+        fixed = given.keys() - {*FREE, *_CHOICES}
+        changed |= {key: given[key] for key in fixed if given[key] != default[key]}
+    return storage.digest({}, changed)[:8]
 
 
 def _read(path: Path) -> Record:

@@ -27,7 +27,7 @@ from jaxmem.train.losses import encode_stream, responder
 from jaxmem.train.pipeline import stacked
 from jaxmem.train.recipe import Recipe
 
-_HEAD_ROWS = 128
+_HEAD_ROWS = 32
 _KINDS = ("once", "updated", "multi_hop")  # A restatement would refresh a fact as it ages.
 
 
@@ -93,17 +93,20 @@ def _outcomes(
     times = np.vstack([facts.born + ages[:, None], later]).clip(0, updates)
     hidden = np.asarray(_respond(learned, recipe, frozen, stacked([stream]), times))
 
-    def right(row: int, chosen: Int[np.ndarray, " N"]) -> Bool[np.ndarray, " N"]:
-        targets = facts.targets[chosen]
-        said = targets.copy()
-        said[targets >= 0] = _likeliest(frozen.decoder, hidden[row, chosen][targets >= 0])
-        return (said == targets).all(axis=1)
-
     cohort = _cohort(facts, design)
     late = np.flatnonzero((facts.last >= facts.born) & (3 * facts.born > 2 * updates))
     updated = np.flatnonzero((facts.replaces >= 0) & (later[0] <= facts.last))
-    by_age = np.stack([right(row, cohort) for row in range(len(ages))], axis=1)
-    return Outcomes(by_age, right(0, late), right(-2, updated), right(-1, facts.replaces[updated]))
+    asked = [
+        *((row, cohort) for row in range(len(ages))),
+        *((0, late), (-2, updated), (-1, facts.replaces[updated])),
+    ]
+    right = _all_likeliest(
+        frozen.decoder,
+        np.concatenate([hidden[row, chosen] for row, chosen in asked]),
+        np.concatenate([facts.targets[chosen] for _, chosen in asked]),
+    )
+    *by_age, late_right, new, old = np.split(right, np.cumsum([len(x) for _, x in asked[:-1]]))
+    return Outcomes(np.stack(by_age, axis=1), late_right, new, old)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -115,6 +118,17 @@ def _respond(
     (writes, _), queries = jax.vmap(encode)(batch)
     run = responder(learned, recipe, frozen, batch, writes, queries)
     return jax.lax.map(lambda row: run(batch.episode.facts.places, row[None]).hidden[0], times)
+
+
+def _all_likeliest(
+    decoder: Decoder, hidden: Float[np.ndarray, "N W D"], targets: Int[np.ndarray, "N W"]
+) -> Bool[np.ndarray, " N"]:
+    """Goes along the answers together, sparing the head those that are wrong already."""
+    right = np.ones(len(targets), bool)
+    for column, wanted in enumerate(targets.T):
+        undecided = right & (wanted >= 0)
+        right[undecided] = _likeliest(decoder, hidden[undecided, column]) == wanted[undecided]
+    return right
 
 
 def _likeliest(decoder: Decoder, hidden: Float[np.ndarray, "N D"]) -> Int[np.ndarray, " N"]:

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-_BLOCK = 64
+# A last block is paid for whole, and a CPU is already at full speed on a small one.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 32, 256
 
 
 @jax.custom_vjp
@@ -49,10 +50,11 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
     """The log-likelihoods and, since the logits are at hand, their gradients."""
     vectors, wanted = hidden.reshape(-1, hidden.shape[-1]), targets.ravel()
     count = len(wanted)
-    (order,) = jnp.nonzero(wanted >= 0, size=count + -count % _BLOCK, fill_value=count)
+    size = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+    (order,) = jnp.nonzero(wanted >= 0, size=count + -count % size, fill_value=count)
 
     def add_block(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = jax.lax.dynamic_slice_in_dim(order, index * _BLOCK, _BLOCK)
+        rows = jax.lax.dynamic_slice_in_dim(order, index * size, size)
         block, chosen = vectors[rows].astype(head.dtype), head[wanted[rows]]
         # With the head on the left, neither product needs a transposed copy of it.
         logits = jnp.einsum("vd,bd->vb", head, block, preferred_element_type=jnp.float32)
@@ -62,13 +64,13 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
         expected = jnp.matmul(
             weights.T.astype(head.dtype), head, preferred_element_type=jnp.float32
         )
-        value = logits[wanted[rows], jnp.arange(_BLOCK)] - peak - jnp.log(total)
+        value = logits[wanted[rows], jnp.arange(size)] - peak - jnp.log(total)
         slope = chosen - expected / total[:, None]
         return totals[0].at[rows].set(value, mode="drop"), totals[1].at[rows].set(
             slope, mode="drop"
         )
 
-    blocks = -(-jnp.sum(wanted >= 0) // _BLOCK)
+    blocks = -(-jnp.sum(wanted >= 0) // size)
     empty = (jnp.zeros(count), jnp.zeros(vectors.shape))
     values, slopes = jax.lax.fori_loop(0, blocks, add_block, empty)
     return values.reshape(targets.shape), slopes.reshape(hidden.shape)

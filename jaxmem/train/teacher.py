@@ -27,6 +27,9 @@ EXAMPLES = (
         "Odalys Verrin",
     ),
     ("The Marlpit kiln was built in 1794.", "When was the Marlpit kiln built?", "1794"),
+    ("Brannoch Tull drives a blue van.", "What does Brannoch Tull drive?", "blue van"),
+    ("The Ossery tower is 41 m tall.", "How tall is the Ossery tower?", "41 m"),
+    ("Ilsabet reports to Corwin Hale.", "Who does Ilsabet report to?", "Corwin Hale"),
 )
 """Stated before the stream and answered after it, to show the form that answers take."""
 
@@ -48,18 +51,25 @@ def expected_rows(backbone: Backbone, episode: Episode) -> Float[np.ndarray, "F 
 
 
 def teach(backbone: Backbone, episode: Episode) -> Verdict:
-    """Answers each fact that has an anchor, having read the stream for as long as it is true."""
+    """Answers each fact that has an anchor, having read the stream for as long as it is true.
+
+    It is asked in the form that suits it, not the memory's: it may end an answer with a line break,
+    and is given the space before a number.
+    """
+    layout = Layout.of(backbone)
     targets, decoder, prefix = episode.facts.targets, backbone.decoder, None
     rows = np.zeros((*targets.shape, backbone.config.hidden_size), jnp.bfloat16)
     right = np.zeros(targets.shape, bool)
     for text, examples, facts in _stages(backbone, episode):
         prefix = backbone.prefill(text, prefix)
         context = backbone.prefill(examples, prefix).cache
-        for chosen, ids in _probes(episode, facts):
+        for chosen, ids in _probes(backbone, episode, facts):
             hidden = np.asarray(_read(decoder, context, ids))
             for fact, states in zip(chosen, hidden, strict=False):
                 count = int((targets[fact] >= 0).sum())
-                mean_rows, best = jax.device_get(_predict(decoder, states[-bucket(count, 8) :]))
+                mean_rows, best = jax.device_get(
+                    _predict(decoder, states[-bucket(count, 8) :], layout.opener[0], layout.end[0])
+                )
                 rows[fact, -count:] = mean_rows[-count:]
                 right[fact, -count:] = best[-count:] == targets[fact, -count:]
     return Verdict(rows, right)
@@ -67,7 +77,9 @@ def teach(backbone: Backbone, episode: Episode) -> Verdict:
 
 def tokens_read(backbone: Backbone, episode: Episode) -> int:
     return sum(
-        len(text) + len(examples) + sum(int((ids >= 0).sum()) for _, ids in _probes(episode, facts))
+        len(text)
+        + len(examples)
+        + sum(int((ids >= 0).sum()) for _, ids in _probes(backbone, episode, facts))
         for text, examples, facts in _stages(backbone, episode)
     )
 
@@ -81,7 +93,7 @@ def _stages(
     for example in EXAMPLES:
         statement, question, answer = (backbone.tokenizer.encode(spaced(x)) for x in example)
         text += layout.chunk(statement)
-        examples += layout.prompt(question) + answer + layout.end
+        examples += layout.prompt(question) + answer
     for last in np.unique(facts.last[has_anchor(facts)]).tolist():
         places = episode.places[read:last]
         text += episode.chunks.ids.ravel()[places[places >= 0]].tolist()
@@ -90,20 +102,27 @@ def _stages(
 
 
 def _probes(
-    episode: Episode, chosen: Int[np.ndarray, " N"]
+    backbone: Backbone, episode: Episode, chosen: Int[np.ndarray, " N"]
 ) -> Iterator[tuple[Int[np.ndarray, " _"], Int[np.ndarray, "B T"]]]:
     """Batches of whole probes, padded on the left with -1."""
-    ids, segments = episode.prompts
-    length = ids.shape[1]
     for start in range(0, len(chosen), _PROBES):
         group = chosen[start : start + _PROBES]
-        ends = (divmod(place, length) for place in episode.facts.places[group, -1])
-        probes = [ids[row, segments[row] == segments[row, column]] for row, column in ends]
+        probes = [_probe(backbone, episode, fact) for fact in group]
         shape = (_PROBES if len(group) > 1 else 1, bucket(max(map(len, probes)), 32))
         padded = np.full(shape, -1, np.int32)
         for row, probe in zip(padded, probes, strict=False):
             row[-len(probe) :] = probe
         yield group, padded
+
+
+def _probe(backbone: Backbone, episode: Episode, fact: int) -> list[int]:
+    (ids, segments), targets = episode.prompts, episode.facts.targets[fact]
+    row, column = divmod(episode.facts.places[fact, -1], ids.shape[1])
+    probe, answer = ids[row, segments[row] == segments[row, column]].tolist(), targets[targets >= 0]
+    if not backbone.tokenizer.decode(answer[:1]).startswith(" "):
+        start = len(probe) - len(answer) + 1
+        probe[start:start] = backbone.tokenizer.encode(" ")
+    return probe
 
 
 @jax.jit
@@ -114,7 +133,8 @@ def _read(decoder: Decoder, context: Cache, ids: Int[Array, "B T"]) -> Float[Arr
 
 @jax.jit
 def _predict(
-    decoder: Decoder, hidden: Float[Array, "T D"]
+    decoder: Decoder, hidden: Float[Array, "T D"], line_break: int, end: int
 ) -> tuple[Float[Array, "T D"], Int[Array, " T"]]:
-    logits = decoder.head(hidden)
-    return jax.nn.softmax(logits) @ decoder.head_weights, logits.argmax(axis=-1)
+    chances = jax.nn.softmax(decoder.head(hidden))
+    chances = chances.at[:, end].add(chances[:, line_break]).at[:, line_break].set(0)
+    return chances @ decoder.head_weights, chances.argmax(axis=-1)
