@@ -77,6 +77,11 @@ def test_runs_of_format_version_1_still_open(tmp_path):
     assert "Reconstruction" in page.plot_texts()[-1]
 
 
+@pytest.mark.parametrize(("protocol", "text"), [("qa", "adversarial"), ("lmeb", "fruit")])
+def test_other_runs_of_format_version_1_still_open(tmp_path, protocol, text):
+    assert text in Page(write_report(SAMPLES / protocol, tmp_path / "page.html")).text
+
+
 def test_mistakes_are_named(tmp_path):
     with pytest.raises(InputError, match="no retention to plot"):
         save_retention_plot(SAMPLES / "srrm", tmp_path / "a.png")

@@ -35,7 +35,6 @@ def digest(tree):
 
 @pytest.fixture(scope="module")
 def study(tiny_model, tmp_path_factory):
-    pytest.skip("not yet seen to pass")
     folder, steps, computed = tmp_path_factory.mktemp("study"), [], []
     take_step, compute = loop.train_step, features._features
 

@@ -1,9 +1,11 @@
+import jax
 import numpy as np
 import pytest
 
 from jaxmem import load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.readout import Move
+from jaxmem.train import teacher
 from jaxmem.train.annotation import make_episode
 from jaxmem.train.pipeline import training_episodes
 from jaxmem.train.streams import Sources
@@ -64,3 +66,24 @@ def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
             episode.prompts.ids.ravel()[lessons.place[copying] + 1],
         )
         assert (episode.worth[lessons.source[copying]] == 1).all()
+
+
+def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, tiny_model):
+    config = tiny_config(tiny_model)
+    episode = make_episode(STREAM, backbone, config.memory, config.train, [0])
+    lines = [
+        *(statement for statement, _, _ in teacher.EXAMPLES),
+        *(chunk.text for chunk in STREAM.chunks[:3]),
+        *(f"{question}\nAnswer: {answer}" for _, question, answer in teacher.EXAMPLES),
+        f"{CITY}\nAnswer: Oslo",
+    ]
+    parts = (part for line in lines for part in f" {line}".split("\n"))
+    [line_break] = backbone.tokenizer.encode("\n")
+    ids = [i for part in parts for i in (line_break, *backbone.tokenizer.encode(part))]
+    [fact] = np.flatnonzero(episode.facts.born == 1)
+    scored = episode.facts.targets[fact] >= 0
+    chances = jax.nn.softmax(backbone.logits([ids])[0, -scored.sum() :])
+    head = backbone.decoder.head_weights
+    expected = chances @ head.at[line_break].set(head[backbone.end_ids[0]])
+    rows = teacher.teach(backbone, episode).expected_rows[fact, scored].astype(np.float32)
+    np.testing.assert_allclose(rows, expected, atol=0.005 * np.abs(expected).max())

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import shutil
+from pathlib import Path
 
 import filelock
 import jax
@@ -96,6 +98,18 @@ def test_a_stopped_run_ends_with_the_same_weights(
     assert run(command) == 0
     assert fingerprint(tmp_path) == fingerprint(demo[0])
     assert [row["step"] for row in metrics(tmp_path)] == [2, 4, 6, 8, 10, 12]
+
+
+def test_a_workdir_of_format_1_goes_on(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model").symlink_to(tiny_model)
+    workdir = shutil.copytree(Path(__file__).parent / "samples" / "v1", tmp_path / "run")
+    small = [f"memory.{name}=8" for name in ("key_dim", "value_dim", "context_dim", "width")]
+    steps = ["warmup.steps=2", "train.steps=0", "memory.state_bytes=512"]
+    monkeypatch.setattr(loop, "train_step", None)  # The weights can only be the checkpoint's.
+    loop.train(tiny_config("model", *small, *steps), workdir)
+    assert fingerprint(workdir) == "f7fe48027bdad5ae"
+    assert [row["step"] for row in metrics(workdir)] == [2]
 
 
 def test_training_on_from_the_warm_up_equals_one_run(demo, tiny_model, tmp_path):
