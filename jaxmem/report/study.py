@@ -162,7 +162,11 @@ def _plot(results: Json, file_format: str) -> bytes:
         labels = [f"{row['against']}, {byte_size(row['state_bytes'])}" for row in rows]
         gaps.set_yticks(range(len(rows)), labels)
         gaps.axvline(0, c="0.4", linewidth=1)
-        gaps.set(title="GMR minus each arm", xlabel="Points, with seeds and 95% interval")
+        # The close contests matter most, and a linear scale would give them the least room.
+        gaps.set_xscale("symlog", linthresh=10, linscale=1.5)
+        gaps.set_xticks(ticks := [-100, -10, -5, 0, 5, 10, 30, 100], list(map(str, ticks)))
+        gaps.autoscale(axis="x")
+        gaps.set(title="GMR minus each arm", xlabel="Points (log past 10); seeds, 95% interval")
         gaps.invert_yaxis()
         plots.add_legend(figure, names)
         return plots.encode(figure, file_format)

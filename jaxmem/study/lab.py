@@ -188,7 +188,7 @@ class Lab:
 
 def _digest(*groups: TrainingConfig | Design) -> str:
     """Defaults are left out, so that a release with more settings finds the same names."""
-    changed = {}
+    changed: dict[str, Any] = {}
     for group in groups:
         given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, type(group)()))
         fixed = given.keys() - {*FREE, *_CHOICES}
