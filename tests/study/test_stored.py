@@ -1,0 +1,48 @@
+"""What a study leaves on disk."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from jaxmem import InputError, settings
+from jaxmem.report.study import write_study_report
+from jaxmem.study import run
+from jaxmem.study.config import StudyConfig, load_study
+from jaxmem.study.lab import Job, Lab
+
+SAMPLE = Path(__file__).parent / "samples" / "v1"
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A study with one finished run: its lab, that run's job, and its file."""
+    shutil.copy(SAMPLE / "study.json", tmp_path)
+    (tmp_path / "runs").mkdir()
+    path = Path(shutil.copy(next(SAMPLE.glob("validation-*")), tmp_path / "runs"))
+    config = settings.build(StudyConfig, json.loads((SAMPLE / "study.json").read_text())["config"])
+    job = Job("uniform", config.training(49152, 0, arm="uniform", retention=0.3), "validation")
+    return Lab(config, run._claim(tmp_path, config)), job, path
+
+
+def test_a_run_of_format_1_is_found_and_not_repeated(stored):
+    lab, job, path = stored
+    assert lab.finish([job]) == [json.loads(path.read_text())]
+    assert lab.found(job._replace(config=dataclasses.replace(job.config, dtype="bfloat16"))) is None
+
+
+def test_a_damaged_run_is_named(stored):
+    lab, job, path = stored
+    path.write_text(path.read_text().replace('"scores"', '"score"'))
+    with pytest.raises(InputError, match="lacks scores"):
+        lab.found(job)
+
+
+def test_the_docs_give_the_results_of_the_shipped_config(tmp_path):
+    results = json.loads((ROOT / "docs" / "results" / "study.json").read_text())
+    assert settings.build(StudyConfig, results["settings"]) == load_study("study")
+    scores = next(x for x in write_study_report(results, tmp_path).split("\n\n") if "Main" in x)
+    assert scores in (ROOT / "docs" / "study.md").read_text()
