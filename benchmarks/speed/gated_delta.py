@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,7 @@ def _transformers(bench: Bench, inputs: Sequence[np.ndarray], backward: bool) ->
 
 
 def _maxtext(dtype: str) -> Callable[..., Any]:
+    os.environ["DECOUPLE_GCLOUD"] = "TRUE"  # Or importing it would look for Google Cloud.
     from maxtext.models.qwen3 import jax_chunk_gated_delta_rule
 
     @jax.jit

@@ -1,7 +1,10 @@
 """Fills a decoder from Hugging Face tensors, using every one of them exactly once."""
 
+import math
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -9,10 +12,13 @@ from jax.typing import DTypeLike
 
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
+from jaxmem.backbone.hub import Tensors
+from jaxmem.digests import digest
 from jaxmem.errors import InputError
 from jaxmem.sharding import Placement, weight_shards
 
-_EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_EMBEDDINGS, _NORM, _HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
+_READERS, _ALIGNMENT = 4, 64
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -32,12 +38,34 @@ def load_decoder(
     _check_names(config, tensors)
     sources = _sources(config)
     graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(config, dtype)))
-    for path, parameter in nnx.to_flat_state(state):
-        name = ".".join(map(str, path))
+    parameters = {".".join(map(str, path)): each for path, each in nnx.to_flat_state(state)}
+
+    def load(name: str) -> jax.Array:
         arrays = [_read(tensors, part, shape) for part, shape in sources[name].items()]
-        joined = np.concatenate(arrays, dtype=dtype, casting="unsafe")
-        parameter.set_value(placement.put_weight(name, joined))
+        joined = _aligned(parameters[name].shape, dtype)
+        return placement.put_weight(name, np.concatenate(arrays, out=joined, casting="unsafe"))
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        for parameter, array in zip(parameters.values(), pool.map(load, parameters), strict=True):
+            parameter.set_value(array)
     return nnx.merge(graph, state)
+
+
+def sample_digest(config: DecoderConfig, tensors: Tensors) -> str:
+    """Tells models apart by a sample of their weights, wherever they are kept."""
+    sample = {"embeddings": tensors.first_rows(_EMBEDDINGS, 256), "norm": tensors[_NORM]}
+    for i in range(config.num_layers):  # A fine-tune may leave the embeddings as they were.
+        sample[f"{i}.qkv"] = tensors.first_rows(f"model.layers.{i}.self_attn.q_proj.weight", 1)
+        sample[f"{i}.down"] = tensors.first_rows(f"model.layers.{i}.mlp.down_proj.weight", 1)
+    # In the precision that every copy of a model has.
+    return digest({name: rows.astype(jnp.bfloat16) for name, rows in sample.items()}, {})
+
+
+def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array that JAX on a CPU will use as it is, without a copy."""
+    size = math.prod(shape) * jnp.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def _sources(config: DecoderConfig) -> dict[str, Shapes]:
@@ -57,7 +85,7 @@ def _sources(config: DecoderConfig) -> dict[str, Shapes]:
         layer["qkv.bias"] = {f"{name}.bias": (rows,) for name, rows in qkv.items()}
     sources: dict[str, Shapes] = {
         "input_table": {_EMBEDDINGS: (config.vocab_size, size)},
-        "final_norm.weight": {"model.norm.weight": (size,)},
+        "final_norm.weight": {_NORM: (size,)},
     }
     if not config.tied_head:
         sources["output_table"] = {_HEAD: (config.vocab_size, size)}

@@ -101,6 +101,10 @@ class Tensors(Mapping[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         return self._files[name].get_tensor(name)
 
+    def first_rows(self, name: str, count: int) -> np.ndarray:
+        part = self._files[name].get_slice(name)
+        return part[: min(count, part.get_shape()[0])]
+
     def __contains__(self, name: object) -> bool:
         return name in self._files
 

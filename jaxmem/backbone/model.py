@@ -15,15 +15,14 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone import hub
 from jaxmem.backbone.batching import BLOCK, bucket, generate_batch, read_context
 from jaxmem.backbone.cache import Cache
-from jaxmem.backbone.checkpoint import load_decoder
+from jaxmem.backbone.checkpoint import load_decoder, sample_digest
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import SHAPES
 from jaxmem.backbone.tokenizer import Tokenizer
-from jaxmem.digests import digest
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
-from jaxmem.sharding import Placement, to_host
+from jaxmem.sharding import Placement
 
 DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
@@ -50,12 +49,14 @@ class Backbone:
     Attributes:
         name: the hub name, or the absolute path of the folder.
         revision: the hub commit, or a fingerprint of the folder's content.
+        digest: of a sample of its weights, the same wherever they are kept.
         folder: where its files are.
         end_ids: the tokens that end generation. The first is the one that ends a turn.
     """
 
     name: str
     revision: str
+    digest: str
     folder: Path
     end_ids: tuple[int, ...]
     decoder: Decoder = dataclasses.field(repr=False)
@@ -71,18 +72,6 @@ class Backbone:
         if tokenizer.size > rows:
             raise InputError(f"{self.name} has {tokenizer.size} tokens but only {rows} embeddings")
         return tokenizer
-
-    @functools.cached_property
-    def digest(self) -> str:
-        """Tells models apart by a sample of their weights, wherever they are kept."""
-        decoder = self.decoder
-        sample = {"embeddings": decoder.embeddings[:256], "norm": decoder.final_norm.weight[...]}
-        for index, layer in enumerate(decoder.layers):
-            # A fine-tune may leave the embeddings as they were.
-            sample[f"{index}.qkv"] = layer.qkv.weight[:1]
-            sample[f"{index}.down"] = layer.down.weight[:1]
-        # In the precision that both dtypes share.
-        return digest({name: to_host(x).astype("bfloat16") for name, x in sample.items()}, {})
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -206,8 +195,8 @@ def load_backbone(
     files = hub.resolve(model, check=functools.partial(_read_config, model))
     config, tensors = _read_config(model, files.folder), hub.Tensors(files.folder)
     decoder = load_decoder(config, tensors, DTYPES[dtype], placement)
-    end_ids = _end_ids(files.folder)
-    return Backbone(files.name, files.revision, files.folder, end_ids, decoder, placement)
+    digest, end_ids = sample_digest(config, tensors), _end_ids(files.folder)
+    return Backbone(files.name, files.revision, digest, files.folder, end_ids, decoder, placement)
 
 
 def shape_of(model: str) -> DecoderConfig:

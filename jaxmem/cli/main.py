@@ -5,6 +5,8 @@ A command is a module of this package. Its docstring is its help, and it has two
 so that `--help` is quick.
 """
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -82,6 +84,9 @@ def _overview() -> str:
 
 
 def _set_up_process() -> None:
+    # Importing and tracing make a million lasting objects, which the collector would keep scanning.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     logger = logging.getLogger("jaxmem")
     logger.addHandler(handler)

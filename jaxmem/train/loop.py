@@ -86,8 +86,7 @@ def training_backbone(config: TrainingConfig) -> Backbone:
         config.memory.backbone, config.dtype, devices=devices, shard_weights=config.shard_weights
     )
     config.memory.check_fits(backbone.config)
-    # Every process takes part in the digest now, since only the first exports.
-    logger.info("Backbone %s, on %d of %d devices.", backbone.digest, devices, jax.device_count())
+    logger.info("Loaded %s on %d of %d devices.", backbone.name, devices, jax.device_count())
     return backbone
 
 
