@@ -15,6 +15,7 @@ _HIDDEN_SCORE = -1e30  # Finite, so that a row of nothing but padding gives no N
 # Many queries take the shared slots a block at a time, so that their scores stay in the
 # processor's cache and empty blocks are skipped. For few, the loop costs more than it saves.
 _KEY_BLOCK, _FEW_QUERIES = 512, 128
+_QUERY_BLOCK, _MOST_QUERY_BLOCKS = 256, 4  # Each block is compiled apart.
 
 
 class SharedContext(NamedTuple):
@@ -47,13 +48,31 @@ def attend(
 ) -> Float[Array, "B G R T K"]:
     """Works in float32. Neither the keys of a group nor the shared row are ever repeated."""
     batch, groups, repeats, length, size = queries.shape
-    folded = queries.reshape(batch, groups, repeats * length, size) * size**-0.5
-    result = _softmax(folded, own, jnp.tile(visible, (1, repeats, 1))[:, None])
+    queries = queries * size**-0.5
+    result = _over_own(queries, own, visible)
     if shared is not None:
-        earlier = _over_shared(folded.swapaxes(0, 1).reshape(groups, -1, size), shared)
-        by_row = (x.reshape(groups, batch, repeats * length, -1).swapaxes(0, 1) for x in earlier)
+        earlier = _over_shared(queries.swapaxes(0, 1).reshape(groups, -1, size), shared)
+        by_row = (x.reshape(groups, batch, repeats, length, -1).swapaxes(0, 1) for x in earlier)
         result = result.merge(_Softmax(*by_row))
-    return (result.total / result.weight).reshape(queries.shape)
+    return result.total / result.weight
+
+
+def _over_own(
+    queries: Float[Array, "B G R T K"], own: KeyValues, visible: Bool[Array, "B T S"]
+) -> _Softmax:
+    """The queries go in blocks, and each block skips the slots that are surely in its future."""
+    batch, groups, repeats, length, size = queries.shape
+    step = max(_QUERY_BLOCK, -(-length // _MOST_QUERY_BLOCKS))
+
+    def block(start: int) -> _Softmax:
+        rows, reach = slice(start, start + step), visible.shape[2] - length + start + step
+        folded = queries[..., rows, :].reshape(batch, groups, -1, size)
+        slots = KeyValues(own.keys[:, :, :reach], own.values[:, :, :reach])
+        found = _softmax(folded, slots, jnp.tile(visible[:, None, rows, :reach], (repeats, 1)))
+        return _Softmax(*(x.reshape(batch, groups, repeats, -1, x.shape[-1]) for x in found))
+
+    blocks = map(block, range(0, length, step))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), *blocks)
 
 
 def _softmax(

@@ -234,7 +234,9 @@ def _view(config: DecoderConfig, mask: Bool[Array, "B T"], cache: Cache | None) 
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
     exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
     angles = positions[:, None, :, None] * jnp.tile(1 / config.rope_theta**exponents, 2)
-    return _View(jnp.cos(angles), jnp.sin(angles), visible, cursor)
+    # Without the barrier, XLA computes these anew for every head of every layer.
+    cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
+    return _View(cos, sin, visible, cursor)
 
 
 def _rotate(x: Float[Array, "B H T K"], view: _View) -> Float[Array, "B H T K"]:

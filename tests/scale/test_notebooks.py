@@ -6,7 +6,7 @@ import pytest
 
 from tests.tiny_training import SHAPE
 
-pytestmark = [pytest.mark.slow, pytest.mark.skip(reason="not yet seen to pass")]
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 
