@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,8 +75,11 @@ class Workdir(Bystander):
         # By name, so that what is missing or misshapen in a checkpoint can be named.
         arrays = named_arrays(state)
         content = {"state": arrays | {"checksum": _checksum(arrays)}}
-        with self._writing(f"checkpoint {step}"):
+        with self._writing(f"checkpoint {step}"), _first_process_alone():
             self._checkpoints.mkdir(exist_ok=True)
+            # Orbax meets a full disk with a thousand lines of tracebacks, so try for room first.
+            with tempfile.TemporaryFile(dir=self._path) as trial:
+                trial.writelines(array.tobytes() for array in arrays.values())
             keep = ocp.training.preservation_policies.LatestN(2)
             with ocp.training.Checkpointer(
                 self._checkpoints, preservation_policy=keep, cleanup_tmp_directories=True
@@ -106,7 +110,8 @@ class Workdir(Bystander):
 
     def _load(self, step: int) -> Arrays | None:
         try:
-            arrays = ocp.load_checkpointables(self._checkpoints / str(step))["state"]
+            with _first_process_alone():
+                arrays = ocp.load_checkpointables(self._checkpoints / str(step))["state"]
             return arrays if np.array_equal(arrays.pop("checksum"), _checksum(arrays)) else None
         except Exception:  # Orbax and TensorStore raise many kinds, depending on the damage.
             return None
@@ -142,10 +147,14 @@ def open_workdir(path: Path, config: TrainingConfig) -> Iterator[Bystander]:
         except filelock.Timeout:
             raise InputError(f"another run is using {path}") from None
         _record_config(path, config)
-        context = ocp.Context()
-        context.multiprocessing.active_processes = {0}
-        stack.enter_context(context)
         yield stack.enter_context(contextlib.closing(Workdir(path)))
+
+
+def _first_process_alone() -> ocp.Context:
+    """Keeps Orbax from waiting for the others. One does not outlast a save, so make it anew."""
+    context = ocp.Context()
+    context.multiprocessing.active_processes = {0}
+    return context
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxmem.memory import storage
 from jaxmem.train.workdir import read_metrics
 from tests.tiny_training import tiny_flags
 
-pytestmark = [pytest.mark.slow, pytest.mark.skip(reason="not yet seen to pass")]
+pytestmark = pytest.mark.slow
 
 SETTINGS = ["warmup.steps=0", "train.steps=6", "train.batch=8", "train.streams=8", "train.rows=2"]
 SETTINGS += ["loss.pool=6", "memory.read_layers=3"]
