@@ -17,7 +17,7 @@ from jaxmem.memory.network import Network
 from jaxmem.sharding import Placement
 
 _ROWS = 8
-_CHUNKS = 64
+_SCAN_LENGTHS = (1, 4, 16, 64)  # Each is compiled apart, and a chunk of padding is cheap.
 _SHORTEST = 32
 
 
@@ -39,7 +39,8 @@ def write(
 ) -> Any:
     """The state after one update for each of `chunks`, none of them over `chunk_tokens` long."""
     for batch in batches(chunks, chunk_tokens):
-        writes = encode(decoder, network, *placement.split((batch.ids, batch.segments)))
+        rows = placement.split((batch.ids, batch.segments))
+        writes = encode(decoder, network, *rows, chunk_tokens)
         # Waiting keeps batches from queueing up, so memory use does not grow with the input.
         state = jax.block_until_ready(_update(rule, state, writes, batch.places))
     return state
@@ -54,11 +55,18 @@ def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:
     )
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="chunk_tokens")
 def encode(
-    decoder: Decoder, network: Network, ids: Int[Array, "R T"], segments: Int[Array, "R T"]
+    decoder: Decoder,
+    network: Network,
+    ids: Int[Array, "R T"],
+    segments: Int[Array, "R T"],
+    chunk_tokens: int,
 ) -> ops.Writes:
-    return jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))[0]
+    """The writes of rows, padded to a full batch so that every batch can share a scan."""
+    writes = jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))[0]
+    missing = [(0, _ROWS - ids.shape[0]), (0, chunk_tokens - ids.shape[1])]
+    return jax.tree.map(lambda x: jnp.pad(x, missing + [(0, 0)] * (x.ndim - 2)), writes)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -70,7 +78,7 @@ def batches(chunks: Iterable[list[int]], length: int) -> Iterator[ChunkBatch]:
     packer = Packer(_ROWS, length)
     spans: list[range] = []
     for ids in chunks:
-        while len(spans) == _CHUNKS or (start := packer.add(ids)) is None:
+        while len(spans) == _SCAN_LENGTHS[-1] or (start := packer.add(ids)) is None:
             yield _trimmed(packer, spans)
             packer, spans = Packer(_ROWS, length), []
         spans.append(range(start, start + len(ids)))
@@ -81,7 +89,8 @@ def batches(chunks: Iterable[list[int]], length: int) -> Iterator[ChunkBatch]:
 def _trimmed(packer: Packer, spans: list[range]) -> ChunkBatch:
     length = packer.ids.shape[1]
     longest = min(bucket(max(map(len, spans)), _SHORTEST), length)
-    places = np.full((bucket(len(spans)), longest), -1, np.int32)
+    steps = min(steps for steps in _SCAN_LENGTHS if steps >= len(spans))
+    places = np.full((steps, longest), -1, np.int32)
     for row, span in zip(places, spans, strict=False):
         row[: len(span)] = span
     used = np.s_[: bucket(packer.rows_used), : longest if len(spans) == 1 else length]

@@ -76,8 +76,7 @@ def test_the_state_never_grows(slots):
     assert sum(array.nbytes for array in state) == slots.state_bytes <= 2**16
 
 
-def test_input_of_any_length_compiles_a_few_shapes(memory):
-    """By shapes alone: each different one would be a compilation."""
+def test_input_of_any_length_makes_a_few_shapes(memory):
     lengths = np.random.default_rng(0).integers(1, memory.chunk_tokens + 1, 3000).tolist()
     inputs = [lengths[start : start + count] for count in range(1, 200) for start in (0, 7 * count)]
     inputs += [[length] * count for length in (3, 40, 100) for count in (*range(1, 70), 3000)]
@@ -87,7 +86,7 @@ def test_input_of_any_length_compiles_a_few_shapes(memory):
         for batch in writing.batches(([1] * length for length in each), memory.chunk_tokens)
     ]
     assert len({batch.ids.shape for batch in batches}) <= 6
-    assert len({batch.places.shape for batch in batches}) <= 21
+    assert len({batch.places.shape for batch in batches}) <= 12
 
 
 def test_misuse_is_named(memory, slots):
