@@ -58,8 +58,7 @@ def _random_inputs(shape: tuple[int, ...]) -> list[np.ndarray]:
 
 
 def _forward(q: Array, k: Array, v: Array, log_decay: Array, beta: Array) -> tuple[Array, Array]:
-    # The peers scale their queries themselves.
-    return gated_delta(q=q * q.shape[-1] ** -0.5, k=k, v=v, log_decay=log_decay, beta=beta)
+    return gated_delta(q=q, k=k, v=v, log_decay=log_decay, beta=beta, scale=q.shape[-1] ** -0.5)
 
 
 def _with_gradients(*arrays: Array) -> tuple[Array, ...]:

@@ -59,6 +59,7 @@ def gated_delta(
     log_decay: Float[Array, "B T H"],
     beta: Float[Array, "B T H"],
     state: Float[Array, "B H K V"] | None = None,
+    scale: float = 1.0,
     chunk_size: int = 32,
 ) -> tuple[Float[Array, "B T H V"], Float[Array, "B H K V"]]:
     """Runs the gated delta rule over sequences of any length, in one scan over chunks.
@@ -67,15 +68,16 @@ def gated_delta(
 
         S = exp(log_decay) * S
         S = S + beta * outer(k, v - k @ S)
-        out = q @ S
+        out = scale * q @ S
 
     Args:
-        q: Queries. They are not rescaled.
+        q: Queries.
         k: Keys, of unit length.
         v: Values.
         log_decay: At most 0.
         beta: From 0 to 1. A token whose `beta` and `log_decay` are 0 is padding.
         state: Where to go on from; zeros by default.
+        scale: Often `K ** -0.5`. Giving it here saves a pass over `q`.
         chunk_size: Tokens a step. It changes the speed, and the result only by rounding.
 
     Returns:
@@ -103,23 +105,28 @@ def gated_delta(
 
     chunks = tuple(split(x) for x in (q, k, v, log_decay, beta))
     state, out = jax.lax.platform_dependent(
-        state, chunks, cpu=_scan_rows_in_turn, default=_scan_rows_together
+        scale, state, chunks, cpu=_scan_rows_in_turn, default=_scan_rows_together
     )
     return out.reshape(batch, -1, *v.shape[2:])[:, :length].astype(v.dtype), state
 
 
-def _scan_rows_together(state: Float[Array, "B H K V"], chunks: Chunks) -> tuple[Array, Array]:
+def _scan_rows_together(
+    scale: float, state: Float[Array, "B H K V"], chunks: Chunks
+) -> tuple[Array, Array]:
     """For accelerators, which want few, large steps."""
-    return jax.vmap(functools.partial(jax.lax.scan, _step))(state, chunks)
+    step = functools.partial(_step, scale)
+    return jax.vmap(functools.partial(jax.lax.scan, step))(state, chunks)
 
 
-def _scan_rows_in_turn(state: Float[Array, "B H K V"], chunks: Chunks) -> tuple[Array, Array]:
+def _scan_rows_in_turn(
+    scale: float, state: Float[Array, "B H K V"], chunks: Chunks
+) -> tuple[Array, Array]:
     """For CPUs: one row's state stays in cache, and the inputs are read in the order they lie."""
     batch, count = chunks[0].shape[:2]
 
     def step(states: Array, item: tuple[Array, Chunks]) -> tuple[Array, Array]:
         row, chunk = item
-        state, out = _step(states[row], chunk)
+        state, out = _step(scale, states[row], chunk)
         return jax.lax.dynamic_update_index_in_dim(states, state, row, axis=0), out
 
     rows = jnp.arange(batch * count) // count
@@ -131,10 +138,10 @@ def _scan_rows_in_turn(state: Float[Array, "B H K V"], chunks: Chunks) -> tuple[
 # Recomputing a chunk in the backward pass is faster than storing its intermediates.
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def _step(
-    state: Float[Array, "H K V"], chunk: Chunks
+    scale: float, state: Float[Array, "H K V"], chunk: Chunks
 ) -> tuple[Float[Array, "H K V"], Float[Array, "C H V"]]:
     q, k, v, log_decay, beta = (x.swapaxes(0, 1).astype(jnp.float32) for x in chunk)
     step = delta_chunk(state, k=k, v=v, log_decay=log_decay, beta=beta)
     attention = matmul(q, k.mT) * step.decay_between
     out = step.decay_from_start * matmul(q, state) + matmul(attention, step.corrections)
-    return step.state, out.swapaxes(0, 1)
+    return step.state, scale * out.swapaxes(0, 1)

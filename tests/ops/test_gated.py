@@ -112,8 +112,13 @@ def test_the_scan_for_accelerators_equals_the_reference():
     arrays = inputs(24)
     *tokens, state = arrays.values()
     chunks = tuple(x.reshape(2, 3, 8, *x.shape[2:]) for x in tokens)
-    state, out = jax.jit(gated._scan_rows_together)(state, chunks)
+    state, out = jax.jit(gated._scan_rows_together)(1.0, state, chunks)
     assert_close((out.reshape(arrays["v"].shape), state), reference(**arrays))
+
+
+def test_a_scale_equals_scaled_queries():
+    arrays = inputs()
+    assert_close(gated_delta(**arrays, scale=0.25), reference(**arrays | {"q": arrays["q"] / 4}))
 
 
 def test_it_lowers_for_accelerators():
