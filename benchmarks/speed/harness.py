@@ -24,6 +24,8 @@ class Work:
         count, unit: How much work it is, for a rate.
         flops, bytes_read: The least that ours must compute and read, to set against the ceilings.
         difference: Between the rivals' outputs, from `agree`.
+        most_seconds: A target for our own time.
+        in_process: Whether this process does the work, so that its peak memory is the work's.
     """
 
     name: str
@@ -34,6 +36,8 @@ class Work:
     flops: float = 0
     bytes_read: float = 0
     difference: Callable[[Mapping[str, Any]], float] | None = None
+    most_seconds: float | None = None
+    in_process: bool = True
 
 
 def agree(ours: Iterable[Any], theirs: Iterable[Any], tolerance: float) -> float:
@@ -61,13 +65,13 @@ def measure(work: Work, runs: int) -> dict[str, Any]:
             "seconds": timing.median,
             "runs": timing.runs,
             "compile_seconds": max(first[name] - timing.median, 0),
-            "peak_bytes": peaks[name],
+            "peak_bytes": peaks[name] if work.in_process else None,
             "target": work.targets.get(name),
         }
         for name, timing in timings.items()
     ]
-    sizes = {key: getattr(work, key) for key in ("name", "count", "unit", "flops", "bytes_read")}
-    return {**sizes, "difference": difference, "rivals": rivals}
+    kept = ("name", "count", "unit", "flops", "bytes_read", "most_seconds")
+    return {**{key: getattr(work, key) for key in kept}, "difference": difference, "rivals": rivals}
 
 
 @contextlib.contextmanager

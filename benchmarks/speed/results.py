@@ -1,15 +1,30 @@
-"""The suite's table and plot."""
+"""The suite's file, table and plot."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import Timing
+from jaxmem.errors import InputError
+from jaxmem.files import read_json
 from jaxmem.report import plots
 from jaxmem.report.tables import MISSING, Table, byte_size
 
 Json = Mapping[str, Any]
 
+FORMAT_VERSION = 1
 HEADER = ("Work", "By", "ms", "Rate", "Time over first", "Target", "Compile, s", "Peak", "Ceiling")
+
+
+def read(path: Path) -> dict[str, Any]:
+    found = read_json(path)
+    if not isinstance(found, dict) or found.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} does not hold speed results of format version {FORMAT_VERSION}")
+    try:
+        table(found)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error!r}); use another folder") from error
+    return found
 
 
 def table(results: Json) -> Table:
@@ -60,11 +75,11 @@ def _ratio(work: Json, rival: Json) -> float:
 
 
 def _verdict(work: Json, rival: Json) -> str:
-    if not rival["target"]:
-        return ""
-    return (
-        f"{rival['target']:.3g}x, {'met' if _ratio(work, rival) >= rival['target'] else 'missed'}"
-    )
+    if limit := work["most_seconds"]:
+        return f"{limit:g} s, {'met' if rival['seconds'] <= limit else 'missed'}"
+    if least := rival["target"]:
+        return f"{least:.3g}x, {'met' if _ratio(work, rival) >= least else 'missed'}"
+    return ""
 
 
 def _ceiling(work: Json, ceilings: Json) -> str:

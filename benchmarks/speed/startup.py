@@ -15,14 +15,17 @@ def works(bench: Bench) -> Iterator[Work]:
     memory = bench.memory
     with tempfile.TemporaryDirectory() as folder:
         memory.save(folder)
+        # Python must keep its bytecode too, as it does for an installed package.
+        caches = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled", "PYTHONDONTWRITEBYTECODE": ""}
         memory.write_to_file(f"{folder}/state", "The vault code is 7391.")
         ask = ["ask", f"--memory={folder}", f"--state={folder}/state", "What is the vault code?"]
-        for arguments in (["--help"], ask):
+        for arguments, limit in ((["--help"], 1), (ask, 6)):
             run = functools.partial(
                 subprocess.run,
                 [sys.executable, "-m", "jaxmem", *arguments],
-                env=os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"},
+                env=os.environ | caches,
                 capture_output=True,
                 check=True,
             )
-            yield Work(f"jaxmem {arguments[0]}", {"jaxmem": run})
+            name = f"jaxmem {arguments[0]}"
+            yield Work(name, {"jaxmem": run}, most_seconds=limit, in_process=False)

@@ -22,7 +22,8 @@ from absl import app, flags
 
 from benchmarks.speed import harness, results
 from benchmarks.speed.bench import Bench, cores
-from jaxmem.files import read_json, write_atomically, write_json
+from jaxmem.errors import InputError
+from jaxmem.files import user_path, write_atomically, write_json
 
 ALL = ("gated_delta", "writing", "backbone", "rules", "training", "scaling", "startup")
 
@@ -69,20 +70,29 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def run(bench: Bench, sections: Sequence[str], runs: int, folder: Path) -> dict[str, Any]:
+    path, settings = folder / "speed.json", apart(describe, bench)
+    if path.exists():
+        found = results.read(path)
+        if found.get("settings") != settings:
+            raise InputError(f"{path} holds a run with other settings or hardware")
+    else:
+        found = {"format_version": results.FORMAT_VERSION, "settings": settings, "sections": {}}
+        found["ceilings"] = apart(harness.ceilings, bench.dtype)
+    for name in sections:
+        if name not in found["sections"]:
+            found["sections"][name] = apart(run_section, name, bench, runs)
+            write_json(path, found)
+    write_atomically(path.with_suffix(".png"), results.plot(found))
+    return found
+
+
 def main(argv: Sequence[str]) -> None:
     given = flags.FLAGS
     if stray := [*argv[1:], *(name for name in given.sections if name not in ALL)]:
         raise app.UsageError(f"unexpected {stray[0]!r}; the sections are {', '.join(ALL)}")
     bench = Bench(given.model, given.dtype, given.real, given.scale)
-    path, settings = Path(given.out, "speed.json"), apart(describe, bench)
-    found = read_json(path) if path.exists() else {"format_version": 1, "settings": settings}
-    if found.get("settings") != settings:
-        raise app.UsageError(f"{path} holds a run with other settings or hardware")
-    if "ceilings" not in found:
-        found |= {"ceilings": apart(harness.ceilings, bench.dtype), "sections": {}}
-    for name in given.sections:
-        if name not in found["sections"]:
-            found["sections"][name] = apart(run_section, name, bench, given.runs)
-            write_json(path, found)
-    write_atomically(path.with_suffix(".png"), results.plot(found))
-    print(results.table(found))
+    try:
+        print(results.table(run(bench, given.sections, given.runs, user_path(given.out))))
+    except InputError as error:
+        sys.exit(f"error: {error}")

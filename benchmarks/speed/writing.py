@@ -84,10 +84,8 @@ def _updates_alone(bench: Bench, text: str, state: Any) -> Work:
     chunks = list(memory._encode_chunks(memory._sentences(text[: len(text) // 4])))
     batches = list(writing.batches(chunks, memory.chunk_tokens))
     features = jax.jit(type(memory.network).features)
-    writes = [
-        writing.by_chunk(writing.encode(decoder, memory.network, ids, segments), places)
-        for ids, segments, places in batches
-    ]
+    encode = functools.partial(writing.encode, decoder, memory.network)
+    writes = [writing.by_chunk(encode(*rows, memory.chunk_tokens), at) for *rows, at in batches]
     rivals = {
         "state updates": lambda: functools.reduce(
             functools.partial(ops.scan_writes, memory.rule), writes, state
