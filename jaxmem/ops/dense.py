@@ -1,5 +1,7 @@
 """What the dense rules share: a matrix from key features to values."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -20,12 +22,9 @@ def key_features(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]
     interfere less. The map has no parameters, so one key encoder serves a state of any size.
     After the DPFP map of Schlag et al. 2021 (arXiv 2102.11174), without its rectifier.
     """
-    tokens, dim = keys.shape
-    rows = -(-size // dim) + 1
-    # Read in rows one longer than itself, a repeated key slips by one place in each row.
-    repeated = jnp.tile(keys, (1, rows + 1))[:, : rows * (dim + 1)]
-    shifted = repeated.reshape(tokens, rows, dim + 1)[:, 1:, :dim]
-    products = (keys[:, None, :] * shifted).reshape(tokens, (rows - 1) * dim)[:, :size]
+    shifts = range(1, math.ceil(size / keys.shape[1]) + 1)
+    # Unrolled: XLA vectorises fixed shifts on CPU, but not a gather or a strided reshape.
+    products = jnp.hstack([keys * jnp.roll(keys, -shift, axis=1) for shift in shifts])[:, :size]
     return products * jax.lax.rsqrt(jnp.sum(products**2, axis=-1, keepdims=True) + 1e-12)
 
 
