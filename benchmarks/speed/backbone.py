@@ -24,8 +24,8 @@ def works(bench: Bench) -> Iterator[Work]:
         yield _prefill(bench, _ids(bench, batch, bench.scaled(length, 8)))
     for batch in (1, 16):
         yield _decode(bench, _ids(bench, batch, PROMPT))
-    for batch in (1, 16):
-        yield _decode_with_memory(bench, _ids(bench, batch, PROMPT))
+    for batch, states in ((1, 1), (16, 1), (16, 16)):
+        yield _decode_with_memory(bench, _ids(bench, batch, PROMPT), states)
 
 
 def _ids(bench: Bench, batch: int, length: int) -> Int[np.ndarray, "B T"]:
@@ -84,16 +84,16 @@ def _decode(bench: Bench, ids: Int[np.ndarray, "B T"]) -> Work:
     return Work(name, rivals, {"transformers": 1.3}, difference=checked, **_cost(bench, len(ids)))
 
 
-def _decode_with_memory(bench: Bench, ids: Int[np.ndarray, "B T"]) -> Work:
+def _decode_with_memory(bench: Bench, ids: Int[np.ndarray, "B T"], state_count: int) -> Work:
     memory, backbone = bench.memory, bench.backbone
-    states = [memory.write(memory.empty(), bench.text(256))] * len(ids)
+    states = [memory.write(memory.empty(), bench.text(256)) for _ in range(state_count)]
     fixed = (backbone.decoder, memory.network, memory.rule, states, ids, ids >= 0, NEW_TOKENS)
     options = {"max_tokens": NEW_TOKENS, "end_ids": NO_END, "vocab_size": backbone.tokenizer.size}
     rivals = {
         "memory on": functools.partial(reading.decode, *fixed, **options),
         "memory off": functools.partial(_generate, bench, ids),
     }
-    name = f"Decoding with the memory, batch {len(ids)}"
+    name = f"Decoding with the memory, batch {len(ids)}, states {state_count}"
     return Work(name, rivals, {"memory off": 1 / 1.1}, **_cost(bench, len(ids)))
 
 

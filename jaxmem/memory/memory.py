@@ -258,11 +258,12 @@ class Memory:
         count, length = len(prompts), bucket(max(map(len, prompts)), 32)
         rows = [min(row, count - 1) for row in range(min(n for n in _BATCHES if n >= count))]
         ids = np.array([[-1] * (length - len(prompts[row])) + prompts[row] for row in rows])
+        shared = all(state is states[0] for state in states)  # Then a step searches it once.
         generated = reading.decode(
             self.backbone.decoder,
             self.network,
             self.rule,
-            [states[row] for row in rows],
+            states[:1] if shared else [states[row] for row in rows],
             *self.backbone.placement.split((ids.clip(min=0), ids >= 0)),
             allowance,
             max_tokens=bucket(allowance, 32),

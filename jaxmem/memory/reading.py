@@ -65,7 +65,7 @@ def forward(
     mask: Bool[Array, "B T"],
     carry: Carry | None = None,
 ) -> tuple[Float[Array, "B T D"], Carry]:
-    """The input of the head for rows that each read their own one of the stacked `states`.
+    """The input of the head for rows that read the stacked `states`: one each, or one for all.
 
     With a `carry`, and no inner reads, it is only computed for the last position or two.
     """
@@ -82,9 +82,11 @@ def forward(
     if carry and not network.read_layers:
         queries, residual = jax.tree.map(lambda x: x[:, -2:], (queries, residual))
     readout = network.learned.readout
-    intent, last_recall = jax.vmap(functools.partial(consult, readout, rule))(
-        states, queries, last_recall
-    )
+    state_axis = 0 if len(jax.tree.leaves(states)[0]) > 1 else None
+    if state_axis is None:
+        states = jax.tree.map(lambda x: x[0], states)
+    read = jax.vmap(functools.partial(consult, readout, rule), (state_axis, 0, 0))
+    intent, last_recall = read(states, queries, last_recall)
     hidden, cache = steer(decoder, readout, network.read_layers, intent, residual, mask, cache)
     return hidden, Carry(cache, past, last_recall)
 
@@ -103,7 +105,7 @@ def decode(
     end_ids: tuple[int, ...],
     vocab_size: int,
 ) -> Generated:
-    """Answers left-padded prompts greedily, each from its own state."""
+    """Answers left-padded prompts greedily, each from its own state, or all from the only one."""
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *states)
     batch, length = ids.shape
 

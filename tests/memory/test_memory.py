@@ -58,6 +58,12 @@ def test_batched_answers_equal_single_ones(memory):
     assert batched == list(map(memory.ask, states, questions))
 
 
+def test_questions_to_one_state_equal_those_to_its_copies(slots):
+    state, questions = slots.write(slots.empty(), TEXTS[1]), ["Who?", "Where does ship 1 sail?"]
+    copies = [jax.tree.map(np.array, state) for _ in questions]
+    assert slots.answer([state] * 2, questions) == slots.answer(copies, questions)
+
+
 def test_a_long_chunk_is_split_and_not_cut(slots):
     text = " ".join(TEXTS[:12])
     assert not slots.fits(text)
