@@ -41,7 +41,9 @@ def _compare(name: str, rule: ops.Rule, count: int) -> Work:
         return agree(outputs["scan"], outputs["loop"], 1e-2)
 
     read = float(count * ops.state_bytes(rule))
-    return Work(name, rivals, count=count, unit="updates", bytes_read=read, difference=same)
+    # A dense state's float32 entries each meet each token twice: to recall, and to correct.
+    flops = 0 if isinstance(rule, ops.Slots) else 2 * 2 * TOKENS * read / 4
+    return Work(name, rivals, {}, count, "updates", flops, read, same)
 
 
 def _random_writes(rule: ops.Rule, count: int, seed: int) -> ops.Writes:

@@ -3,12 +3,16 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from benchmarks.speed import gated_delta, harness, suite
+from benchmarks.speed import gated_delta, harness, results, suite
 from benchmarks.speed.bench import Bench
 from benchmarks.timing import Timing, markdown_table, time_alternating
+from jaxmem import InputError
+
+SAMPLE = Path(__file__).parent / "samples" / "speed-v1.json"
 
 
 def test_rivals_alternate_and_the_first_round_is_not_counted():
@@ -21,6 +25,28 @@ def test_rivals_alternate_and_the_first_round_is_not_counted():
 def test_the_table_shows_median_and_spread():
     table = markdown_table(["ms"], [[Timing((0.004, 0.001, 0.002))]])
     assert table == "| ms |\n| --- |\n| 2.0 (1.0-4.0) |"
+
+
+def test_results_of_format_1_open_and_are_judged_against_their_targets():
+    found = results.read(SAMPLE)
+    rows = results.table(found).rows
+    verdicts = [row[5] for row in rows if row[5]]
+    assert verdicts == ["3x, met", "1.5x, met", "0.909x, missed", "6 s, met"]
+    assert results.plot(found).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"format_version": 1', '"format_version": 2', "format version 1"),
+        ('"rivals"', '"others"', "is damaged"),
+        ("}", "", "not valid JSON"),
+    ],
+)
+def test_broken_results_are_refused_with_the_cause(tmp_path, old, new, cause):
+    (path := tmp_path / "speed.json").write_text(SAMPLE.read_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
+        results.read(path)
 
 
 @pytest.mark.peers
