@@ -21,7 +21,7 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(found, dict) or found.get("format_version") != FORMAT_VERSION:
         raise InputError(f"{path} does not hold speed results of format version {FORMAT_VERSION}")
     try:
-        table(found)
+        str(table(found))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error!r}); use another folder") from error
     return found
