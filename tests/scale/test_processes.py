@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import socket
@@ -20,6 +19,12 @@ pytestmark = pytest.mark.slow
 
 SETTINGS = ["warmup.steps=0", "train.steps=6", "train.batch=8", "train.streams=8", "train.rows=2"]
 SETTINGS += ["loss.pool=6", "memory.read_layers=3"]
+# The child limits itself, since `preexec_fn` can deadlock beside JAX's threads.
+WITH_SMALL_FILES = """
+import resource, runpy
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+runpy.run_module("jaxmem", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -28,17 +33,17 @@ def start(tiny_model, tiny_memory, tmp_path_factory):
     cache, started = tmp_path_factory.mktemp("compiled"), []
     settings = [f"--config.{setting}" for setting in SETTINGS]
 
-    def start(workdir, *flags, devices=1, command=None, **options):
+    def start(workdir, *flags, devices=1, command=None, disk_full=False):
         command = command or ["train", *tiny_flags(tiny_model), *settings, f"--workdir={workdir}"]
         environment = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_COMPILATION_CACHE_DIR": str(cache)}
+        entry = ["-c", WITH_SMALL_FILES] if disk_full else ["-m", "jaxmem"]
         started.append(
             subprocess.Popen(
-                [sys.executable, "-m", "jaxmem", *command, *flags],
+                [sys.executable, *entry, *command, *flags],
                 env=os.environ | environment | {"JAX_PLATFORMS": "cpu"},
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 text=True,
-                **options,
             )
         )
         return started[-1]
@@ -173,14 +178,11 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(start, unbroken, tmp_
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(start, unbroken, tmp_path):
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
     flag = "--config.data.feature_cache=" + str(tmp_path / "cache")
     workdir = rewound(unbroken, tmp_path / "run")
-    assert "cannot cache features" in finish(start(workdir, flag, preexec_fn=no_room), 2)
+    assert "cannot cache features" in finish(start(workdir, flag, disk_full=True), 2)
     finish(start(rewound(unbroken, tmp_path / "filling the cache"), flag))
-    assert "is the disk full?" in finish(start(workdir, flag, preexec_fn=no_room), 2)
+    assert "is the disk full?" in finish(start(workdir, flag, disk_full=True), 2)
     assert saved_steps(workdir) == [4]
     finish(start(workdir, flag))
     assert weights(workdir) == weights(unbroken)
