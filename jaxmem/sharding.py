@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, Sharding
+from jax.sharding import AxisType, Mesh, NamedSharding, Sharding
 from jax.sharding import PartitionSpec as P
 
 from jaxmem.errors import InputError
@@ -44,7 +44,7 @@ class Placement(NamedTuple):
         pool = jax.local_devices() if devices <= local else jax.devices()
         # In order of process, so that a process feeds one block of a batch.
         ordered = sorted(pool, key=lambda device: (device.process_index, device.id))
-        return cls(Mesh(ordered[:devices], (AXIS,)), shard_weights)
+        return cls(Mesh(ordered[:devices], (AXIS,), axis_types=(AxisType.Auto,)), shard_weights)
 
     @property
     def size(self) -> int:

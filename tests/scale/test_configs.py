@@ -2,7 +2,7 @@
 
 import jax
 import pytest
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 
 from jaxmem.backbone.shapes import SHAPES, parameter_count
 from jaxmem.cli.main import run
@@ -17,7 +17,7 @@ NAMES = [f"qwen2.5-{size}-{where}" for size in ("0.5b", "1.5b", "3b") for where 
 
 
 def lowered(config, devices, cached):
-    mesh = AbstractMesh((devices,), (AXIS,)) if devices > 1 else None
+    mesh = AbstractMesh((devices,), (AXIS,), axis_types=(AxisType.Auto,)) if devices > 1 else None
     recipe, placement = Recipe.main(config), Placement(mesh, config.shard_weights)
     inputs = abstract_inputs(config, recipe, placement, cached=cached)
     return jax.export.export(train_step, platforms=["cuda", "tpu"])(recipe, placement, *inputs)
