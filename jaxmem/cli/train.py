@@ -3,6 +3,7 @@
 Trains a memory and exports it to DIR/memory. The same command resumes a run that was stopped.
 """
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -94,3 +95,6 @@ def _join_cluster(values: flags.FlagValues) -> None:
             jax.distributed.initialize()
         except ValueError as error:
             raise InputError(f"found no cluster to join; use --coordinator ({error})") from error
+    # Only process 0 fills the cache, and on CPUs its cached step can deadlock with a fresh one.
+    if jax.distributed.is_initialized() and "JAX_ENABLE_COMPILATION_CACHE" not in os.environ:
+        jax.config.update("jax_enable_compilation_cache", False)
