@@ -99,6 +99,13 @@ def test_eight_devices_with_sharded_weights_give_the_same_losses(start, unbroken
     assert losses(tmp_path) == pytest.approx(losses(unbroken), rel=2e-3)
 
 
+def test_a_bfloat16_backbone_trains_float32_weights_to_like_losses(start, unbroken, tmp_path):
+    finish(start(tmp_path, "--config.dtype=bfloat16", "--config.data.cache_gib=0"))
+    assert losses(unbroken) != losses(tmp_path) == pytest.approx(losses(unbroken), rel=0.05)
+    arrays, _ = storage.load(tmp_path / "memory" / "memory.safetensors", "memory")
+    assert {array.dtype.name for array in arrays.values()} == {"float32"}
+
+
 def test_a_checkpoint_goes_on_with_another_mesh_and_accumulation(start, unbroken, tmp_path):
     errors = finish(start(rewound(unbroken, tmp_path), "--config.train.accumulate=2", devices=2))
     assert "Resuming from step 4" in errors
