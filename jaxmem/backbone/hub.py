@@ -16,9 +16,9 @@ import numpy as np
 import safetensors
 
 from jaxmem.errors import InputError
-from jaxmem.files import cache_dir, read_json, user_path, write_atomically
+from jaxmem.files import cache_dir, hash_files, read_json, user_path, write_atomically
 
-__all__ = ["ModelFiles", "Tensors", "config_folder", "read_object", "resolve"]
+__all__ = ["ModelFiles", "Tensors", "config_folder", "exact_revision", "read_object", "resolve"]
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +74,14 @@ def resolve(
         _download(name, _weight_names(folder), revision=folder.name)
         _mark_complete(folder, small_files)
     return ModelFiles(name, folder, folder.name)
+
+
+def exact_revision(folder: Path, revision: str) -> str:
+    """What to key a cache by: a folder's quick fingerprint could miss a light fine-tuning."""
+    if revision == folder.name:  # A commit on the hub.
+        return revision
+    patterns = ("config.json", "tokenizer.json", "*.safetensors")
+    return hash_files(path for glob in patterns for path in sorted(folder.glob(glob)))
 
 
 def config_folder(model: str) -> Path:

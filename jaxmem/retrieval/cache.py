@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -69,15 +68,6 @@ class EmbeddingCache(contextlib.AbstractContextManager):
                 f"cannot use the embedding cache {self._path}: {error}; "
                 "delete it, or set JAXMEM_CACHE to another folder"
             ) from error
-
-
-def hash_files(paths: Iterable[Path]) -> str:
-    """A fingerprint of the files' whole content."""
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
 
 
 def _digest(text: str) -> bytes:

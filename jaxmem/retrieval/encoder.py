@@ -19,7 +19,6 @@ from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.retrieval import sentence_settings
 from jaxmem.retrieval.bert import Bert, BertConfig
-from jaxmem.retrieval.cache import hash_files
 from jaxmem.retrieval.sentence_settings import POOLINGS, SentenceSettings
 
 # A CPU is fastest while a batch stays in its cache; an accelerator needs more to keep busy.
@@ -102,11 +101,7 @@ def load_encoder(
     else:
         network = load_backbone(model).decoder
     tokenizer = _load_tokenizer(files.folder / "tokenizer.json", settings.max_tokens)
-    revision = files.revision
-    if revision != files.folder.name:
-        # A folder's quick fingerprint could miss a light fine-tuning and reuse stale embeddings.
-        patterns = ("config.json", "tokenizer.json", "*.safetensors")
-        revision = hash_files(path for glob in patterns for path in sorted(files.folder.glob(glob)))
+    revision = hub.exact_revision(files.folder, files.revision)
     return TextEncoder(files.name, revision, settings, config.hidden_size, network, tokenizer)
 
 

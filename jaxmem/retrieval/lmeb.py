@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxmem.data.records import read_record
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.evaluate.runs import Json, Run, open_run
-from jaxmem.retrieval.cache import hash_files
+from jaxmem.files import hash_files
 from jaxmem.retrieval.catalog import DATASETS, Layout
 from jaxmem.retrieval.collection import Collection, Source
 from jaxmem.retrieval.convert import original_source

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 import jaxmem
-from jaxmem.backbone import Backbone
+from jaxmem.backbone import Backbone, hub
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError
 from jaxmem.files import replacing
@@ -73,9 +73,10 @@ class FeatureStore:
         """Without a `folder`, features are left to the step."""
         self._backbone, self._recipe, self._folder = backbone, recipe, folder
         self._frozen = Frozen(backbone.decoder, basis)
+        model = hub.exact_revision(backbone.folder, backbone.revision) if folder else None
         dtype = str(backbone.decoder.dtype)
-        origin = {"jaxmem": jaxmem.__version__, "model": backbone.revision, "dtype": dtype}
-        self._model = storage.digest({}, origin)
+        origin = {"jaxmem": jaxmem.__version__, "model": model, "dtype": dtype}
+        self._model = storage.digest({}, origin | {"end": backbone.end_ids})
         self._view = storage.digest(
             storage.named_arrays(basis), origin | {"taps": recipe.memory.taps}
         )
