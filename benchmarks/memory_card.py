@@ -19,7 +19,8 @@ from absl import app, flags
 
 from jaxmem.data import Chunk, Fact, Stream, StreamSpec, generate_stream, read_prose, split_text
 from jaxmem.evaluate import MemoryReader, run_strata
-from jaxmem.memory import Memory, reading
+from jaxmem.memory import Memory
+from jaxmem.memory.associative import reading
 from jaxmem.memory.layout import spaced
 from jaxmem.report.tables import Table, percent
 from jaxmem.train.likelihood import token_log_likelihood

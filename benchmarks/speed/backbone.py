@@ -13,7 +13,7 @@ from benchmarks.speed.bench import Bench, layer_parameters
 from benchmarks.speed.harness import Work, agree
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import parameter_count
-from jaxmem.memory import reading
+from jaxmem.memory.associative import reading
 
 PROMPT, NEW_TOKENS = 16, 32
 NO_END = (-1,)

@@ -21,7 +21,7 @@ from jaxmem.backbone.model import shape_of
 from jaxmem.data import StreamSpec, generate_stream
 from jaxmem.files import cache_dir
 from jaxmem.memory import Memory
-from jaxmem.memory.network import initial_network
+from jaxmem.memory.associative.network import initial_network
 from jaxmem.train.config import TrainingConfig, load_config
 
 SHIPPED = "smollm2-135m"

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.harness import Work, agree
 from jaxmem import ops
-from jaxmem.memory.config import MemoryConfig
+from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.report.tables import byte_size
 
 SIZES = (2**18, 2**20, 2**22)

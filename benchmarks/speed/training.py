@@ -14,7 +14,7 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.harness import Work, agree
 from jaxmem import gmr_loss, ops
 from jaxmem.data import StreamSpec, generate_stream
-from jaxmem.memory.basis import unit_length
+from jaxmem.memory.associative.basis import unit_length
 from jaxmem.train.annotation import make_episode
 from jaxmem.train.features import Batch, Frozen, with_features
 from jaxmem.train.likelihood import mean_log_likelihood

@@ -12,7 +12,7 @@ from benchmarks.speed.bench import Bench, layer_parameters
 from benchmarks.speed.harness import Work, agree
 from jaxmem import ops
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory import writing
+from jaxmem.memory.associative import writing
 
 TOKENS, CHUNK, BATCH = 8000, 64, 16
 

@@ -19,10 +19,11 @@ from jaxmem.backbone.batching import bucket
 from jaxmem.data import split_text
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.memory import reading, storage, writing
-from jaxmem.memory.config import MemoryConfig
+from jaxmem.memory import storage
+from jaxmem.memory.associative import reading, writing
+from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.network import Network, abstract_network
 from jaxmem.memory.layout import HOP, Layout, closed, spaced
-from jaxmem.memory.network import Network, abstract_network
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.data import StreamSpec, generate_stream
 from jaxmem.errors import InputError
-from jaxmem.memory.network import Learned
+from jaxmem.memory.associative.network import Learned
 from jaxmem.study.config import Design, StudyConfig
 from jaxmem.train.annotation import make_episode
 from jaxmem.train.config import PhaseConfig

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxmem.backbone import Backbone
 from jaxmem.data.stream import Fact, Stream
-from jaxmem.memory.config import MemoryConfig
+from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.readout import Move
 from jaxmem.memory.layout import Layout, Packer, spaced
-from jaxmem.memory.readout import Move
 from jaxmem.train.config import PhaseConfig
 from jaxmem.train.episodes import Episode, Lessons, Probes, Rows
 from jaxmem.train.placed import Placed

@@ -11,7 +11,7 @@ from jaxmem.backbone.model import DTYPES
 from jaxmem.data import StreamSpec, read_text
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
-from jaxmem.memory.config import MemoryConfig
+from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.settings import require_at_least
 from jaxmem.train.arms import ARMS
 

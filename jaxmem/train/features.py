@@ -17,8 +17,8 @@ from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError
 from jaxmem.files import replacing
 from jaxmem.memory import storage
-from jaxmem.memory.basis import Basis
-from jaxmem.memory.reading import first_read
+from jaxmem.memory.associative.basis import Basis
+from jaxmem.memory.associative.reading import first_read
 from jaxmem.train import teacher
 from jaxmem.train.arms import ARMS
 from jaxmem.train.episodes import Data, Episode, Rows

@@ -18,7 +18,7 @@ from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import Memory
-from jaxmem.memory.network import Network, abstract_network, initial_network
+from jaxmem.memory.associative.network import Network, abstract_network, initial_network
 from jaxmem.sharding import failing_together, from_first_process, most_of_any_process, to_host
 from jaxmem.train import interrupts
 from jaxmem.train.config import TrainingConfig

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmem import ops
-from jaxmem.memory.encoder import Factors, Features, Queries
-from jaxmem.memory.network import Learned
-from jaxmem.memory.writing import by_chunk
+from jaxmem.memory.associative.encoder import Factors, Features, Queries
+from jaxmem.memory.associative.network import Learned
+from jaxmem.memory.associative.writing import by_chunk
 from jaxmem.train import arms
 from jaxmem.train.config import LossConfig
 from jaxmem.train.episodes import Probes, Rows

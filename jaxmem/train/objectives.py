@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxmem import ops
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError
-from jaxmem.memory.encoder import Queries
-from jaxmem.memory.reading import consult, steer
-from jaxmem.memory.readout import Readout
+from jaxmem.memory.associative.encoder import Queries
+from jaxmem.memory.associative.reading import consult, steer
+from jaxmem.memory.associative.readout import Readout
 from jaxmem.train.episodes import Probes, has_anchor
 
 

@@ -11,8 +11,8 @@ from jaxmem.backbone import DecoderConfig
 from jaxmem.backbone.model import DTYPES, shape_of
 from jaxmem.backbone.shapes import abstract_decoder, parameter_count
 from jaxmem.errors import InputError
-from jaxmem.memory.config import HEADS
-from jaxmem.memory.network import Learned, abstract_network
+from jaxmem.memory.associative.config import HEADS
+from jaxmem.memory.associative.network import Learned, abstract_network
 from jaxmem.memory.storage import leaf_name
 from jaxmem.sharding import Placement, weight_shards
 from jaxmem.train.annotation import blank_episode

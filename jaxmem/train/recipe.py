@@ -8,8 +8,8 @@ import optax
 from jaxtyping import Array
 
 from jaxmem import ops
-from jaxmem.memory.config import MemoryConfig
-from jaxmem.memory.network import Learned
+from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.network import Learned
 from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxmem.memory.network import Learned
+from jaxmem.memory.associative.network import Learned
 from jaxmem.sharding import Placement
 from jaxmem.train.features import Batch, Frozen, with_features
 from jaxmem.train.losses import Keys, Metrics, batch_loss

@@ -6,10 +6,10 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem import ops
-from jaxmem.memory.basis import unit_length
-from jaxmem.memory.config import MARKS
-from jaxmem.memory.encoder import Factors, Queries
-from jaxmem.memory.readout import Move, Readout
+from jaxmem.memory.associative.basis import unit_length
+from jaxmem.memory.associative.config import MARKS
+from jaxmem.memory.associative.encoder import Factors, Queries
+from jaxmem.memory.associative.readout import Move, Readout
 from jaxmem.train.episodes import Episode, Lessons
 
 _SHARPNESS = 25.0

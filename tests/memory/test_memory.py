@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError, Memory
 from jaxmem.cli.main import run
-from jaxmem.memory import storage, writing
+from jaxmem.memory import storage
+from jaxmem.memory.associative import writing
 from jaxmem.memory.layout import Packer
 from tests.tiny import write_tiny_qwen
 

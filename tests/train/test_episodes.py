@@ -4,7 +4,7 @@ import pytest
 
 from jaxmem import load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
-from jaxmem.memory.readout import Move
+from jaxmem.memory.associative.readout import Move
 from jaxmem.train import teacher
 from jaxmem.train.annotation import make_episode
 from jaxmem.train.pipeline import training_episodes

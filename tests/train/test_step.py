@@ -9,8 +9,8 @@ import pytest
 from flax import nnx
 
 from jaxmem import Memory
-from jaxmem.memory import reading, writing
-from jaxmem.memory.network import Learned, Network
+from jaxmem.memory.associative import reading, writing
+from jaxmem.memory.associative.network import Learned, Network
 from jaxmem.train.features import FeatureStore, Frozen
 from jaxmem.train.losses import Keys, batch_loss
 from jaxmem.train.pipeline import training_episodes

@@ -8,11 +8,17 @@ from jaxtyping import Array, Float, Int
 
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.basis import Basis, Whitening, fit_directions, fit_whitening, join_taps
-from jaxmem.memory.config import MARKS, MemoryConfig
-from jaxmem.memory.encoder import Encoder, Features
+from jaxmem.memory.associative.basis import (
+    Basis,
+    Whitening,
+    fit_directions,
+    fit_whitening,
+    join_taps,
+)
+from jaxmem.memory.associative.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.encoder import Encoder, Features
+from jaxmem.memory.associative.readout import Readout
 from jaxmem.memory.layout import Layout
-from jaxmem.memory.readout import Readout
 from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.

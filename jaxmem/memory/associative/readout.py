@@ -9,8 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxmem import ops
-from jaxmem.memory.basis import unit_length
-from jaxmem.memory.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.basis import unit_length
+from jaxmem.memory.associative.config import MARKS, MemoryConfig
 
 
 class Move(enum.IntEnum):

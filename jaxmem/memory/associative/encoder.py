@@ -17,9 +17,9 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem import ops
-from jaxmem.memory.attention import Attention, Block
-from jaxmem.memory.basis import unit_length, unit_rms
-from jaxmem.memory.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.attention import Attention, Block
+from jaxmem.memory.associative.basis import unit_length, unit_rms
+from jaxmem.memory.associative.config import MARKS, MemoryConfig
 
 _LOOKBACK = 3  # Enough to find one's place in a number or a code.
 _POOL_DIM = 32

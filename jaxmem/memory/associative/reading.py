@@ -11,9 +11,9 @@ from jaxmem import ops
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.generate import Generated, greedy_loop
-from jaxmem.memory.encoder import Features, Past, Queries
-from jaxmem.memory.network import Network
-from jaxmem.memory.readout import Intent, Readout
+from jaxmem.memory.associative.encoder import Features, Past, Queries
+from jaxmem.memory.associative.network import Network
+from jaxmem.memory.associative.readout import Intent, Readout
 
 
 class Carry(NamedTuple):
