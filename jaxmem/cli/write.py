@@ -38,7 +38,7 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
 
 def _read(name: str) -> str:
-    from jaxmem.data.text import MAX_FILE_BYTES, decode_text, read_text
+    from jaxmem.text.decoding import MAX_FILE_BYTES, decode_text, read_text
 
     if name != "-":
         return read_text(user_path(name))

@@ -1,12 +1,14 @@
 """Streams of chunks and facts: their type, generators and file readers."""
 
-from jaxmem.data.chunking import split_sentences, split_text
 from jaxmem.data.datasets import DATASETS, Dataset, open_dataset
-from jaxmem.data.fact_lists import fact_list
-from jaxmem.data.generate import STRATA_KINDS, StreamSpec, generate_stream
+from jaxmem.data.formats.prose import read_prose
+from jaxmem.data.formats.stream_files import read_streams
 from jaxmem.data.stream import UNKNOWN, Chunk, Evidence, Fact, Stream
-from jaxmem.data.stream_files import read_streams
-from jaxmem.data.text import decode_text, read_prose, read_text
+from jaxmem.data.synthetic.fact_lists import fact_list
+from jaxmem.data.synthetic.generate import STRATA_KINDS, StreamSpec, generate_stream
+from jaxmem.text.chunks import split_text
+from jaxmem.text.decoding import decode_text, read_text
+from jaxmem.text.sentences import split_sentences
 
 __all__ = [
     "DATASETS",

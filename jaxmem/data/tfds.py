@@ -14,9 +14,9 @@ import tensorflow_datasets as tfds
 
 from jaxmem.data.datasets import open_dataset
 from jaxmem.data.datasets.homes import CREDITS, LONGMEMEVAL_FILES
-from jaxmem.data.generate import StreamSpec, generate_stream
-from jaxmem.data.lexicon import SPLITS
 from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
+from jaxmem.data.synthetic.generate import StreamSpec, generate_stream
+from jaxmem.data.synthetic.lexicon import SPLITS
 
 _TEXT_FIELDS = ("question", "answer", "kind", "subject", "id", "relation")
 _LIST_FIELDS = ("tags", "other_answers")

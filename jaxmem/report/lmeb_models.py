@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from jaxmem.data.records import read_lines
+from jaxmem.data.formats.records import read_lines
 from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import Run
 from jaxmem.report import plots

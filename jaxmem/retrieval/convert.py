@@ -10,9 +10,9 @@ import datetime
 import re
 from pathlib import Path
 
-from jaxmem.data.locomo import read_locomo
-from jaxmem.data.longmemeval import read_longmemeval
-from jaxmem.data.records import read_records
+from jaxmem.data.formats.locomo_files import read_locomo
+from jaxmem.data.formats.longmemeval_files import read_longmemeval
+from jaxmem.data.formats.records import read_records
 from jaxmem.errors import InputError
 from jaxmem.retrieval.collection import Collection, Document, Source, Subset, assemble
 

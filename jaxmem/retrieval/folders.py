@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from jaxmem.data.records import Record, read_lines, read_record_lines
+from jaxmem.data.formats.records import Record, read_lines, read_record_lines
 from jaxmem.errors import InputError
 from jaxmem.retrieval.catalog import DATASETS, MEMORY_TYPES, CandidateKey, Layout
 from jaxmem.retrieval.collection import Collection, Document, Source, Subset, assemble

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from jaxmem.data.records import read_record
+from jaxmem.data.formats.records import read_record
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.evaluate.runs import Json, Run, open_run
 from jaxmem.files import hash_files

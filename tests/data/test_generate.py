@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem.data import STRATA_KINDS, UNKNOWN, StreamSpec, fact_list, generate_stream
-from jaxmem.data.lexicon import SPLITS, entries, language_file, split_of, without_article
+from jaxmem.data.synthetic.lexicon import SPLITS, entries, language_file, split_of, without_article
 from jaxmem.errors import InputError
 
 ALL_KINDS = (*STRATA_KINDS, "cloze", "absent")

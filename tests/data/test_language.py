@@ -7,9 +7,15 @@ import re
 
 import pytest
 
-from jaxmem.data.lexicon import SPLITS, language_file, load_lexicon, variants, without_article
-from jaxmem.data.relations import answer_first, load_catalogue
-from jaxmem.data.sentences import render, with_pronoun
+from jaxmem.data.synthetic.lexicon import (
+    SPLITS,
+    language_file,
+    load_lexicon,
+    variants,
+    without_article,
+)
+from jaxmem.data.synthetic.relations import answer_first, load_catalogue
+from jaxmem.data.synthetic.templates import render, with_pronoun
 
 
 def relations(phrasings="train", splits=SPLITS):

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxmem.data import Chunk, Fact, Stream, read_streams, stream_files
+from jaxmem.data import Chunk, Fact, Stream, read_streams
+from jaxmem.data.formats import stream_files
 from jaxmem.errors import InputError
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from jaxmem.data import Fact, open_dataset
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream
-from jaxmem.data.fairytaleqa import read_questions
+from jaxmem.data.formats.fairytaleqa_files import read_questions
 from jaxmem.errors import InputError
 from tests.datasets import files
 from tests.datasets.files import asked, text_of, write
@@ -113,7 +113,7 @@ def test_a_large_file_is_read_again_in_any_order(data, monkeypatch, suffix):
     held = list(open_dataset("longmemeval"))
     path = write(data / f"longmemeval/longmemeval_s_cleaned{suffix}", files.longmemeval())
     monkeypatch.setattr("jaxmem.data.datasets.rereading._HELD_FILE_BYTES", 0)
-    monkeypatch.setattr("jaxmem.data.records._SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("jaxmem.data.formats.records._SMALL_FILE_BYTES", 0)
     dataset = open_dataset("longmemeval", variant="S")
     assert [dataset[i] for i in (0, 2, 2, 1)] == [held[i] for i in (0, 2, 2, 1)]
     write(path, files.longmemeval()[:1])

@@ -6,7 +6,7 @@ import csv
 import pytest
 
 from jaxmem.data import open_dataset, read_prose
-from jaxmem.data.babi import read_babi
+from jaxmem.data.formats.babi_files import read_babi
 from jaxmem.evaluate.metrics import babilong_correct
 from tests.datasets.files import asked
 

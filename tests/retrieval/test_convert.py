@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError
-from jaxmem.data.locomo import read_locomo
-from jaxmem.data.longmemeval import read_longmemeval
-from jaxmem.data.records import read_records
+from jaxmem.data.formats.locomo_files import read_locomo
+from jaxmem.data.formats.longmemeval_files import read_longmemeval
+from jaxmem.data.formats.records import read_records
 from jaxmem.retrieval.lmeb import find_sources
 from tests.retrieval.helpers import write_json
 

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from jaxmem import InputError
-from jaxmem.data import records
+from jaxmem.data.formats import records
 from jaxmem.report.lmeb import text_blocks
 from jaxmem.retrieval import run_lmeb
 from jaxmem.retrieval.catalog import DATASETS, Layout

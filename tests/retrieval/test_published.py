@@ -4,7 +4,7 @@ import collections
 
 import pytest
 
-from jaxmem.data.longmemeval import read_longmemeval
+from jaxmem.data.formats.longmemeval_files import read_longmemeval
 from jaxmem.retrieval import BM25, load_encoder, run_lmeb
 
 pytestmark = pytest.mark.real

@@ -7,14 +7,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmem.data.babi import Question, read_babi
 from jaxmem.data.datasets.books import books_of_split
 from jaxmem.data.datasets.dataset import Contents, Entry, LazyChunks
 from jaxmem.data.datasets.haystack import hide, story_facts
 from jaxmem.data.datasets.lengths import length_name
 from jaxmem.data.datasets.passages import count_words, split_words
+from jaxmem.data.formats.babi_files import Question, read_babi
+from jaxmem.data.formats.prose import read_prose
 from jaxmem.data.stream import Stream
-from jaxmem.data.text import read_prose
 from jaxmem.errors import InputError
 
 BABI_TASKS = ("qa1", "qa2", "qa3", "qa4", "qa5")

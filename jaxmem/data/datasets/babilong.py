@@ -13,7 +13,7 @@ from jaxmem.data.datasets.dataset import Contents, Entry
 from jaxmem.data.datasets.lengths import length_name, parse_length
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream
 from jaxmem.data.datasets.rereading import Rereader
-from jaxmem.data.records import read_records
+from jaxmem.data.formats.records import read_records
 from jaxmem.data.stream import Fact, Stream
 from jaxmem.errors import InputError
 

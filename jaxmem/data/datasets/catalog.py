@@ -15,7 +15,7 @@ from jaxmem.data.datasets.homes import CREDITS, LONGMEMEVAL_FILES, data_dir, dow
 from jaxmem.data.datasets.lengths import parse_length
 from jaxmem.data.datasets.locomo import load_locomo
 from jaxmem.data.datasets.longmemeval import load_longmemeval
-from jaxmem.data.lexicon import SPLITS
+from jaxmem.data.synthetic.lexicon import SPLITS
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 

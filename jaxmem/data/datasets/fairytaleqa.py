@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxmem.data.datasets.dataset import Contents, Entry
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream
-from jaxmem.data.fairytaleqa import read_questions, read_sections
+from jaxmem.data.formats.fairytaleqa_files import read_questions, read_sections
 from jaxmem.data.stream import Fact
 from jaxmem.errors import InputError
 

@@ -7,8 +7,8 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxmem.data.babi import Question
 from jaxmem.data.datasets.passages import count_words
+from jaxmem.data.formats.babi_files import Question
 from jaxmem.data.stream import Chunk, Evidence, Fact
 
 # Lengths are counted in characters, so that a stream is the same for every tokenizer.

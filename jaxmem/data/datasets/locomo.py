@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxmem.data.datasets.dataset import Contents, Entry
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream, written_date
-from jaxmem.data.locomo import Conversation, Question, read_locomo
+from jaxmem.data.formats.locomo_files import Conversation, Question, read_locomo
 from jaxmem.data.stream import UNKNOWN, Fact
 from jaxmem.errors import InputError
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxmem.data.datasets.dataset import Contents, Entry
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream, written_date
 from jaxmem.data.datasets.rereading import Rereader
-from jaxmem.data.longmemeval import Instance, read_longmemeval
+from jaxmem.data.formats.longmemeval_files import Instance, read_longmemeval
 from jaxmem.data.stream import UNKNOWN, Fact, Stream
 from jaxmem.errors import InputError
 

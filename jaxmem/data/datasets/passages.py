@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxmem.data.chunking import split_text
 from jaxmem.data.stream import UNPLACED, Chunk, Evidence, Fact, Stream
+from jaxmem.text.chunks import split_text
 
 _WORD = re.compile(r"\w+")
 _CORE = re.compile(r"\w(?:.*\w)?")  # An answer without its outer punctuation.

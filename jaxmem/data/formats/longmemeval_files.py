@@ -5,7 +5,7 @@ import datetime
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmem.data.records import Record, read_records
+from jaxmem.data.formats.records import Record, read_records
 
 _DATE_FORMAT = "%Y/%m/%d (%a) %H:%M"
 

@@ -7,11 +7,11 @@ import itertools
 import random
 from collections.abc import Iterator, Sequence
 
-from jaxmem.data.cloze import ClozeMaker
-from jaxmem.data.episodes import Author, Passage, cloze_passage
-from jaxmem.data.lexicon import SPLITS, load_lexicon, pick
-from jaxmem.data.relations import load_catalogue
 from jaxmem.data.stream import Chunk, Stream
+from jaxmem.data.synthetic.author import Author, Passage, cloze_passage
+from jaxmem.data.synthetic.cloze import ClozeMaker
+from jaxmem.data.synthetic.lexicon import SPLITS, load_lexicon, pick
+from jaxmem.data.synthetic.relations import load_catalogue
 from jaxmem.errors import InputError, unknown_name
 
 STRATA_KINDS = ("stable", "updated", "multi_hop", "once")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jaxmem.data.lexicon import Lexicon, fix_articles, pick, without_article
-from jaxmem.data.relations import Catalogue, Phrasings, Relation, Wording
+from jaxmem.data.synthetic.lexicon import Lexicon, fix_articles, pick, without_article
+from jaxmem.data.synthetic.relations import Catalogue, Phrasings, Relation, Wording
 
 _SLOT = re.compile(r"\{(\w+)\}")
 _PLAIN_WORDS = re.compile(r"[a-z]+(?: |'s|$)")

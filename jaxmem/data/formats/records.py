@@ -13,8 +13,8 @@ from typing import Any
 
 import ijson
 
-from jaxmem.data.text import read_text
 from jaxmem.errors import InputError
+from jaxmem.text.decoding import read_text
 
 # A file up to this size is read whole, in any encoding. A larger one is streamed, as UTF-8.
 _SMALL_FILE_BYTES = 16 * 2**20

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmem.data.records import Record, read_table
+from jaxmem.data.formats.records import Record, read_table
 
 _QUESTION_COLUMNS = ("question_id", "cor_section", "attribute1", "question", "answer1")
 _NUMBERS = re.compile(r"\d{1,9}(?: ?, ?\d{1,9})*")

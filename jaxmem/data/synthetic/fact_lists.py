@@ -2,10 +2,10 @@
 
 import random
 
-from jaxmem.data.lexicon import SPLITS, load_lexicon, pick, without_article
-from jaxmem.data.relations import load_catalogue
-from jaxmem.data.sentences import render
 from jaxmem.data.stream import Chunk, Evidence, Fact
+from jaxmem.data.synthetic.lexicon import SPLITS, load_lexicon, pick, without_article
+from jaxmem.data.synthetic.relations import load_catalogue
+from jaxmem.data.synthetic.templates import render
 from jaxmem.errors import InputError, unknown_name
 
 MAX_LIST_FACTS = 1000

@@ -1,9 +1,7 @@
-"""Cutting text into sentences, and packing those into chunks of a given number of tokens."""
+"""Cutting text into sentences."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-
-from jaxmem.errors import InputError
+from collections.abc import Iterator
 
 _CLOSERS = "\"')\\]\u201d\u2019\u00bb\u300d\u300f\uff09"
 _OPENERS = "\"'([\u201c\u2018\u00ab"
@@ -22,79 +20,17 @@ _SHORT_FORM = re.compile(
 )
 _INITIAL = re.compile(r"(?:^|[ .])[A-Z]\. $")
 _SENTENCE_OPENER = re.compile(r"(?:The|An?|It|He|She|They|We|I|This|That|But|And|In|My|Then) ")
-_REFERS_BACK = re.compile(r"(?:He|She|They|His|Her|Its|Their|It(?! (?:is|was) .* (?:who|that) )) ")
 _LIST_MARK = re.compile(r"(?:[-*\u2022#]+|\d{1,3}[.)]) ")
 _DANGLING = re.compile(r"(?:,|\b(?:the|an?|of|to|in|on|at|by|for|with|from|and|or|is|was))$")
 _MIN_WRAP_WIDTH = 50
-_CHARS_A_TOKEN_AT_MOST = 32  # Only bounds how much is counted at once; any text is still handled.
 
 
 def split_sentences(text: str) -> list[str]:
     """The sentences of a text, with whitespace collapsed. A line of a list counts as one."""
-    return [sentence.strip() for sentence in _sentences(text)]
+    return [sentence.strip() for sentence in spaced_sentences(text)]
 
 
-def split_text(text: str, count_tokens: Callable[[str], int], target: int, limit: int) -> list[str]:
-    """Chunks of whole sentences, of about `target` tokens and never more than `limit`.
-
-    A sentence that opens with a pronoun stays with the one before, up to `limit`. Only a sentence
-    over `limit` is cut: after a clause if possible, else between words, else between characters.
-    Nothing but whitespace is lost.
-    """
-    if not 1 <= target <= limit:
-        raise InputError(f"chunk sizes need 1 <= target <= limit, got {target} and {limit}")
-    pieces = (
-        piece for sentence in _sentences(text) for piece in _cut(sentence, count_tokens, limit)
-    )
-    return [
-        chunk.strip()
-        for packed in _pack(pieces, target, limit)
-        # Token counts are not additive, so the sum that guided the packing proves nothing.
-        for chunk, _ in _cut(packed, count_tokens, limit)
-    ]
-
-
-def _pack(pieces: Iterable[tuple[str, int]], target: int, limit: int) -> Iterator[str]:
-    chunk, total = "", 0
-    for piece, tokens in pieces:
-        room = limit if _REFERS_BACK.match(piece) else target
-        # Joined with a space, lines that lack a full stop would read as one sentence.
-        if chunk and (total + tokens > room or chunk.rstrip()[-1].isalnum()):
-            yield chunk
-            chunk, total = "", 0
-        chunk, total = chunk + piece, total + tokens
-    if chunk:
-        yield chunk
-
-
-def _cut(text: str, count_tokens: Callable[[str], int], limit: int) -> Iterator[tuple[str, int]]:
-    """Pieces of at most `limit` tokens, with their counts."""
-    start = 0
-    while start < len(text):
-        piece = text[start : start + limit * _CHARS_A_TOKEN_AT_MOST]
-        if start + len(piece) < len(text):
-            piece = _to_last_break(piece)
-        while (tokens := count_tokens(piece.strip())) > limit:
-            if len(piece.strip()) == 1:
-                raise InputError(f"{piece.strip()!r} alone is over the limit of {limit} tokens")
-            piece = _to_last_break(piece[: max(1, len(piece) * limit // tokens)])
-        if piece.strip():
-            yield piece, tokens
-        start += len(piece)
-
-
-def _to_last_break(text: str) -> str:
-    for marks, earliest in (
-        ((". ", "; ", ": ", ", ", "\uff0c", "\u3001", "\uff1b"), len(text) // 2),
-        ((" ",), 1),
-    ):
-        ends = [at + len(mark) for mark in marks if (at := text.rfind(mark, earliest)) >= 0]
-        if ends:
-            return text[: max(ends)]
-    return text
-
-
-def _sentences(text: str) -> Iterator[str]:
+def spaced_sentences(text: str) -> Iterator[str]:
     """Sentences with the space that followed them, so that joining them invents none."""
     for block in _blocks(text):
         start = 0

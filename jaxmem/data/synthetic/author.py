@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmem.data.cast import Cast, Subject
-from jaxmem.data.cloze import Cloze
-from jaxmem.data.lexicon import Lexicon, pick
-from jaxmem.data.relations import Catalogue, Relation
-from jaxmem.data.sentences import Writer
 from jaxmem.data.stream import UNKNOWN, Evidence, Fact
+from jaxmem.data.synthetic.cast import Cast, Subject
+from jaxmem.data.synthetic.cloze import Cloze
+from jaxmem.data.synthetic.lexicon import Lexicon, pick
+from jaxmem.data.synthetic.relations import Catalogue, Relation
+from jaxmem.data.synthetic.templates import Writer
 
 _COMPOUND_SHARE = 0.16
 _NAMED_VALUES = ("<person>", "<town>", "<company>")

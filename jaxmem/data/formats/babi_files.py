@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmem.data.records import read_lines
+from jaxmem.data.formats.records import read_lines
 from jaxmem.errors import InputError
 
 _LINE = re.compile(r"\s*(\d{1,9})\s+(\S.*)")

@@ -5,7 +5,6 @@ import os
 import re
 from pathlib import Path
 
-from jaxmem.data.chunking import split_sentences
 from jaxmem.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -20,9 +19,6 @@ _MARKS = (
 )
 _DOCUMENTS = {b"%PDF-": "a PDF file", b"PK\x03\x04": "a zip archive or an Office file"}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_GUTENBERG_START = re.compile(r"^\*{3} ?START OF .*$", re.MULTILINE)
-_GUTENBERG_END = re.compile(r"^(\*{3} ?END OF |End of (the )?Project Gutenberg)", re.MULTILINE)
-_EMPHASIS = re.compile(r"(?<!\w)_+(?=[^\s_])|(?<=[^\s_])_+(?!\w)")
 
 
 def decode_text(data: bytes, source: str) -> str:
@@ -78,19 +74,3 @@ def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> 
     if too_big or len(data) > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB; split it")
     return decode_text(data, str(path))
-
-
-def read_prose(path: str | os.PathLike[str]) -> list[str]:
-    """The sentences of a text file, or of a folder's `.txt` files, less Project Gutenberg's own."""
-    path = Path(path)
-    files = [path]
-    if path.is_dir():
-        files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() == ".txt" and f.is_file())
-    sentences = []
-    for file in files:
-        text = _GUTENBERG_START.split(read_text(file), maxsplit=1)[-1]
-        text = _GUTENBERG_END.split(text, maxsplit=1)[0]
-        sentences += split_sentences(_EMPHASIS.sub("", text))
-    if not sentences:
-        raise InputError(f"{path} has no text" if files else f"{path} has no .txt files")
-    return sentences

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxmem.data.stream import Chunk, Fact, Stream
-from jaxmem.data.text import TERMINAL_COLOURS, read_text
 from jaxmem.errors import InputError
+from jaxmem.text.decoding import TERMINAL_COLOURS, read_text
 
 MAX_STREAM_FILE_BYTES = 64 * 2**20
 MAX_CHUNKS = 1_000_000

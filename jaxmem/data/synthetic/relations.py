@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from jaxmem.data.lexicon import entries, language_file, pick, split_of, variants
+from jaxmem.data.synthetic.lexicon import entries, language_file, pick, split_of, variants
 
 Phrasings = list[list[str]]
 """For each line of a language file, the templates that its choices spell out."""

@@ -4,8 +4,8 @@ import dataclasses
 import random
 from collections.abc import Callable
 
-from jaxmem.data.lexicon import Lexicon, language_file, pick, without_article
-from jaxmem.data.relations import Catalogue, Relation
+from jaxmem.data.synthetic.lexicon import Lexicon, language_file, pick, without_article
+from jaxmem.data.synthetic.relations import Catalogue, Relation
 
 _RETURNING_SHARE = 0.55
 _MAX_FACTS_A_SUBJECT = 4

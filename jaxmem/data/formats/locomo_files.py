@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmem.data.records import Record, read_records
+from jaxmem.data.formats.records import Record, read_records
 
 CATEGORIES = {
     1: "multi_hop",

@@ -4,7 +4,7 @@ import random
 import re
 from typing import NamedTuple
 
-from jaxmem.data.lexicon import Lexicon, entries, language_file, pick
+from jaxmem.data.synthetic.lexicon import Lexicon, entries, language_file, pick
 
 BLANK = "___"
 

@@ -61,7 +61,7 @@ def entries(text: str) -> list[str]:
 
 @functools.cache
 def language_file(name: str) -> dict[str, Any]:
-    file = importlib.resources.files("jaxmem.data") / "language" / f"{name}.toml"
+    file = importlib.resources.files("jaxmem.data.synthetic") / "language" / f"{name}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8"))
 
 

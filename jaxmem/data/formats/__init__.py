@@ -1,0 +1,1 @@
+"""Parsers: each turns one kind of file into plain records, as the file has them."""

@@ -1,0 +1,1 @@
+"""The generator of synthetic streams, and the language that it writes in."""
