@@ -3,12 +3,13 @@
 from jaxmem.data.datasets import DATASETS, Dataset, open_dataset
 from jaxmem.data.formats.prose import read_prose
 from jaxmem.data.formats.stream_files import read_streams
-from jaxmem.data.stream import UNKNOWN, Chunk, Evidence, Fact, Stream
+from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
 from jaxmem.data.synthetic.fact_lists import fact_list
 from jaxmem.data.synthetic.generate import STRATA_KINDS, StreamSpec, generate_stream
 from jaxmem.text.chunks import split_text
 from jaxmem.text.decoding import decode_text, read_text
 from jaxmem.text.sentences import split_sentences
+from jaxmem.text.words import UNKNOWN
 
 __all__ = [
     "DATASETS",

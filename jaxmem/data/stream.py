@@ -4,9 +4,6 @@ import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
-UNKNOWN = "unknown"
-"""The right answer to a question about something that was never stated."""
-
 UNPLACED = "unplaced"
 """The tag of a fact whose evidence is not known. It sits on the last chunk, and has no age."""
 

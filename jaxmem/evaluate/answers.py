@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterable
 from typing import Self
 
-from jaxmem.data.stream import UNKNOWN, Fact
-from jaxmem.evaluate.words import FUNCTION_WORDS, NEGATIONS, find, sentences, stem, words
+from jaxmem.data.stream import Fact
+from jaxmem.evaluate.wording import FRAMING_WORDS, NEGATIONS, sentences
+from jaxmem.text.words import UNKNOWN, find, stem, words
 
 _HEDGES = NEGATIONS | {"or", "either", "maybe", "perhaps", "well", "also"}
 _DETAIL = re.compile(
@@ -54,7 +55,7 @@ class Gold:
         stated = {word for statement in statements for word in statement}
         stated -= {word for rival in rivals for word in words(rival)} | _HEDGES
         frame = frozenset(map(stem, stated | (set(question) - {"or"})))
-        alone = bool(find(answer, question)) or FUNCTION_WORDS.issuperset(answer)
+        alone = bool(find(answer, question)) or FRAMING_WORDS.issuperset(answer)
         return cls(fact.answer, frame, frozenset(statements), alone)
 
     def accepts(self, reply: str) -> bool:
@@ -84,7 +85,7 @@ class Gold:
 
     def _frames(self, others: Iterable[str]) -> bool:
         allowed = self.frame | set(map(stem, _VERBS.split()))
-        return all(word in FUNCTION_WORDS or stem(word) in allowed for word in others)
+        return all(word in FRAMING_WORDS or stem(word) in allowed for word in others)
 
 
 def _listed_words(reply: str) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmem.errors import InputError
 from jaxmem.evaluate.prompting import Prompter, Prompts
 from jaxmem.evaluate.reader import Reader, Reply, State
-from jaxmem.evaluate.words import content_stems
+from jaxmem.evaluate.wording import content_stems
 
 if TYPE_CHECKING:
     from jaxmem.backbone import Backbone

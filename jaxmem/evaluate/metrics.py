@@ -8,7 +8,7 @@ import string
 from collections.abc import Iterable
 from typing import Any
 
-from jaxmem.evaluate.words import find, words
+from jaxmem.text.words import find, words
 
 _ROOMS = ("bathroom", "bedroom", "garden", "hallway", "kitchen", "office")
 _THINGS = ("apple", "football", "milk")

@@ -11,7 +11,7 @@ from jaxmem.data.stream import UNPLACED, Chunk, Fact, Stream
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
 from jaxmem.evaluate.reader import Reader
-from jaxmem.evaluate.words import words
+from jaxmem.text.words import words
 
 _SAMPLE_CHARACTERS = 10_000
 _EARLIER_VALUES = 16  # How many of a question's past answers count as stale.

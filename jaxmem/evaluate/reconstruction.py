@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jaxmem.data.stream import Chunk
-from jaxmem.evaluate.words import FUNCTION_WORDS, NEGATIONS, is_listed, sentences, stem, words
+from jaxmem.evaluate.wording import FRAMING_WORDS, NEGATIONS, is_listed, sentences
+from jaxmem.text.words import stem, words
 
 Phrase = tuple[str, ...]
 _NUMBERING = re.compile(r"^\(?\d{1,3}[.)](?:\s|$)")  # Of a list that runs along one line.
@@ -101,7 +102,7 @@ def _mentions(said: list[str], known: dict[Phrase, bool]) -> tuple[list[_Mention
         candidates = (tuple(said[at : at + length]) for length in lengths)
         if phrase := next((each for each in candidates if each in known), ()):
             mentions.append(_Mention(known[phrase], phrase))
-        elif said[at] not in FUNCTION_WORDS:
+        elif said[at] not in FRAMING_WORDS:
             others.add(stem(said[at]))
         at += len(phrase) or 1
     return [mention for mention, _ in itertools.groupby(mentions)], others

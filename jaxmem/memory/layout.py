@@ -1,8 +1,7 @@
 """How text becomes the token sequences that a memory sees, and how those are packed into rows.
 
 A chunk is `\\n text`. A probe is `\\n question\\nAnswer: answer<end>`, and a two-hop answer is
-`bridge -> answer`. The opening line break takes the backbone's attention sink off the first word,
-and the space makes a word the same tokens wherever it stands.
+`bridge -> answer`. The opening line break takes the backbone's attention sink off the first word.
 """
 
 from collections.abc import Sequence
@@ -12,7 +11,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxmem.backbone import Backbone
-from jaxmem.data.stream import UNKNOWN
+from jaxmem.text.tokens import Chunker, Tokenizer
+from jaxmem.text.words import UNKNOWN
 
 HOP = " ->"
 
@@ -31,6 +31,10 @@ class Layout(NamedTuple):
         encode = backbone.tokenizer.encode
         end = [backbone.end_ids[0]]
         return cls(encode("\n"), encode("\nAnswer:"), end, encode(f" {UNKNOWN}"), encode(HOP))
+
+    def chunker(self, tokenizer: Tokenizer, chunk_tokens: int) -> Chunker:
+        """Its pieces, once `chunk` has framed them, have at most `chunk_tokens` tokens."""
+        return Chunker(tokenizer, chunk_tokens - len(self.opener))
 
     def chunk(self, words: list[int]) -> list[int]:
         return self.opener + words

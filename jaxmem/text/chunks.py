@@ -7,7 +7,9 @@ from jaxmem.errors import InputError
 from jaxmem.text.sentences import spaced_sentences
 
 _REFERS_BACK = re.compile(r"(?:He|She|They|His|Her|Its|Their|It(?! (?:is|was) .* (?:who|that) )) ")
-_CHARS_A_TOKEN_AT_MOST = 32  # Only bounds how much is counted at once; any text is still handled.
+_PASSAGE_SENTENCES = 256
+CHARACTERS_A_TOKEN_AT_MOST = 32
+"""Only bounds how much is tokenized at once; any text is still handled."""
 
 
 def split_text(text: str, count_tokens: Callable[[str], int], target: int, limit: int) -> list[str]:
@@ -32,6 +34,13 @@ def split_text(text: str, count_tokens: Callable[[str], int], target: int, limit
     ]
 
 
+def passages(text: str) -> Iterator[str]:
+    """Each sentence, with those that follow it and open with a pronoun."""
+    # Facts that share a chunk get confused with each other more often, so nothing else is joined.
+    counted = ((sentence, 1) for sentence in spaced_sentences(text))
+    return (passage.strip() for passage in _pack(counted, target=1, limit=_PASSAGE_SENTENCES))
+
+
 def _pack(pieces: Iterable[tuple[str, int]], target: int, limit: int) -> Iterator[str]:
     chunk, total = "", 0
     for piece, tokens in pieces:
@@ -49,7 +58,7 @@ def _cut(text: str, count_tokens: Callable[[str], int], limit: int) -> Iterator[
     """Pieces of at most `limit` tokens, with their counts."""
     start = 0
     while start < len(text):
-        piece = text[start : start + limit * _CHARS_A_TOKEN_AT_MOST]
+        piece = text[start : start + limit * CHARACTERS_A_TOKEN_AT_MOST]
         if start + len(piece) < len(text):
             piece = _to_last_break(piece)
         while (tokens := count_tokens(piece.strip())) > limit:

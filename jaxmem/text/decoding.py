@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from jaxmem.errors import InputError
+from jaxmem.text.normalizing import TERMINAL_COLOURS
 
 MAX_FILE_BYTES = 256 * 2**20
-TERMINAL_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.

@@ -12,7 +12,8 @@ from jaxmem.backbone import Backbone
 from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.layout import Layout, spaced
+from jaxmem.memory.layout import Layout
+from jaxmem.text.tokens import tokenize
 from jaxmem.train.episodes import Episode, has_anchor
 
 EXAMPLES = (
@@ -91,7 +92,7 @@ def _stages(
     facts, layout = episode.facts, Layout.of(backbone)
     text, examples, read = [], [], 0
     for example in EXAMPLES:
-        statement, question, answer = (backbone.tokenizer.encode(spaced(x)) for x in example)
+        statement, question, answer = (tokenize(backbone.tokenizer, x).ids for x in example)
         text += layout.chunk(statement)
         examples += layout.prompt(question) + answer
     for last in np.unique(facts.last[has_anchor(facts)]).tolist():

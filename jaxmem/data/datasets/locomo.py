@@ -9,8 +9,9 @@ from pathlib import Path
 from jaxmem.data.datasets.dataset import Contents, Entry
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream, written_date
 from jaxmem.data.formats.locomo_files import Conversation, Question, read_locomo
-from jaxmem.data.stream import UNKNOWN, Fact
+from jaxmem.data.stream import Fact
 from jaxmem.errors import InputError
+from jaxmem.text.words import UNKNOWN
 
 _TURN_ID = re.compile(r"D:?0*(\d+):0*(\d+)")
 

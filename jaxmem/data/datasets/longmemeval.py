@@ -8,8 +8,9 @@ from jaxmem.data.datasets.dataset import Contents, Entry
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream, written_date
 from jaxmem.data.datasets.rereading import Rereader
 from jaxmem.data.formats.longmemeval_files import Instance, read_longmemeval
-from jaxmem.data.stream import UNKNOWN, Fact, Stream
+from jaxmem.data.stream import Fact, Stream
 from jaxmem.errors import InputError
+from jaxmem.text.words import UNKNOWN
 
 
 def load_longmemeval(path: Path, chunk_words: int) -> Contents:

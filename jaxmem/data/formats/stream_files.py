@@ -7,7 +7,6 @@ import io
 import itertools
 import json
 import os
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,8 @@ from typing import Any, NamedTuple
 
 from jaxmem.data.stream import Chunk, Fact, Stream
 from jaxmem.errors import InputError
-from jaxmem.text.decoding import TERMINAL_COLOURS, read_text
+from jaxmem.text.decoding import read_text
+from jaxmem.text.normalizing import normalize
 
 MAX_STREAM_FILE_BYTES = 64 * 2**20
 MAX_CHUNKS = 1_000_000
@@ -26,7 +26,6 @@ _COLUMNS = ("statement", "question", "answer")
 _OPTIONAL_COLUMNS = ("stream", "kind")
 _DELIMITERS = ",\t;|"
 _MAX_TITLE_LINES = 30
-_INVISIBLE = re.compile(r"[\x00\u200b\u2060\ufeff]|" + TERMINAL_COLOURS.pattern)
 
 
 class _LineError(Exception):
@@ -83,10 +82,6 @@ def _group(records: Iterable[_Record]) -> list[Stream]:
     return [Stream(name, tuple(found)) for name, found in chunks.items()]
 
 
-def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\xa0", " ")).strip()
-
-
 def _fact(line: int, question: str, answer: str, kind: str) -> Fact:
     if not question:
         raise _LineError(line, "a fact has no question")
@@ -98,7 +93,7 @@ def _fact(line: int, question: str, answer: str, kind: str) -> Fact:
 
 def _known_names(line: int, given: Sequence[str], known: Sequence[str], what: str) -> list[str]:
     """Names in lower case. Extra ones are the user's business, unless they look like typos."""
-    names = [_clean(name).lower() for name in given]
+    names = [normalize(name).lower() for name in given]
     missing = [name for name in known if name not in names]
     for name in names:
         if name in known and names.count(name) > 1:
@@ -158,7 +153,7 @@ def _string(line: int, fields: dict[str, Any], key: str) -> str:
         value.encode()
     except UnicodeEncodeError:
         raise _LineError(line, f'"{key}" has half of a \\u surrogate pair') from None
-    return _clean(value)
+    return normalize(value)
 
 
 def _table_records(text: str) -> Iterator[_Record]:
@@ -196,7 +191,7 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
         enumerate(lines[:_MAX_TITLE_LINES]), _DELIMITERS
     ):
         cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-        found = len({_clean(cell).lower() for cell in cells}.intersection(_COLUMNS))
+        found = len({normalize(cell).lower() for cell in cells}.intersection(_COLUMNS))
         if found > most:
             best, most = (index + 1, delimiter, cells), found
     if best is None:
@@ -217,7 +212,7 @@ def _rows(
     rows, line = [], offset + 1
     try:
         for cells in reader:
-            rows.append((line, [_clean(cell) for cell in cells]))
+            rows.append((line, [normalize(cell) for cell in cells]))
             line = offset + reader.line_num + 1
     except csv.Error as error:
         if delimiter == "\t" and quoted:  # Many programs write TSV with quotes as plain text.

@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmem.data.stream import UNKNOWN, Evidence, Fact
+from jaxmem.data.stream import Evidence, Fact
 from jaxmem.data.synthetic.cast import Cast, Subject
 from jaxmem.data.synthetic.cloze import Cloze
 from jaxmem.data.synthetic.lexicon import Lexicon, pick
 from jaxmem.data.synthetic.relations import Catalogue, Relation
 from jaxmem.data.synthetic.templates import Writer
+from jaxmem.text.words import UNKNOWN
 
 _COMPOUND_SHARE = 0.16
 _NAMED_VALUES = ("<person>", "<town>", "<company>")

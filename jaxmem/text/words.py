@@ -1,0 +1,49 @@
+"""Text as lists of words, in any script, so that case, spacing and punctuation do not count."""
+
+import functools
+import unicodedata
+from collections.abc import Sequence
+
+import regex
+import Stemmer
+
+UNKNOWN = "unknown"
+"""The right answer to a question about something that was never stated."""
+
+FUNCTION_WORDS = frozenset(
+    """a an the this that these those it its he she they him her them his their i you your we my s
+    is are was were be been being am has have had do does did will would can
+    of in on at to for from by with as about into and also there here now still currently
+    who whom whose which what where when how
+    """.split()  # noqa: SIM905
+)
+"""English words that only hold a sentence together."""
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(
+    rf"""
+      [{_UNSPACED}] \p{{M}}*                      # Scripts without spaces go by character.
+    | (?: (?<![\w.]) [-.] )? \d+ (?: [.,:/] \d+ )*  # 3.11 is neither 3 nor 11, and -5 is not 5.
+    | [[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+ (?: [+\#]+ (?!\w) )?  # C++ is not C.
+    | [\p{{Sc}}\p{{So}}\p{{N}}]
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_ARTICLE = regex.compile(r"(?<![\w'-])(?:a|an|the)\s+(?=[\"'*(\u2018\u201c]*\w)")
+
+
+def words(text: str) -> list[str]:
+    """The words of `text` in lower case, without articles or punctuation."""
+    folded = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    return _WORD.findall(_ARTICLE.sub("", folded))
+
+
+@functools.lru_cache(maxsize=2**14)
+def stem(word: str) -> str:
+    return Stemmer.Stemmer("english").stemWord(word)
+
+
+def find(phrase: Sequence[str], text: Sequence[str]) -> list[int]:
+    """Where the words `phrase` start in the words `text`."""
+    size = len(phrase)
+    return [i for i in range(len(text) - size + 1) if size and text[i : i + size] == phrase]
