@@ -64,7 +64,7 @@ def test_the_babilong_scorer(real_data, task, right):
 
 @pytest.mark.parametrize(
     ("split", "stories", "questions"),
-    [("train", 20, 882), ("validation", 10, 599), ("test", 10, 432)],
+    [("train", 232, 8548), ("validation", 23, 1025), ("test", 23, 1007)],
 )
 def test_fairytaleqa(real_data, split, stories, questions):
     dataset = open_dataset("fairytaleqa", real_data / "fairytaleqa", split=split)
