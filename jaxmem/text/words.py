@@ -1,6 +1,7 @@
 """Text as lists of words, in any script, so that case, spacing and punctuation do not count."""
 
 import functools
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ FUNCTION_WORDS = frozenset(
 """English words that only hold a sentence together."""
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_UNSPACED_LETTER = regex.compile(f"[{_UNSPACED}]")
 _WORD = regex.compile(
     rf"""
       [{_UNSPACED}] \p{{M}}*                      # Scripts without spaces go by character.
@@ -41,6 +43,15 @@ def words(text: str) -> list[str]:
 @functools.lru_cache(maxsize=2**14)
 def stem(word: str) -> str:
     return Stemmer.Stemmer("english").stemWord(word)
+
+
+def quotation(phrase: str) -> re.Pattern[str]:
+    """Matches `phrase` in any case and spacing, but not as part of a longer word."""
+    opening, closing = (
+        "" if _UNSPACED_LETTER.match(edge) else boundary
+        for edge, boundary in ((phrase[:1], r"(?<!\w)"), (phrase[-1:], r"(?!\w)"))
+    )
+    return re.compile(opening + r"\s+".join(map(re.escape, phrase.split())) + closing, re.I)
 
 
 def find(phrase: Sequence[str], text: Sequence[str]) -> list[int]:

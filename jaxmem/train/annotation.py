@@ -1,5 +1,6 @@
 """Builds an `Episode` from a stream whose facts know where their evidence stands."""
 
+import enum
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -10,10 +11,12 @@ from jaxmem.backbone import Backbone
 from jaxmem.data.stream import Fact, Stream
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.associative.readout import Move
-from jaxmem.memory.layout import Layout, Packer, spaced
+from jaxmem.memory.layout import Layout, Packer
+from jaxmem.text.tokens import tokenize
 from jaxmem.train.config import PhaseConfig
 from jaxmem.train.episodes import Episode, Lessons, Probes, Rows
 from jaxmem.train.placed import Placed
+from jaxmem.train.updates import updates
 
 _WINDOW = 24  # Holds the longest answer that is trained on, and the position before it.
 _WHOLE_PROBE = 64
@@ -21,10 +24,32 @@ _PASSAGE = 32
 _LESSONS_PER_QUESTION = 8
 # An answer in prose, which has no subject, matters more than the words round it, less than a fact.
 _PROSE_WORTH = 0.15
+OWN = "own"
+"""The tag of a user's own fact, which is worth as much as one with a subject."""
 
 Table = TypeVar("Table", Probes, Lessons)
 _Focus = tuple[tuple[int, int], ...]
 _NO_FOCUS = ((0, 0), (0, 0))
+
+
+class Fate(enum.IntEnum):
+    """What training makes of a fact, from best to worst."""
+
+    TRAINED = enum.auto()
+    NO_ROOM = enum.auto()
+    NOT_DRAWN = enum.auto()
+    APART = enum.auto()
+    LONG_QUESTION = enum.auto()
+    LONG_ANSWER = enum.auto()
+    NOT_QUOTED = enum.auto()
+
+
+class _Statement(NamedTuple):
+    """A fact, the updates made by the time it is known, and its number in the stream."""
+
+    born: int
+    fact: Fact
+    number: int
 
 
 class _Lesson(NamedTuple):
@@ -48,8 +73,30 @@ def make_episode(
     phase: PhaseConfig,
     seed: Sequence[int],
 ) -> Episode:
-    """As much of the start of `stream` as fits. Its chunks' words must be one space apart."""
+    """As much of the start of `stream` as fits."""
     return _Builder(backbone, memory, phase, np.random.default_rng(seed)).build(stream)
+
+
+def fates(
+    stream: Stream,
+    backbone: Backbone,
+    memory: MemoryConfig,
+    phase: PhaseConfig,
+    seed: Sequence[int],
+) -> list[Fate]:
+    """What becomes of each fact in `make_episode`."""
+    builder = _Builder(backbone, memory, phase, np.random.default_rng(seed))
+    builder.build(stream)
+    facts = (fact for update in updates(stream, builder.chunker) for fact in update.facts)
+    return [
+        builder.fates.get(number, Fate.NO_ROOM) if is_teachable(fact) else Fate.NOT_QUOTED
+        for number, fact in enumerate(facts)
+    ]
+
+
+def is_teachable(fact: Fact) -> bool:
+    """A memory answers by copying from the text, or says that it does not know."""
+    return bool(fact.evidence) or fact.kind == "absent"
 
 
 def blank_episode(memory: MemoryConfig, phase: PhaseConfig) -> Episode:
@@ -98,7 +145,9 @@ class _Builder(_Tables):
         super().__init__(memory, phase)
         self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng
         self.relations = np.full(self.chunks.ids.size, -1, np.int32)
-        self.written: dict[int, Placed] = {}
+        self.chunker = self.layout.chunker(self.tokenizer, self.length)
+        self.written: list[Placed] = []
+        self.fates: dict[int, Fate] = {}
 
     def build(self, stream: Stream) -> Episode:
         histories = list(self._write(stream).values())
@@ -109,36 +158,36 @@ class _Builder(_Tables):
             self._ask_each(histories[topic], topic)
         return self.episode()
 
-    def _write(self, stream: Stream) -> dict[str, list[tuple[int, Fact]]]:
-        """Packs the chunks. Returns each question's statements, with the updates made by then."""
-        histories: dict[str, list[tuple[int, Fact]]] = {}
-        for number, chunk in enumerate(itertools.islice(stream.chunks, 2 * self.size)):
-            [(words, offsets)] = self.tokenizer.encode_with_offsets([f" {chunk.text}"])
-            if len(ids := self.layout.chunk(words)) > self.length:
-                continue
-            if len(self.written) == self.size or (start := self.chunks.add(ids)) is None:
+    def _write(self, stream: Stream) -> dict[str, list[_Statement]]:
+        """Packs the chunks. Returns each question's statements."""
+        histories: dict[str, list[_Statement]] = {}
+        numbers = itertools.count()
+        for tokens, facts in itertools.islice(updates(stream, self.chunker), self.size):
+            if (start := self.chunks.add(ids := self.layout.chunk(tokens.ids))) is None:
                 break
             self.places[len(self.written), : len(ids)] = start + np.arange(len(ids))
-            self.written[number] = Placed(chunk.text, start + len(self.layout.opener), offsets)
-            for fact in chunk.facts:
-                teachable = fact.evidence or fact.kind == "absent"
-                if teachable and all(span.chunk in self.written for span in fact.evidence):
-                    histories.setdefault(fact.question, []).append((len(self.written), fact))
+            self.written.append(Placed(tokens, start + len(self.layout.opener)))
+            for fact, number in zip(facts, numbers, strict=False):
+                if any(span.chunk < 0 for span in fact.evidence):
+                    self.fates[number] = Fate.APART
+                elif is_teachable(fact):
+                    statement = _Statement(len(self.written), fact, number)
+                    histories.setdefault(fact.question, []).append(statement)
         return histories
 
-    def _label(self, histories: list[list[tuple[int, Fact]]]) -> None:
+    def _label(self, histories: list[list[_Statement]]) -> None:
         """Marks the chunk tokens that are answers."""
         numbers = {"": -1}
         for topic, history in enumerate(histories):
-            for index, (_, fact) in enumerate(history):
+            for index, (_, fact, _) in enumerate(history):
                 hops = self._hops(fact)
                 for places in hops:
-                    worth = 1.0 if fact.subject else _PROSE_WORTH
+                    worth = 1.0 if fact.subject or OWN in fact.tags else _PROSE_WORTH
                     self.worth[places] = np.maximum(self.worth[places], worth)
                 if len(hops) == 1:
                     self.topics[hops[0]] = topic
                     self.revises[hops[0]] = (
-                        index > 0 and history[index - 1][1].answer != fact.answer
+                        index > 0 and history[index - 1].fact.answer != fact.answer
                     )
                     self.relations[hops[0]] = numbers.setdefault(fact.relation, len(numbers))
 
@@ -156,36 +205,37 @@ class _Builder(_Tables):
         rows = (places, ids[1:], [Move.SILENT] * len(places))
         return [*(_right_aligned(row, _PASSAGE) for row in rows), chunk, -1, -1]
 
-    def _ask_each(self, history: list[tuple[int, Fact]], topic: int) -> None:
+    def _ask_each(self, history: list[_Statement], topic: int) -> None:
         """Adds a probe for every statement of one question."""
         earlier = replaces = -1
-        for index, (born, fact) in enumerate(history):
+        for index, (born, fact, in_stream) in enumerate(history):
             hops = self._hops(fact)
-            restated = index > 0 and history[index - 1][1].answer == fact.answer
-            replaced = (at - 1 for at, later in history[index:] if later.answer != fact.answer)
+            restated = index > 0 and history[index - 1].fact.answer == fact.answer
+            replaced = (at - 1 for at, later, _ in history[index:] if later.answer != fact.answer)
             last = next(replaced, len(self.written))
             # A value that its own chunk replaces teaches keys, but no state ever holds it.
             life = (born, -1, -1) if restated or not hops else (born, last, replaces)
             number = len(self.facts)
             lesson = _Lesson(topic=topic, earlier=earlier)
-            self._ask(fact, hops, life if last >= born else None, lesson)
+            self.fates[in_stream] = self._ask(fact, hops, life if last >= born else None, lesson)
             if not restated:
                 replaces = number if len(self.facts) > number else -1
             earlier = hops[0][0] if len(hops) == 1 else -1
 
     def _ask(
         self, fact: Fact, hops: list[list[int]], life: tuple[int, int, int] | None, base: _Lesson
-    ) -> None:
+    ) -> Fate:
         targets, moves, sources = zip(*self._script(hops), strict=True)
-        question = spaced(fact.question)
-        [(words, offsets)] = self.tokenizer.encode_with_offsets([question])
-        prompt = self.layout.prompt(words)
+        question = tokenize(self.tokenizer, fact.question)
+        prompt = self.layout.prompt(question.ids)
         ids = prompt + list(targets[:-1])
+        if len(targets) >= _WINDOW:
+            return Fate.LONG_ANSWER
+        if len(ids) > self.longest:
+            return Fate.LONG_QUESTION
         full = len(self.lessons) + len(targets) + 2 > self.size * _LESSONS_PER_QUESTION
-        if full or len(self.facts) == self.size or len(targets) >= _WINDOW:
-            return
-        if len(ids) > self.longest or (start := self.prompts.add(ids)) is None:
-            return
+        if full or len(self.facts) == self.size or (start := self.prompts.add(ids)) is None:
+            return Fate.NO_ROOM
         places = range(start, start + len(ids))
         rows = (_right_aligned(row, self.window) for row in (places, targets, moves))
         if life:
@@ -194,7 +244,7 @@ class _Builder(_Tables):
         # The second of these stands just before the answer, where the read-out looks back to.
         for place in (self.rng.choice(places[: len(prompt) - 1]), places[len(prompt) - 2]):
             self.lessons.append(_Lesson(int(place), Move.SILENT))
-        asking = Placed(question[1:], start + len(self.layout.opener), offsets)
+        asking = Placed(question, start + len(self.layout.opener))
         foci = self._foci(fact, asking, hops, answer_place=places[len(prompt) - 1] + 1)
         stated, asked = next(foci)
         for place, move, source in zip(places[len(prompt) - 1 :], moves, sources, strict=True):
@@ -209,6 +259,7 @@ class _Builder(_Tables):
             base = base._replace(earlier=-1)
             if move == Move.HOP:
                 stated, asked = next(foci)
+        return Fate.TRAINED
 
     def _foci(
         self, fact: Fact, asking: Placed, hops: list[list[int]], answer_place: int

@@ -7,15 +7,14 @@ timed without it.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxmem.backbone import Backbone
-from jaxmem.data import Stream
 from jaxmem.train.annotation import make_episode
-from jaxmem.train.config import PhaseConfig, TrainingConfig
+from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
 from jaxmem.train.episodes import Episode
 from jaxmem.train.streams import Sources
 
@@ -30,29 +29,56 @@ class Host(NamedTuple):
     of: int = 1
 
 
+class Draw(NamedTuple):
+    """What an episode is made from: stream `number` of `source`, and a seed."""
+
+    source: SourceConfig
+    number: int
+    seed: tuple[int, ...]
+
+
 def training_episodes(
     config: TrainingConfig, phase: PhaseConfig, salt: int, backbone: Backbone, sources: Sources
 ) -> Sequence[Episode]:
     """`phase.streams` episodes, each built when it is first needed. Phases differ by `salt`."""
+
+    @functools.lru_cache(_EPISODES_KEPT)
+    def episode(draw: Draw) -> Episode:
+        if draw.source.name == "synthetic":
+            stream = sources.generate(phase.chunks, backbone.tokenizer, draw.seed)
+        else:
+            stream = sources.streams(draw.source, phase, backbone)[draw.number]
+        return make_episode(stream, backbone, config.memory, phase, draw.seed)
+
+    return _draws(config, phase, salt, backbone, sources).map(episode)
+
+
+def draws_used(
+    config: TrainingConfig, phase: PhaseConfig, salt: int, backbone: Backbone, sources: Sources
+) -> list[Draw]:
+    """Those behind `training_episodes` that the phase's steps get to."""
+    epochs = _epochs(_draws(config, phase, salt, backbone, sources), config.seed)
+    return [epochs[index] for index in range(min(phase.steps * phase.batch, phase.streams))]
+
+
+def _draws(
+    config: TrainingConfig, phase: PhaseConfig, salt: int, backbone: Backbone, sources: Sources
+) -> Any:
     import grain
 
     seed = (config.data.seed, salt)
 
-    def annotate(index: int, stream: Stream) -> Episode:
-        return make_episode(stream, backbone, config.memory, phase, (*seed, index))
-
-    indices, parts = grain.MapDataset.range(phase.streams), []
-    for source in config.data.sources:
-        if source.name == "synthetic":
-            part = indices.map(
-                lambda index: sources.generate(phase.chunks, backbone.tokenizer, (*seed, index))
-            )
-        else:
-            part = grain.MapDataset.source(sources.datasets[source]).shuffle(_seed(*seed))
+    def part(source: SourceConfig) -> Any:
+        numbers = grain.MapDataset.range(phase.streams)
+        if source.name != "synthetic":
+            count = len(sources.streams(source, phase, backbone))
+            numbers = grain.MapDataset.range(count).shuffle(_seed(*seed))
         # By its index in its source, so that a changed mixture can use the features it has.
-        parts.append(part.repeat().map_with_index(annotate))
-    mixture = grain.MapDataset.mix(parts, [source.weight for source in config.data.sources])
-    return indices.map(functools.lru_cache(_EPISODES_KEPT)(mixture.__getitem__))
+        return numbers.repeat().map_with_index(lambda at, n: Draw(source, n, (*seed, at)))
+
+    chosen = config.data.sources
+    mixture = grain.MapDataset.mix(list(map(part, chosen)), [source.weight for source in chosen])
+    return mixture[: phase.streams]
 
 
 def batches(
@@ -64,9 +90,7 @@ def batches(
     host: Host = Host(),  # noqa: B008  (It is immutable.)
 ) -> Iterator[Tree]:
     """This host's block of every batch of endless shuffled epochs, from batch `start` on."""
-    import grain
-
-    epochs = grain.MapDataset.source(streams).shuffle(_seed(seed)).repeat().map(load)
+    epochs = _epochs(streams, seed).map(load)
     share = size // host.of
     for first in range(start * size + host.number * share, len(epochs), size):
         yield stacked([epochs[index] for index in range(first, first + share)])
@@ -74,6 +98,12 @@ def batches(
 
 def stacked(streams: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *streams)
+
+
+def _epochs(items: Sequence[Item], seed: int) -> Any:
+    import grain
+
+    return grain.MapDataset.source(items).shuffle(_seed(seed)).repeat()
 
 
 def _seed(*parts: int) -> int:

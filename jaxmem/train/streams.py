@@ -1,17 +1,35 @@
-"""Where training streams come from: the generator, and the train splits of data sets."""
+"""Where training streams come from: the generator, a user's files and data sets' train splits."""
 
 import dataclasses
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import field
 from pathlib import Path
 
 import numpy as np
 
+from jaxmem.backbone import Backbone
 from jaxmem.backbone.tokenizer import Tokenizer
-from jaxmem.data import Stream, StreamSpec, generate_stream, open_dataset, read_prose
+from jaxmem.data import (
+    Chunk,
+    Stream,
+    StreamSpec,
+    generate_stream,
+    open_dataset,
+    read_prose,
+    read_streams,
+)
+from jaxmem.data.evidence import with_evidence
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.train.config import SourceConfig, TrainingConfig
+from jaxmem.memory.layout import Layout
+from jaxmem.train.annotation import OWN, is_teachable
+from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
+from jaxmem.train.updates import divided, updates
+
+DIVIDED = ("file", "squad")
+"""The sources whose streams are divided among episodes. Of any other, an episode has the start."""
 
 _LONG_STATEMENT = "According to Oscar Dixon, Alan Szabo has a ticket to Branokas, I am told."
 _WORDS_PER_TOKEN = 15 / 32  # Low enough that a chunk of dialogue still fits.
@@ -22,26 +40,46 @@ class Sources:
     config: TrainingConfig
     prose: Sequence[str]
     datasets: Mapping[SourceConfig, Sequence[Stream]]
+    digest: str
+    """Of the user's own files, which may be edited between a run and its resumption."""
+    _sized: dict[SourceConfig, list[list[tuple[Chunk, int]]]] = field(default_factory=dict)
+    _divided: dict[tuple[SourceConfig, int, int], list[Stream]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, config: TrainingConfig) -> "Sources":
         """Reads every file that `config` names, so that a bad one fails before any training."""
         prose = [line for name in config.data.prose for line in read_prose(_existing(name))]
-        datasets = {
-            source: open_dataset(
-                source.name,
-                _existing(source.path) if source.path else None,
-                split="train",
-                tasks=source.tasks,
-                lengths=source.lengths,
-                books=_existing(source.books) if source.books else None,
-                chunk_words=int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
-                seed=config.data.seed,
-            )
-            for source in config.data.sources
-            if source.name != "synthetic"
-        }
-        return cls(config, prose, datasets)
+        chosen = [source for source in config.data.sources if source.name != "synthetic"]
+        datasets = {source: _open(source, config) for source in chosen}
+        own = [_existing(each.path) for each in chosen if each.name in DIVIDED and each.path]
+        digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in own if path.is_file()]
+        return cls(config, prose, datasets, " ".join(digests))
+
+    def streams(
+        self, source: SourceConfig, phase: PhaseConfig, backbone: Backbone
+    ) -> Sequence[Stream]:
+        """The streams of a source, one for each episode of `phase` that it can give."""
+        if source.name not in DIVIDED:
+            return self.datasets[source]
+        length, key = self.config.memory.chunk_tokens, (source, phase.rows, phase.chunks)
+        if source not in self._sized:
+            layout = Layout.of(backbone)
+            chunker = layout.chunker(backbone.tokenizer, length)
+            self._sized[source] = [
+                [
+                    (Chunk(tokens.text, facts), len(layout.chunk(tokens.ids)))
+                    for tokens, facts in updates(stream, chunker)
+                ]
+                for stream in self.datasets[source]
+            ]
+        if key not in self._divided:
+            self._divided[key] = [
+                part
+                for sized in self._sized[source]
+                for part in divided(source.name, sized, phase, length)
+                if any(chunk.facts for chunk in part.chunks)
+            ]
+        return self._divided[key]
 
     def generate(self, chunks: int, tokenizer: Tokenizer, seed: Sequence[int]) -> Stream:
         """A synthetic stream. What a chunk looks like varies, since users' text will."""
@@ -60,6 +98,42 @@ class Sources:
         )
         stream_seed, plain = int(rng.integers(2**31)), bool(rng.random() < data.plain)
         return generate_stream(dataclasses.replace(spec, plain=plain), stream_seed, self.prose)
+
+
+def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
+    path = _existing(source.path) if source.path else None
+    if path and source.name == "file":
+        return _own_streams(path)
+    is_one_file = source.name == "squad" and path and path.is_file()
+    return open_dataset(
+        source.name,
+        path,
+        split=None if is_one_file else "train",
+        tasks=source.tasks,
+        lengths=source.lengths,
+        books=_existing(source.books) if source.books else None,
+        chunk_words=int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
+        seed=config.data.seed,
+    )
+
+
+def _own_streams(path: Path) -> list[Stream]:
+    streams = []
+    for stream in map(with_evidence, read_streams(path)):
+        chunks = (
+            Chunk(chunk.text, tuple(dataclasses.replace(fact, tags=(OWN,)) for fact in chunk.facts))
+            for chunk in stream.chunks
+        )
+        streams.append(Stream(stream.name, tuple(chunks)))
+    facts = [fact for stream in streams for chunk in stream.chunks for fact in chunk.facts]
+    if not facts:
+        raise InputError(f"{path} has no questions to train on")
+    if not any(map(is_teachable, facts)):
+        raise InputError(
+            f"none of the {len(facts):,} facts in {path} can be trained on: a memory copies its "
+            "answers, and none of these is in the text word for word"
+        )
+    return streams
 
 
 def _existing(name: str) -> Path:

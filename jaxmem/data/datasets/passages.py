@@ -2,15 +2,12 @@
 
 import dataclasses
 import datetime
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jaxmem.data.evidence import find_answer
 from jaxmem.data.stream import UNPLACED, Chunk, Evidence, Fact, Stream
 from jaxmem.text.chunks import split_text
-
-_WORD = re.compile(r"\w+")
-_CORE = re.compile(r"\w(?:.*\w)?")  # An answer without its outer punctuation.
 
 
 class Passage(NamedTuple):
@@ -61,26 +58,8 @@ def build_stream(
         if not (cited := [extents[index] for index in sorted(set(indices)) if extents[index]]):
             facts[-1].append(dataclasses.replace(fact, tags=(*fact.tags, UNPLACED)))
             continue
-        span = _find_answer(fact, texts, [extent for passage in cited for extent in passage])
+        span = find_answer(fact, texts, [extent for passage in cited for extent in passage])
         in_last = span and span.chunk >= cited[-1][0].chunk
         position = span.chunk if span and in_last else cited[-1][-1].chunk
         facts[position].append(dataclasses.replace(fact, evidence=(span,) if span else ()))
     return Stream(name, tuple(map(Chunk, texts, map(tuple, facts))))
-
-
-def _find_answer(fact: Fact, texts: Sequence[str], extents: Iterable[Evidence]) -> Evidence | None:
-    """Of several mentions, the one whose chunk shares the most words with the question."""
-    if fact.kind == "absent" or not (core := _CORE.search(" ".join(fact.answer.split()))):
-        return None
-    pattern = re.compile(rf"(?<!\w){re.escape(core[0])}(?!\w)", re.IGNORECASE)
-    spans = [
-        Evidence(chunk, *found.span())
-        for chunk, start, end in extents
-        if (found := pattern.search(texts[chunk], start, end))
-    ]
-    asked = set(_WORD.findall(fact.question.lower()))
-    return max(
-        spans,
-        key=lambda span: len(asked.intersection(_WORD.findall(texts[span.chunk].lower()))),
-        default=None,
-    )
