@@ -11,7 +11,14 @@ from jaxtyping import Array, Float
 from jaxmem.errors import InputError
 from jaxmem.ops.dense import key_features, max_features, read_dense
 from jaxmem.ops.linalg import matmul, running_log_decay, safe_sqrt
-from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, checked_queries
+from jaxmem.ops.rule import (
+    Recall,
+    Writes,
+    check_dimensions,
+    check_state,
+    checked_chunk,
+    checked_queries,
+)
 
 
 class RidgeState(NamedTuple):
@@ -60,6 +67,7 @@ class Ridge:
         )
 
     def write(self, state: RidgeState, writes: Writes) -> RidgeState:
+        check_state(self, state)
         keys, values, gates, log_decay = checked_chunk(self, writes)
         features = key_features(keys, self.size)
         total = running_log_decay(log_decay)
@@ -77,6 +85,7 @@ class Ridge:
         )
 
     def read(self, state: RidgeState, queries: Float[Array, "Q K"]) -> Recall:
+        check_state(self, state)
         return read_dense(state.weights, checked_queries(self, queries))
 
     def occupancy(self, state: RidgeState) -> None:

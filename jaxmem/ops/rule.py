@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxmem.errors import InputError
@@ -126,15 +127,44 @@ def check_shape(name: str, array: Array, expected: tuple[int, ...]) -> None:
         raise InputError(f"expected {name} of shape {expected}, got {array.shape}")
 
 
+def check_state(rule: Rule[Any], state: Any) -> None:
+    """Refuses the state of another rule, size or storage, which might be misread in silence."""
+    expected, given = _state_forms(rule), _form(state)
+    if given not in expected:
+        raise InputError(f"expected a state like {expected[0]}, got {given}")
+
+
+@functools.lru_cache(maxsize=64)
+def _state_forms(rule: Rule[Any]) -> list[Any]:
+    """A subclass that adds to the state hands its parent the parent's part, so that counts too."""
+    inits = (vars(cls)["init"] for cls in type(rule).__mro__ if "init" in vars(cls))
+    return [_form(jax.eval_shape(init.__get__(rule))) for init in inits]
+
+
+def _form(state: Any) -> Any:
+    def describe(leaf: Any) -> str:
+        array = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
+        kind = "float" if jnp.issubdtype(array.dtype, jnp.floating) else "int"
+        return f"{kind}{list(array.shape)}"
+
+    return jax.tree.map(describe, state)
+
+
 def checked_chunk(rule: Rule[Any], writes: Writes) -> Writes:
-    """`writes` in float32, if they are one chunk of the widths that `rule` takes."""
+    """`writes` in float32 and safe to compute on, if they are one chunk that `rule` can take."""
     if writes.gates.ndim != 1 or writes.gates.size == 0:
         raise InputError(f"expected one chunk's gates, of shape (T,), got {writes.gates.shape}")
     tokens = len(writes.gates)
     check_shape("keys", writes.keys, (tokens, rule.key_dim))
     check_shape("values", writes.values, (tokens, rule.value_dim))
     check_shape("log_decay", writes.log_decay, (tokens,))
-    return Writes(*(jnp.asarray(array, jnp.float32) for array in writes))
+    keys, values, gates, log_decay = (jnp.asarray(array, jnp.float32) for array in writes)
+
+    # A gate of 0 cannot cancel an overflow. What is in range stays, to give the gate its gradient.
+    def tamed(rows: Float[Array, "T D"]) -> Float[Array, "T D"]:
+        return jnp.where((gates != 0)[:, None] | (jnp.abs(rows) <= 1), rows, 0)
+
+    return Writes(tamed(keys), tamed(values), gates, log_decay)
 
 
 def checked_queries(rule: Rule[Any], queries: Float[Array, "Q K"]) -> Float[Array, "Q K"]:

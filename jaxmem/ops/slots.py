@@ -11,7 +11,14 @@ from jaxtyping import Array, Bool, Float, Int, Real
 
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.ops.linalg import matmul
-from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, checked_queries
+from jaxmem.ops.rule import (
+    Recall,
+    Writes,
+    check_dimensions,
+    check_state,
+    checked_chunk,
+    checked_queries,
+)
 
 STORAGES = ("float32", "int8")
 FULL_GATE = 0.3
@@ -101,6 +108,7 @@ class Slots:
         )
 
     def write(self, state: SlotsState, writes: Writes) -> SlotsState:
+        check_state(self, state)
         keys, values, gates, log_decay = checked_chunk(self, writes)
         if len(gates) > self.size:
             raise InputError(
@@ -124,6 +132,7 @@ class Slots:
         )
 
     def read(self, state: SlotsState, queries: Float[Array, "Q K"]) -> Recall:
+        check_state(self, state)
         queries = checked_queries(self, queries)
         if self.storage == "int8":
             cosines, values = self._shortlist(state, queries)

@@ -125,6 +125,18 @@ def test_what_padding_holds_does_not_matter(rule):
     assert_same_bits(written(rule, other), written(rule, writes))
 
 
+@pytest.mark.parametrize("rule", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
+def test_huge_padding_changes_neither_values_nor_gradients(rule):
+    total = jax.jit(jax.value_and_grad(lambda w: recalled(rule, w, queries_for(stream())).sum()))
+    writes, other = stream(), stream()
+    other.keys[1, 5:], other.values[1, 5:] = 1e20, -3e38
+    (expected, slopes), (actual, other_slopes) = total(writes), total(other)
+    assert actual == expected
+    assert np.isfinite(other_slopes.gates).all()
+    assert_array_equal(other_slopes.keys, slopes.keys)
+    assert_array_equal(other_slopes.values, slopes.values)
+
+
 @every_rule
 def test_the_scan_equals_a_loop_that_compiles_once(rule):
     traces = []
@@ -191,3 +203,24 @@ def test_bad_shapes_are_refused(rule):
         rule.write(rule.init(), chunk._replace(values=chunk.values[:, :1]))
     with pytest.raises(InputError, match="expected queries"):
         rule.read(rule.init(), chunk.keys[0])
+
+
+@pytest.mark.parametrize("name", ["ridge", "slots", "slots-int8"])
+def test_the_state_of_another_size_or_rule_is_refused(name):
+    rule, chunk = ALL[name], part(stream(), 0)
+    for other in {*ALL.values(), dataclasses.replace(rule, size=23)} - {rule}:
+        with pytest.raises(InputError, match="expected a state like"):
+            rule.read(other.init(), chunk.keys)
+        with pytest.raises(InputError, match="expected a state like"):
+            rule.write(other.init(), chunk)
+
+
+def test_a_subclass_may_add_to_the_state():
+    class Counting(ops.Ridge):
+        def init(self):
+            return {"fit": super().init(), "writes": 0}
+
+        def write(self, state, writes):
+            return {"fit": super().write(state["fit"], writes), "writes": state["writes"] + 1}
+
+    assert written(Counting(24, KEY_DIM, VALUE_DIM), stream())["writes"] == 6
