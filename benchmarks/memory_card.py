@@ -21,8 +21,8 @@ from jaxmem.data import Chunk, Fact, Stream, StreamSpec, generate_stream, read_p
 from jaxmem.evaluate import MemoryReader, run_strata
 from jaxmem.memory import Memory
 from jaxmem.memory.associative import reading
-from jaxmem.memory.layout import spaced
 from jaxmem.report.tables import Table, percent
+from jaxmem.text.tokens import tokenize
 from jaxmem.train.likelihood import token_log_likelihood
 
 MEMORY = flags.DEFINE_string("memory", "smollm2-135m", "A name or a folder.")
@@ -99,7 +99,7 @@ def perplexity(memory: Memory, prose: Sequence[str]) -> list[str]:
 
     state, tokens, totals = memory.empty(), 0, np.zeros(2)
     for passage in passages:
-        ids = tokenizer.encode("\n") + tokenizer.encode(spaced(passage))[:PASSAGE_TOKENS]
+        ids = tokenizer.encode("\n") + tokenize(tokenizer, passage).ids[:PASSAGE_TOKENS]
         padded = np.array([ids + [-1] * (PASSAGE_TOKENS + 1 - len(ids))])
         totals += [log_likelihood(decoder, memory.network, state, padded, on) for on in (1, 0)]
         state, tokens = memory.write_chunks(state, [passage]), tokens + len(ids) - 1

@@ -13,6 +13,7 @@ from benchmarks.speed.harness import Work, agree
 from jaxmem import ops
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.associative import writing
+from jaxmem.memory.associative.layout import Layout
 
 TOKENS, CHUNK, BATCH = 8000, 64, 16
 
@@ -81,7 +82,9 @@ def _breakdown(bench: Bench, ids: Int[np.ndarray, " T"]) -> Work:
 
 def _updates_alone(bench: Bench, text: str, state: Any) -> Work:
     memory, decoder = bench.memory, bench.backbone.decoder
-    chunks = list(memory._encode_chunks(memory._sentences(text[: len(text) // 4])))
+    layout = Layout.of(bench.backbone)
+    chunker = layout.chunker(bench.backbone.tokenizer, memory.chunk_tokens)
+    chunks = [layout.chunk(update.ids) for update in chunker.sentences(text[: len(text) // 4])]
     batches = list(writing.batches(chunks, memory.chunk_tokens))
     features = jax.jit(type(memory.network).features)
     encode = functools.partial(writing.encode, decoder, memory.network)

@@ -15,25 +15,20 @@ from tqdm import tqdm
 
 from jaxmem import ops, settings
 from jaxmem.backbone import Backbone, Completion, load_backbone
-from jaxmem.backbone.batching import bucket
-from jaxmem.data import split_text
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.memory import storage
-from jaxmem.memory.associative import reading, writing
+from jaxmem.memory import storage, weights
+from jaxmem.memory.associative import answering, writing
 from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.layout import Layout
 from jaxmem.memory.associative.network import Network, abstract_network
-from jaxmem.memory.layout import HOP, Layout, closed, spaced
+from jaxmem.text.tokens import Tokens, tokenize
 
 logger = logging.getLogger(__name__)
 
 State = Any
 """A pytree of arrays of a fixed size. No method changes one."""
 
-WEIGHTS_FILE = "memory.safetensors"
-_SHIPPED = Path(__file__).parent / "shipped"
-_BATCHES = (1, 8, 32)  # Each size is compiled apart, which takes longer than some padding does.
-_BATCH = _BATCHES[-1]
 _PROMPT_TOKENS = 512
 
 
@@ -51,6 +46,7 @@ class Memory:
         self.rule = config.make_rule()
         self.network = network
         self._layout = Layout.of(backbone)
+        self._chunker = self._layout.chunker(backbone.tokenizer, config.chunk_tokens)
 
     @classmethod
     def load(
@@ -73,7 +69,7 @@ class Memory:
                 already. It must be the same model.
             dtype, devices, shard_weights: As `load_backbone` takes them. A state stays as it is.
         """
-        path = _find(name_or_path)
+        path = weights.find(name_or_path)
         arrays, header = storage.load(path, "memory")
         name = backbone.name if isinstance(backbone, Backbone) else backbone
         changes = {"state_bytes": state_bytes, "rule": rule, "backbone": name}
@@ -107,7 +103,7 @@ class Memory:
         arrays = storage.named_arrays(self.network)
         if half:
             arrays = {name: array.astype(np.float16) for name, array in arrays.items()}
-        storage.save(user_path(folder) / WEIGHTS_FILE, "memory", arrays, header)
+        storage.save(user_path(folder) / weights.WEIGHTS_FILE, "memory", arrays, header)
 
     def empty(self) -> State:
         """The state before anything is written."""
@@ -115,21 +111,13 @@ class Memory:
 
     def write(self, state: State, text: str) -> State:
         """The state after `text`, of any length, with one update for each sentence."""
-        chunks = self._sentences(text)
-        # Shown on a terminal only, and only once the wait is noticeable.
-        with tqdm(chunks, "writing", unit="chunk", leave=False, delay=3, disable=None) as progress:
-            return self.write_chunks(state, progress)
+        return self._write(state, _with_progress(self._chunker.sentences(text), len(text)))
 
     def write_chunks(self, state: State, texts: Iterable[str]) -> State:
         """The state after one update for each text, or several for one that does not `fit`."""
         if isinstance(texts, str):
             raise InputError("write_chunks takes a list of texts; for one text, use write")
-        self._check(state)
-        chunks = self._encode_chunks(texts)
-        decoder, placement = self.backbone.decoder, self.backbone.placement
-        return writing.write(
-            decoder, self.network, self.rule, state, chunks, self.chunk_tokens, placement
-        )
+        return self._write(state, (piece for text in texts for piece in self._chunker.pieces(text)))
 
     def ask(self, state: State, question: str) -> str:
         """The answer from `state` alone, or "unknown"."""
@@ -145,15 +133,9 @@ class Memory:
             raise InputError(f"max_tokens must be at least 1, but is {max_tokens}")
         for state in states:
             self._check(state)
-        prompts = [self._encode_prompt(question) for question in questions]
+        prompts = [self._prompt(question) for question in questions]
         allowance = min(max_tokens, self.chunk_tokens)
-        return [
-            completion
-            for at in range(0, len(prompts), _BATCH)
-            for completion in self._decode(
-                list(states[at : at + _BATCH]), prompts[at : at + _BATCH], allowance
-            )
-        ]
+        return answering.answer(self.backbone, self.network, self.rule, states, prompts, allowance)
 
     def save_state(self, state: State, path: str | os.PathLike[str]) -> None:
         """Writes `state` to a file, replacing it in one step."""
@@ -195,7 +177,7 @@ class Memory:
 
     def fits(self, text: str) -> bool:
         """Whether `text` makes a single update."""
-        return len(self._encode_chunk(text)) <= self.chunk_tokens
+        return len(self._chunker.pieces(text)) <= 1
 
     def occupancy(self, state: State) -> float | None:
         """The share of slots in use, or None for a dense state."""
@@ -226,67 +208,27 @@ class Memory:
         ):
             raise InputError("that is not a state of this memory; start from memory.empty()")
 
-    def _encode_chunk(self, text: str) -> list[int]:
-        return self._layout.chunk(self.backbone.tokenizer.encode(spaced(closed(text))))
-
-    def _sentences(self, text: str) -> list[str]:
-        # Facts that share a chunk get confused with each other more often.
-        return self._split(text, target=1)
-
-    def _split(self, text: str, target: int) -> list[str]:
-        return split_text(
-            text, lambda piece: len(self._encode_chunk(piece)), target, self.chunk_tokens
+    def _write(self, state: State, updates: Iterable[Tokens]) -> State:
+        self._check(state)
+        chunks = (self._layout.chunk(update.ids) for update in updates)
+        decoder, placement = self.backbone.decoder, self.backbone.placement
+        return writing.write(
+            decoder, self.network, self.rule, state, chunks, self.chunk_tokens, placement
         )
 
-    def _encode_chunks(self, texts: Iterable[str]) -> Iterator[list[int]]:
-        for text in texts:
-            if len(ids := self._encode_chunk(text)) <= self.chunk_tokens:
-                yield ids
-            else:
-                yield from map(self._encode_chunk, self._split(text, target=self.chunk_tokens))
-
-    def _encode_prompt(self, question: str) -> list[int]:
-        if not question.strip():
+    def _prompt(self, question: str) -> list[int]:
+        tokens = tokenize(self.backbone.tokenizer, question)
+        if not tokens.text:
             raise InputError("the question is empty")
-        ids = self._layout.prompt(self.backbone.tokenizer.encode(spaced(question)))
-        if len(ids) > _PROMPT_TOKENS:
+        if len(ids := self._layout.prompt(tokens.ids)) > _PROMPT_TOKENS:
             raise InputError(f"a question may have {_PROMPT_TOKENS} tokens, not {len(ids)}")
         return ids
 
-    def _decode(
-        self, states: list[State], prompts: list[list[int]], allowance: int
-    ) -> list[Completion]:
-        count, length = len(prompts), bucket(max(map(len, prompts)), 32)
-        rows = [min(row, count - 1) for row in range(min(n for n in _BATCHES if n >= count))]
-        ids = np.array([[-1] * (length - len(prompts[row])) + prompts[row] for row in rows])
-        shared = all(state is states[0] for state in states)  # Then a step searches it once.
-        generated = reading.decode(
-            self.backbone.decoder,
-            self.network,
-            self.rule,
-            states[:1] if shared else [states[row] for row in rows],
-            *self.backbone.placement.split((ids.clip(min=0), ids >= 0)),
-            allowance,
-            max_tokens=bucket(allowance, 32),
-            end_ids=self.backbone.end_ids,
-            vocab_size=self.backbone.tokenizer.size,
-        )
-        completions = []
-        for tokens, size, ended in zip(*jax.device_get(generated), strict=True):
-            said = self.backbone.tokenizer.decode(tokens[:size])
-            completions.append(Completion(said.split(HOP)[-1].strip(), int(size), not ended))
-        return completions[:count]
 
-
-def _find(name_or_path: str | os.PathLike[str]) -> Path:
-    path = user_path(name_or_path)
-    for folder in (path, path / "memory", _SHIPPED / path):
-        if (folder / WEIGHTS_FILE).is_file():
-            return folder / WEIGHTS_FILE
-    if (path / "checkpoints").is_dir():
-        raise InputError(f"the training in {path} is unfinished; repeat its command to resume it")
-    shipped = ", ".join(sorted(file.parent.name for file in _SHIPPED.glob(f"*/{WEIGHTS_FILE}")))
-    raise InputError(
-        f"no memory at {name_or_path}: expected a training workdir, a folder with {WEIGHTS_FILE}, "
-        f"or a shipped memory ({shipped})"
-    )
+def _with_progress(updates: Iterable[Tokens], characters: int) -> Iterator[Tokens]:
+    # Shown on a terminal only, and only once the wait is noticeable.
+    bar = tqdm(None, "writing", characters, leave=False, unit_scale=True, delay=3, disable=None)
+    with bar:
+        for update in updates:
+            yield update
+            bar.update(len(update.text))

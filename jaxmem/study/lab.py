@@ -19,7 +19,7 @@ from jaxmem.backbone import Backbone
 from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_json
 from jaxmem.memory import Memory, storage
-from jaxmem.memory.memory import WEIGHTS_FILE
+from jaxmem.memory.weights import WEIGHTS_FILE
 from jaxmem.study import ledger, probing
 from jaxmem.study.config import Design, StudyConfig
 from jaxmem.train import teacher

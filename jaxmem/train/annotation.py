@@ -10,8 +10,8 @@ import numpy as np
 from jaxmem.backbone import Backbone
 from jaxmem.data.stream import Fact, Stream
 from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.layout import Layout, Packer
 from jaxmem.memory.associative.readout import Move
-from jaxmem.memory.layout import Layout, Packer
 from jaxmem.text.tokens import tokenize
 from jaxmem.train.config import PhaseConfig
 from jaxmem.train.episodes import Episode, Lessons, Probes, Rows

@@ -16,12 +16,13 @@ from jaxmem.settings import require_at_least
 from jaxmem.train.arms import ARMS
 
 _SHIPPED = Path(__file__).parent.parent / "configs"
-_SOURCES = ("synthetic", "babi", "fairytaleqa")  # The other data sets have only test questions.
+# The other data sets have only test questions.
+_SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad")
 
 
 @dataclasses.dataclass(frozen=True)
 class SourceConfig:
-    """One part of the mixture: `synthetic`, or the train split of a data set.
+    """One part of the mixture: `synthetic`, a `file` of your streams, or a data set's train split.
 
     Attributes:
         weight: Its share of the streams, relative to the others.
@@ -42,6 +43,8 @@ class SourceConfig:
             raise InputError(f"weight must be above 0, but is {self.weight}")
         if self.name == "synthetic" and (self.path or self.tasks or self.lengths or self.books):
             raise InputError("name is synthetic, which takes only a weight")
+        if self.name == "file" and (not self.path or self.tasks or self.lengths or self.books):
+            raise InputError("name is file, which takes a path and a weight")
 
 
 @dataclasses.dataclass(frozen=True)

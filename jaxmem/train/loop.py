@@ -22,6 +22,7 @@ from jaxmem.memory.associative.network import Network, abstract_network, initial
 from jaxmem.sharding import failing_together, from_first_process, most_of_any_process, to_host
 from jaxmem.train import interrupts
 from jaxmem.train.config import TrainingConfig
+from jaxmem.train.coverage import report_coverage
 from jaxmem.train.features import FeatureStore, Frozen
 from jaxmem.train.losses import Metrics
 from jaxmem.train.pipeline import Host, batches, training_episodes
@@ -60,9 +61,10 @@ def train(
     warmup, main = Recipe.warmup(config), Recipe.main(config)
     sources, path = Sources.open(config), user_path(workdir)
     backbone = backbone or training_backbone(config)
+    report_coverage(config, backbone, sources)
     with contextlib.ExitStack() as stack:
         with failing_together():
-            folder = stack.enter_context(open_workdir(path, config))
+            folder = stack.enter_context(open_workdir(path, config, {"data": sources.digest}))
         cache = user_path(config.data.feature_cache or path / "features")
         run = _Run(config, backbone, sources, folder, cache)
         step, network, opt_state = _start(run)

@@ -23,7 +23,7 @@ from jaxmem.data import (
 from jaxmem.data.evidence import with_evidence
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.memory.layout import Layout
+from jaxmem.memory.associative.layout import Layout
 from jaxmem.train.annotation import OWN, is_teachable
 from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
 from jaxmem.train.updates import divided, updates

@@ -12,7 +12,7 @@ from jaxmem.backbone import Backbone
 from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.layout import Layout
+from jaxmem.memory.associative.layout import Layout
 from jaxmem.text.tokens import tokenize
 from jaxmem.train.episodes import Episode, has_anchor
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
-from jaxmem.memory.layout import Packer
+from jaxmem.memory.associative.layout import Packer
 from jaxmem.text.normalizing import span_in_one_line
 from jaxmem.text.tokens import Chunker, Tokens
 from jaxmem.train.config import PhaseConfig

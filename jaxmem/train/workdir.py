@@ -6,7 +6,7 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -135,8 +135,14 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def open_workdir(path: Path, config: TrainingConfig) -> Iterator[Bystander]:
-    """Claims `path` for this run. It must be new, or hold a run of the same config."""
+def open_workdir(
+    path: Path, config: TrainingConfig, digests: Mapping[str, str]
+) -> Iterator[Bystander]:
+    """Claims `path` for this run. It must be new, or hold a run of the same config and inputs.
+
+    Args:
+        digests: Of the inputs that can change while the config stays the same, by name.
+    """
     if jax.process_index():
         yield Bystander()
         return
@@ -146,7 +152,7 @@ def open_workdir(path: Path, config: TrainingConfig) -> Iterator[Bystander]:
             stack.enter_context(filelock.FileLock(path / ".lock", blocking=False))
         except filelock.Timeout:
             raise InputError(f"another run is using {path}") from None
-        _record_config(path, config)
+        _record_config(path, config, digests)
         yield stack.enter_context(contextlib.closing(Workdir(path)))
 
 
@@ -161,7 +167,7 @@ def _checksum(arrays: Arrays) -> np.ndarray:
     return np.frombuffer(digest(arrays, {}).encode(), np.uint8)
 
 
-def _record_config(folder: Path, config: TrainingConfig) -> None:
+def _record_config(folder: Path, config: TrainingConfig, digests: Mapping[str, str]) -> None:
     path = folder / "config.json"
     if not path.exists():
         if any(not file.name.startswith(".") for file in folder.iterdir()):
@@ -173,8 +179,15 @@ def _record_config(folder: Path, config: TrainingConfig) -> None:
         # A run that failed before its first checkpoint has nothing to protect.
         if any(folder.glob("checkpoints/*")) or (folder / "memory").exists():
             refuse_change(folder, settings.build(TrainingConfig, record.get("config")), config)
+            for name, now in digests.items():
+                if record.get("digests", {}).get(name, now) != now:
+                    raise InputError(
+                        f"the {name} has changed since the run in {folder} began; "
+                        "restore it, or use a new workdir"
+                    )
             return
-    write_json(path, {"format_version": FORMAT_VERSION, "config": dataclasses.asdict(config)})
+    record = {"config": dataclasses.asdict(config), "digests": digests}
+    write_json(path, {"format_version": FORMAT_VERSION, **record})
 
 
 def refuse_change(

@@ -2,6 +2,7 @@ import concurrent.futures
 import io
 import json
 import sys
+import unicodedata
 from pathlib import Path
 
 import jax
@@ -14,7 +15,7 @@ from jaxmem import InputError, Memory
 from jaxmem.cli.main import run
 from jaxmem.memory import storage
 from jaxmem.memory.associative import writing
-from jaxmem.memory.layout import Packer
+from jaxmem.memory.associative.layout import Packer
 from tests.tiny import write_tiny_qwen
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -191,3 +192,12 @@ def test_packed_sequences_come_back_whole_and_apart(sequences):
         row, column = divmod(start, 10)
         assert packer.ids[row][packer.segments[row] == packer.segments[row, column]].tolist() == ids
     assert (packer.segments > 0).sum() == sum(len(ids) for _, ids in placed)
+
+
+def test_decomposed_accents_are_written_and_asked_as_composed_ones(slots):
+    text, question = "Zoë lives in Köln.", "Where does Zoë live?"
+    apart, asked_apart = (unicodedata.normalize("NFD", each) for each in (text, question))
+    state = slots.write(slots.empty(), text)
+    assert_close(slots.write(slots.empty(), apart), state, atol=0)
+    assert_close(slots.write_chunks(slots.empty(), [apart]), state, atol=0)
+    assert slots.answer([state], [asked_apart]) == slots.answer([state], [question])

@@ -17,8 +17,8 @@ from jaxmem.memory.associative.basis import (
 )
 from jaxmem.memory.associative.config import MARKS, MemoryConfig
 from jaxmem.memory.associative.encoder import Encoder, Features
+from jaxmem.memory.associative.layout import Layout
 from jaxmem.memory.associative.readout import Readout
-from jaxmem.memory.layout import Layout
 from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.

@@ -12,8 +12,8 @@ from jaxtyping import Array, Int
 from jaxmem import ops
 from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.decoder import Decoder
+from jaxmem.memory.associative.layout import Packer
 from jaxmem.memory.associative.network import Network
-from jaxmem.memory.layout import Packer
 from jaxmem.sharding import Placement
 
 _ROWS = 8

@@ -43,17 +43,6 @@ class Layout(NamedTuple):
         return self.opener + words + self.cue
 
 
-def spaced(text: str) -> str:
-    """`text` on one line, with one space before every word."""
-    return "".join(f" {word}" for word in text.split())
-
-
-def closed(text: str) -> str:
-    """`text` with a full stop if it ends in a word: the memory has learnt to end answers at one."""
-    text = text.rstrip()
-    return f"{text}." if text[-1:].isalnum() else text
-
-
 class Packer:
     """Lays sequences end to end in rows of a fixed length, so that little is padding."""
 
