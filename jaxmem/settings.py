@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import types
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -22,10 +23,10 @@ def build(cls: type[Settings], values: Any, prefix: str = "") -> Settings:
     """Makes a `cls` from nested mappings. A string may stand for any value, as in a flag."""
     if not isinstance(values, Mapping):
         raise InputError(f"{prefix.rstrip('.')} is a group of settings, but got {values!r}")
-    types = typing.get_type_hints(cls)
-    for key in values.keys() - types.keys():
-        raise unknown_name("config key", prefix + key, [prefix + name for name in types])
-    fields = {key: _convert(types[key], value, prefix + key) for key, value in values.items()}
+    kinds = typing.get_type_hints(cls)
+    for key in values.keys() - kinds.keys():
+        raise unknown_name("config key", prefix + key, [prefix + name for name in kinds])
+    fields = {key: convert(kinds[key], value, prefix + key) for key, value in values.items()}
     try:
         return cls(**fields)
     except InputError as error:
@@ -47,7 +48,16 @@ def require_at_least(minimum: float, settings: object, *names: str) -> None:
             raise InputError(f"{name} must be at least {minimum}, but is {value}")
 
 
-def _convert(kind: Any, value: Any, name: str) -> Any:
+def convert(kind: Any, value: Any, name: str) -> Any:
+    """`value` as a `kind`. A kind that only a user's own class has takes it as it is."""
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
+        kinds = [each for each in typing.get_args(kind) if each is not types.NoneType]
+        if value is not None and len(kinds) == 1:
+            return convert(kinds[0], value, name)
+    if typing.get_origin(kind) is dict:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} is a group of settings, but got {value!r}")
+        return dict(value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return build(kind, value, f"{name}.")
     if typing.get_origin(kind) is tuple:
@@ -55,9 +65,11 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
             value = [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
         if not isinstance(value, list | tuple):
             raise InputError(f"{name} must be a list, but is {value!r}")
-        return tuple(_convert(typing.get_args(kind)[0], item, name) for item in value)
+        return tuple(convert(typing.get_args(kind)[0], item, name) for item in value)
     if kind is str and type(value) is int:  # Such as a length, which may also be written "4k".
         return str(value)
+    if kind not in _DESCRIPTIONS:
+        return tuple(value) if isinstance(value, list) else value
     error = InputError(f"{name} must be {_DESCRIPTIONS[kind]}, but is {value!r}")
     if kind is bool and isinstance(value, str):
         if value.lower() not in ("true", "false"):

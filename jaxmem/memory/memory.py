@@ -1,10 +1,9 @@
 """The `Memory` object: text in, answers out."""
 
-import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ from jaxmem.memory.associative import answering, writing
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.memory.associative.network import Network, abstract_network
+from jaxmem.ops.registry import name_rule
+from jaxmem.ops.rule import check_state
 from jaxmem.text.tokens import Tokens, tokenize
 
 logger = logging.getLogger(__name__)
@@ -54,7 +55,8 @@ class Memory:
         name_or_path: str | os.PathLike[str],
         *,
         state_bytes: int | None = None,
-        rule: str | None = None,
+        rule: str | type[ops.Rule] | None = None,
+        rule_options: Mapping[str, Any] | None = None,
         backbone: str | Backbone | None = None,
         dtype: str = "float32",
         devices: int = 1,
@@ -64,7 +66,9 @@ class Memory:
 
         Args:
             state_bytes: Another size of state for the same weights.
-            rule: Another update rule for the same weights, which were not trained for it.
+            rule: Another update rule for the same weights, which were not trained for it: a name,
+                or a class of your own.
+            rule_options: Values for the rule's own fields, in place of the recorded ones.
             backbone: Where the memory's backbone is, if it has moved, or one that is loaded
                 already. It must be the same model.
             dtype, devices, shard_weights: As `load_backbone` takes them. A state stays as it is.
@@ -72,7 +76,16 @@ class Memory:
         path = weights.find(name_or_path)
         arrays, header = storage.load(path, "memory")
         name = backbone.name if isinstance(backbone, Backbone) else backbone
-        changes = {"state_bytes": state_bytes, "rule": rule, "backbone": name}
+        if rule is not None and not isinstance(rule, str):
+            rule = name_rule(rule)
+        if rule_options is None and rule not in (None, header["config"]["rule"]):
+            rule_options = {}
+        changes = {
+            "state_bytes": state_bytes,
+            "rule": rule,
+            "rule_options": rule_options,
+            "backbone": name,
+        }
         values = header["config"] | {key: new for key, new in changes.items() if new is not None}
         config = settings.build(MemoryConfig, values)
         if isinstance(backbone, Backbone):
@@ -96,7 +109,7 @@ class Memory:
         `half` rounds the weights to float16. That makes another memory, with states of its own.
         """
         header = {
-            "config": dataclasses.asdict(self.config) | {"backbone": self.backbone.name},
+            "config": self.config.record() | {"backbone": self.backbone.name},
             "backbone_revision": self.backbone.revision,
             "backbone_digest": self.backbone.digest,
         }
@@ -150,7 +163,7 @@ class Memory:
                 raise InputError(
                     f"{path} belongs to another memory: its {key} is {header[key]}, not {ours}"
                 )
-        return storage.fill(self._state_shapes, arrays, Path(path))
+        return storage.fill(jax.eval_shape(self.rule.init), arrays, Path(path))
 
     def write_to_file(self, path: str | os.PathLike[str], texts: Iterable[str]) -> State:
         """Adds texts to a state file, new or not. Writers take turns, so none loses its text."""
@@ -186,7 +199,7 @@ class Memory:
 
     def describe(self) -> dict[str, Any]:
         """What identifies this memory in results."""
-        return dataclasses.asdict(self.config) | {
+        return self.config.record() | {
             "backbone_revision": self.backbone.revision,
             "fingerprint": self._state_header["fingerprint"],
             "state_bytes": self.state_bytes,
@@ -197,16 +210,13 @@ class Memory:
         fingerprint = storage.digest(storage.named_arrays(self.network), {})
         return {"fingerprint": fingerprint, "rule": self.config.rule, "size": self.rule.size}
 
-    @functools.cached_property
-    def _state_shapes(self) -> State:
-        return jax.eval_shape(self.rule.init)
-
     def _check(self, state: State) -> None:
-        expected = self._state_shapes
-        if type(state) is not type(expected) or any(
-            ours.shape != theirs.shape for ours, theirs in zip(expected, state, strict=True)
-        ):
-            raise InputError("that is not a state of this memory; start from memory.empty()")
+        try:
+            check_state(self.rule, state)
+        except InputError as error:
+            raise InputError(
+                "that is not a state of this memory; start from memory.empty()"
+            ) from error
 
     def _write(self, state: State, updates: Iterable[Tokens]) -> State:
         self._check(state)

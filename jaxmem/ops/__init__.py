@@ -8,11 +8,19 @@ from jaxmem.ops.reference import (
     ridge_reference,
     slots_reference,
 )
+from jaxmem.ops.registry import RULES
 from jaxmem.ops.ridge import Ridge, RidgeState
-from jaxmem.ops.rule import Recall, Rule, Writes, largest_within, scan_writes, state_bytes
+from jaxmem.ops.rule import (
+    Recall,
+    Rule,
+    Traits,
+    Writes,
+    checked_chunk,
+    largest_within,
+    scan_writes,
+    state_bytes,
+)
 from jaxmem.ops.slots import Slots, SlotsState
-
-RULES: dict[str, type[Delta | Ridge | Slots]] = {"delta": Delta, "ridge": Ridge, "slots": Slots}
 
 __all__ = [
     "RULES",
@@ -24,7 +32,9 @@ __all__ = [
     "Rule",
     "Slots",
     "SlotsState",
+    "Traits",
     "Writes",
+    "checked_chunk",
     "delta_reference",
     "gated_delta",
     "gated_delta_reference",

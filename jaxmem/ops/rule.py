@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import functools
 import numbers
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -41,10 +42,30 @@ class Recall(NamedTuple):
     confidence: Float[Array, "*batch Q"]
 
 
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """What a memory and its trainer need to know of a rule, as its class attribute `traits`.
+
+    Attributes:
+        dense: Every write adds to every read, and decay fades the whole state. Otherwise a read
+            picks the nearest keys, and a token's decay marks it as correcting an earlier one.
+        row_per_token: `size` counts tokens. So a state must hold a whole chunk, and training
+            needs no more rows than a stream has tokens.
+        options: The fields that a memory sets, unless its config gives other values.
+        training_options: The fields that training sets over those, such as to get gradients.
+    """
+
+    dense: bool = True
+    row_per_token: bool = False
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    training_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
 class Rule(Protocol[State]):
     """Pure functions over an explicit, unbatched state: use `jax.vmap` for many states.
 
     A rule is a frozen dataclass without arrays, so it can be a static argument of `jax.jit`.
+    Its fields are `size`, `key_dim`, `value_dim` and any options. It may declare `Traits`.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -77,6 +98,17 @@ class Rule(Protocol[State]):
 
 
 AnyRule = TypeVar("AnyRule", bound=Rule[Any])
+
+
+def traits_of(rule: Rule[Any] | type[Rule[Any]]) -> Traits:
+    return getattr(rule, "traits", Traits())
+
+
+def for_training(rule: AnyRule, tokens: int) -> AnyRule:
+    """The form of `rule` that trains on streams of up to so many tokens."""
+    traits = traits_of(rule)
+    size = min(rule.size, tokens) if traits.row_per_token else rule.size
+    return dataclasses.replace(rule, size=size, **traits.training_options)
 
 
 @functools.partial(jax.jit, static_argnames="rule")
@@ -135,7 +167,7 @@ def check_state(rule: Rule[Any], state: Any) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _state_forms(rule: Rule[Any]) -> list[Any]:
+def _state_forms(rule: Any) -> list[Any]:
     """A subclass that adds to the state hands its parent the parent's part, so that counts too."""
     inits = (vars(cls)["init"] for cls in type(rule).__mro__ if "init" in vars(cls))
     return [_form(jax.eval_shape(init.__get__(rule))) for init in inits]

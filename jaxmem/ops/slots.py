@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxmem.errors import InputError, unknown_name
 from jaxmem.ops.linalg import matmul
 from jaxmem.ops.rule import (
     Recall,
+    Traits,
     Writes,
     check_dimensions,
     check_state,
@@ -73,6 +74,13 @@ class Slots:
     match: float = 0.9
     horizon: int = 8192
     sharpness: float = 50.0
+
+    traits: ClassVar[Traits] = Traits(
+        dense=False,
+        row_per_token=True,
+        options={"storage": "int8"},
+        training_options={"storage": "float32"},
+    )
 
     def __post_init__(self) -> None:
         check_dimensions(self)

@@ -192,7 +192,7 @@ def _digest(*groups: TrainingConfig | Design) -> str:
     for group in groups:
         given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, type(group)()))
         fixed = given.keys() - {*FREE, *_CHOICES}
-        changed |= {key: given[key] for key in fixed if given[key] != default[key]}
+        changed |= {key: given[key] for key in fixed if given[key] != default.get(key)}
     return storage.digest({}, changed)[:8]
 
 

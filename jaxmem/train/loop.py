@@ -134,7 +134,11 @@ def _new_network(run: _Run) -> Network:
 def _given_network(run: _Run) -> Network:
     ours = run.config.memory
     given = Memory.load(
-        run.config.init_from, rule=ours.rule, state_bytes=ours.state_bytes, backbone=run.backbone
+        run.config.init_from,
+        rule=ours.rule,
+        rule_options=ours.rule_options,
+        state_bytes=ours.state_bytes,
+        backbone=run.backbone,
     )
     if dataclasses.replace(given.config, backbone=ours.backbone) != ours:
         raise InputError(f"init_from has the shape {given.config}, but this run has {ours}")

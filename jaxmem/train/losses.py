@@ -56,7 +56,7 @@ def batch_loss(
     (writes, factors), queries = jax.vmap(encode)(batch, keys.dropout)
     weights, metrics, loss = recipe.loss, {}, jnp.zeros(())
     if weights.teaching or not recipe.through_head:
-        dense = recipe.memory.rule != "slots"
+        dense = recipe.memory.traits.dense
         teach: Callable[..., Metrics] = functools.partial(
             teaching_losses, learned.readout, dense=dense, unknown_weight=weights.unknown
         )

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from jaxmem import ops
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.associative.network import Learned
+from jaxmem.ops.rule import for_training
 from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
 
 
@@ -28,11 +29,8 @@ class Recipe:
 
     @classmethod
     def main(cls, config: TrainingConfig) -> "Recipe":
-        rule = config.memory.make_rule()
-        if isinstance(rule, ops.Slots):
-            # Gradients need floats, and slots beyond a stream's tokens would only stay empty.
-            tokens = config.train.rows * config.memory.chunk_tokens
-            rule = dataclasses.replace(rule, storage="float32", size=min(rule.size, tokens))
+        tokens = config.train.rows * config.memory.chunk_tokens
+        rule = for_training(config.memory.make_rule(), tokens)
         return cls(config.train, config.loss, config.memory, rule)
 
     @property

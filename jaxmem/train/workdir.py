@@ -194,8 +194,8 @@ def refuse_change(
     folder: Path, recorded: Any, config: Any, free: Sequence[str] = FREE_SETTINGS
 ) -> None:
     before, now = (settings.flatten(dataclasses.asdict(each)) for each in (recorded, config))
-    fixed = (key for key in now if key not in free)
-    if changed := [f"{key} was {before[key]}" for key in fixed if now[key] != before[key]]:
+    differing = (key for key in now | before if now.get(key) != before.get(key))
+    if changed := [f"{key} was {before.get(key, 'unset')}" for key in differing if key not in free]:
         raise InputError(
             f"{folder} holds a run with another config ({'; '.join(changed)}); "
             "use that config or a new workdir"

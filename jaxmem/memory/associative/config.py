@@ -1,12 +1,15 @@
 """What a memory is made of."""
 
 import dataclasses
+import typing
 from typing import Any
 
 from jaxmem import ops
 from jaxmem.backbone import DecoderConfig
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.settings import require_at_least
+from jaxmem.ops.registry import DIMENSIONS, find_rule
+from jaxmem.ops.rule import traits_of
+from jaxmem.settings import convert, require_at_least
 
 MARKS = 4
 """How many channels of a value are learned. The rest are the token's own code."""
@@ -20,7 +23,7 @@ class MemoryConfig:
 
     Attributes:
         backbone: A Hugging Face name or a folder.
-        rule: `delta`, `ridge` or `slots`.
+        rule: `delta`, `ridge`, `slots`, or one that an installed package registers.
         state_bytes: The state is the largest of its rule that fits in this.
         taps: Writes and queries see the residual stream after this many layers.
         read_layers: Reads always enter after the final norm, and also after this many layers.
@@ -30,6 +33,7 @@ class MemoryConfig:
         context_dim: How many principal components of the taps the encoder sees.
         width: Width of the encoder.
         depth: Attention blocks in the encoder.
+        rule_options: Values for the rule's own fields, such as `penalty` for `ridge`.
     """
 
     backbone: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,13 +47,17 @@ class MemoryConfig:
     context_dim: int = 512
     width: int = 192
     depth: int = 3
+    rule_options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "state_bytes", "key_dim", "context_dim", "width", "depth")
         require_at_least(32, self, "chunk_tokens")
         require_at_least(MARKS + 1, self, "value_dim")
-        if self.rule not in ops.RULES:
-            raise InputError(f"rule: {unknown_name('rule', self.rule, ops.RULES)}")
+        try:
+            rule = find_rule(self.rule)
+        except InputError as error:
+            raise InputError(f"rule: {error}") from error
+        object.__setattr__(self, "rule_options", _typed_options(rule, self.rule_options))
         if self.width % HEADS:
             raise InputError(f"width must be a multiple of {HEADS}, but is {self.width}")
         if self.value_dim > self.key_dim + MARKS:
@@ -74,16 +82,36 @@ class MemoryConfig:
             if value > limit:
                 raise InputError(f"memory.{name} reaches {value}; {self.backbone} allows {limit}")
 
+    @property
+    def traits(self) -> ops.Traits:
+        return traits_of(find_rule(self.rule))
+
     def make_rule(self) -> ops.Rule:
-        options: dict[str, Any] = {"storage": "int8"} if self.rule == "slots" else {}
-        smallest = ops.RULES[self.rule](1, self.key_dim, self.value_dim, **options)
+        fields = {"size": 1, "key_dim": self.key_dim, "value_dim": self.value_dim}
+        smallest = find_rule(self.rule)(**{**fields, **self.traits.options, **self.rule_options})
         rule = ops.largest_within(smallest, self.state_bytes)
-        if self.rule == "slots" and rule.size < self.chunk_tokens:
+        if self.traits.row_per_token and rule.size < self.chunk_tokens:
             least = ops.state_bytes(dataclasses.replace(smallest, size=self.chunk_tokens))
             raise InputError(
-                f"state_bytes must be at least {least}, so that the slots can take one chunk"
+                f"state_bytes must be at least {least}, so that the state can take one chunk"
             )
         return rule
+
+    def record(self) -> dict[str, Any]:
+        """For files and results. Without options, it equals the records that never had any."""
+        return {key: value for key, value in dataclasses.asdict(self).items() if value != {}}
+
+
+def _typed_options(rule: type[ops.Rule], given: dict[str, Any]) -> dict[str, Any]:
+    fields = {f.name: f for f in dataclasses.fields(rule) if f.init and f.name not in DIMENSIONS}
+    for name in given.keys() - fields.keys():
+        cause = unknown_name("option", name, fields) if fields else "it has no options"
+        raise InputError(f"rule_options.{name} does not suit {rule.__name__}: {cause}")
+    for name in fields.keys() - given.keys() - traits_of(rule).options.keys():
+        if fields[name].default is fields[name].default_factory is dataclasses.MISSING:
+            raise InputError(f"rule_options.{name} is missing, and {rule.__name__} has no default")
+    types = typing.get_type_hints(rule) if given else {}
+    return {name: convert(types[name], given[name], f"rule_options.{name}") for name in given}
 
 
 def _increases_from(least: int, values: tuple[int, ...]) -> bool:

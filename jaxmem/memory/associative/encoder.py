@@ -64,7 +64,7 @@ class Encoder(nnx.Module):
         width, key_dim = config.width, config.key_dim
         small = nnx.initializers.variance_scaling(0.1, "fan_in", "normal")
         self.code_dim = config.value_dim - MARKS
-        self.forgets_locally = config.rule == "slots"
+        self.forgets_locally = not config.traits.dense
         self.embed = nnx.Linear(key_dim + config.context_dim, width, rngs=rngs)
         self.asking = nnx.Param(jax.random.normal(rngs.params(), (width,)) * 0.5)
         self.blocks = nnx.List([Block(width, rngs) for _ in range(config.depth)])
