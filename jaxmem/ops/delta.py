@@ -6,9 +6,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxmem.ops.dense import key_features, max_features, read_dense
-from jaxmem.ops.gated import delta_chunk
-from jaxmem.ops.rule import Recall, Writes, check_dimensions, checked_chunk, checked_queries
+from jaxmem.ops.dense import FEATURE_EPSILON, key_products, max_features, read_dense
+from jaxmem.ops.gated import delta_update
+from jaxmem.ops.rule import (
+    Recall,
+    Writes,
+    check_dimensions,
+    check_state,
+    checked_chunk,
+    checked_queries,
+)
 
 
 class DeltaState(NamedTuple):
@@ -39,12 +46,20 @@ class Delta:
         return DeltaState(jnp.zeros((self.size, self.value_dim), jnp.float32))
 
     def write(self, state: DeltaState, writes: Writes) -> DeltaState:
+        check_state(self, state)
         keys, values, gates, log_decay = checked_chunk(self, writes)
-        features = key_features(keys, self.size)
-        step = delta_chunk(state.weights, k=features, v=values, log_decay=log_decay, beta=gates)
-        return DeltaState(step.state)
+        weights = delta_update(
+            state.weights,
+            k=key_products(keys, self.size),
+            v=values,
+            log_decay=log_decay,
+            beta=gates,
+            epsilon=FEATURE_EPSILON,
+        )
+        return DeltaState(weights)
 
     def read(self, state: DeltaState, queries: Float[Array, "Q K"]) -> Recall:
+        check_state(self, state)
         return read_dense(state.weights, checked_queries(self, queries))
 
     def occupancy(self, state: DeltaState) -> None:

@@ -2,12 +2,13 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxmem.ops.linalg import matmul, safe_sqrt
+from jaxmem.ops.linalg import matmul, normalized, safe_sqrt
 from jaxmem.ops.rule import Recall
+
+FEATURE_EPSILON = 1e-12
 
 
 def max_features(key_dim: int) -> int:
@@ -22,10 +23,14 @@ def key_features(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]
     interfere less. The map has no parameters, so one key encoder serves a state of any size.
     After the DPFP map of Schlag et al. 2021 (arXiv 2102.11174), without its rectifier.
     """
+    return normalized(key_products(keys, size), FEATURE_EPSILON)
+
+
+def key_products(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]:
+    """`key_features`, before they are normalised."""
     shifts = range(1, math.ceil(size / keys.shape[1]) + 1)
     # Unrolled: XLA vectorises fixed shifts on CPU, but not a gather or a strided reshape.
-    products = jnp.hstack([keys * jnp.roll(keys, -shift, axis=1) for shift in shifts])[:, :size]
-    return products * jax.lax.rsqrt(jnp.sum(products**2, axis=-1, keepdims=True) + 1e-12)
+    return jnp.hstack([keys * jnp.roll(keys, -shift, axis=1) for shift in shifts])[:, :size]
 
 
 def read_dense(weights: Float[Array, "size V"], queries: Float[Array, "Q K"]) -> Recall:

@@ -1,84 +1,58 @@
-"""The gated delta rule (Yang et al. 2024, arXiv 2412.06464) in its chunked form."""
+"""The gated delta rule (Yang et al. 2024, arXiv 2412.06464), and which implementation runs it."""
 
 import functools
-from typing import NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from jaxmem.errors import InputError
-from jaxmem.ops.linalg import invert_unit_lower, matmul, running_log_decay
+from jaxmem.errors import InputError, unknown_name
+from jaxmem.ops.chunked import Operands, Results, scan_chunks
+from jaxmem.ops.kernels import native, primitive
+from jaxmem.ops.linalg import QK_EPSILON
 from jaxmem.ops.rule import check_shape
 
-Chunks = tuple[Array, ...]
-"""q, k, v, log_decay and beta, each with its time axis split into N chunks of C tokens."""
+IMPLEMENTATIONS = ("native", "xla")
 
 
-class ChunkStep(NamedTuple):
-    """The state after a chunk, and the terms from which outputs inside the chunk follow."""
-
-    state: Float[Array, "*batch K V"]
-    corrections: Float[Array, "*batch C V"]
-    decay_from_start: Float[Array, "*batch C 1"]
-    decay_between: Float[Array, "*batch C C"]
-
-
-def delta_chunk(
-    state: Float[Array, "*batch K V"],
-    *,
-    k: Float[Array, "*batch C K"],
-    v: Float[Array, "*batch C V"],
-    log_decay: Float[Array, "*batch C"],
-    beta: Float[Array, "*batch C"],
-) -> ChunkStep:
-    """C steps of the rule at once.
-
-    Each token's correction depends linearly on those before it, so one triangular system gives
-    them all.
-    """
-    total = running_log_decay(log_decay)
-    gaps = total[..., :, None] - total[..., None, :]
-    causal = jnp.broadcast_to(jnp.tri(gaps.shape[-1], dtype=bool), gaps.shape)
-    between = jnp.exp(jnp.where(causal, gaps, -jnp.inf))  # Masked first, or gradients turn NaN.
-    from_start = jnp.exp(total)[..., None]
-
-    overlaps = jnp.tril(beta[..., None] * matmul(k, k.mT) * between, -1)
-    errors = beta[..., None] * (v - from_start * matmul(k, state))
-    corrections = matmul(invert_unit_lower(overlaps), errors)
-    state = from_start[..., -1:, :] * state + matmul(k.mT, between[..., -1, :, None] * corrections)
-    return ChunkStep(state, corrections, from_start, between)
-
-
-@functools.partial(jax.jit, static_argnames="chunk_size")
+@functools.partial(jax.jit, static_argnames=("chunk_size", "implementation", "normalize_qk"))
 def gated_delta(
     *,
     q: Float[Array, "B T H K"],
     k: Float[Array, "B T H K"],
-    v: Float[Array, "B T H V"],
-    log_decay: Float[Array, "B T H"],
-    beta: Float[Array, "B T H"],
-    state: Float[Array, "B H K V"] | None = None,
+    v: Float[Array, "B T G*H V"],
+    log_decay: Float[Array, "B T G*H"] | Float[Array, "B T G*H K"],
+    beta: Float[Array, "B T G*H"],
+    state: Float[Array, "B G*H K V"] | None = None,
     scale: float = 1.0,
     chunk_size: int = 32,
-) -> tuple[Float[Array, "B T H V"], Float[Array, "B H K V"]]:
-    """Runs the gated delta rule over sequences of any length, in one scan over chunks.
+    implementation: Literal["native", "xla"] | None = None,
+    segment_ids: Int[Array, "B T"] | None = None,
+    normalize_qk: bool = False,
+) -> tuple[Float[Array, "B T G*H V"], Float[Array, "B G*H K V"]]:
+    """Runs the gated delta rule over sequences of any length.
 
-    For each token of each head, with S the state:
+    For each token of each value head, with S the state:
 
-        S = exp(log_decay) * S
+        S = diag(exp(log_decay)) @ S
         S = S + beta * outer(k, v - k @ S)
         out = scale * q @ S
 
     Args:
         q: Queries.
-        k: Keys, of unit length.
-        v: Values.
-        log_decay: At most 0.
+        k: Keys, of unit length unless `normalize_qk` is set.
+        v: Values, with G heads for each head of `q` and `k`. Value head h uses key head h // G.
+        log_decay: At most 0, for each head or for each of its key channels. `-inf` is a reset.
         beta: From 0 to 1. A token whose `beta` and `log_decay` are 0 is padding.
         state: Where to go on from; zeros by default.
         scale: Often `K ** -0.5`. Giving it here saves a pass over `q`.
-        chunk_size: Tokens a step. It changes the speed, and the result only by rounding.
+        chunk_size: Tokens a step of the XLA form. It changes the result only by rounding.
+        implementation: `native`, the C++ kernel for CPUs, or `xla`. None takes the kernel wherever
+            it can run.
+        segment_ids: For packed sequences: the state is reset wherever the id changes. `state`
+            belongs to a row's first segment, and the state returned to its last.
+        normalize_qk: Divides `q` and `k` by `sqrt(squared length + 1e-6)` first.
 
     Returns:
         The outputs, in the dtype of `v`, and the last state. The state and all arithmetic are
@@ -88,60 +62,75 @@ def gated_delta(
         raise InputError(f"expected k [B, T, H, K] and v [B, T, H, V], got {k.shape} and {v.shape}")
     if chunk_size < 1:
         raise InputError(f"chunk_size must be positive, not {chunk_size}")
-    batch, length, heads, key_dim = k.shape
-    state_shape = (batch, heads, key_dim, v.shape[-1])
-    state = jnp.zeros(state_shape, jnp.float32) if state is None else state.astype(jnp.float32)
+    if implementation not in (None, *IMPLEMENTATIONS):
+        raise unknown_name("implementation", str(implementation), IMPLEMENTATIONS)
+    (batch, length, key_heads, key_dim), (heads, value_dim) = k.shape, v.shape[2:]
+    if heads != key_heads and (heads == 0 or key_heads == 0 or heads % key_heads):
+        raise InputError(f"expected v to have a multiple of k's {key_heads} heads, got {heads}")
+    tokens, state_shape = (batch, length, heads), (batch, heads, key_dim, value_dim)
+    state = jnp.zeros(state_shape, jnp.float32) if state is None else state
     check_shape("q", q, k.shape)
-    check_shape("v", v, (batch, length, heads, v.shape[-1]))
-    check_shape("log_decay", log_decay, (batch, length, heads))
-    check_shape("beta", beta, (batch, length, heads))
+    check_shape("v", v, (*tokens, value_dim))
+    check_shape("log_decay", log_decay, (*tokens, key_dim) if log_decay.ndim > 3 else tokens)
+    check_shape("beta", beta, tokens)
     check_shape("state", state, state_shape)
-    if v.size == 0:
-        return v, state
 
-    def split(x: Array) -> Array:
-        x = jnp.pad(x, [(0, 0), (0, -length % chunk_size)] + [(0, 0)] * (x.ndim - 2))
-        return x.reshape(batch, -1, chunk_size, *x.shape[2:])
+    log_decay = log_decay if log_decay.ndim == 4 else log_decay[..., None]
+    if segment_ids is not None:
+        check_shape("segment_ids", segment_ids, (batch, length))
+        before = jnp.concatenate([segment_ids[:, :1], segment_ids[:, :-1]], axis=1)
+        log_decay = jnp.where((segment_ids != before)[..., None, None], -jnp.inf, log_decay)
+    inner, outer = (scale, 1) if jnp.ndim(scale) == 0 else (1, scale)
+    operands = Operands(q, k, v, log_decay, beta[..., None], state, jnp.full(batch, inner))
+    out, state = _run(operands, chunk_size, QK_EPSILON * normalize_qk, implementation)
+    return (outer * out).astype(v.dtype), state
 
-    chunks = tuple(split(x) for x in (q, k, v, log_decay, beta))
-    state, out = jax.lax.platform_dependent(
-        scale, state, chunks, cpu=_scan_rows_in_turn, default=_scan_rows_together
+
+@functools.partial(jax.jit, static_argnames="epsilon")
+def delta_update(
+    state: Float[Array, "K V"],
+    *,
+    k: Float[Array, "T K"],
+    v: Float[Array, "T V"],
+    log_decay: Float[Array, " T"],
+    beta: Float[Array, " T"],
+    epsilon: float,
+) -> Float[Array, "K V"]:
+    """One head's state after `gated_delta`, with no outputs, and `k` normalised with `epsilon`.
+
+    The kernel skips padding at the end; its backward pass does so where the keys are zero too.
+    """
+    k, v, log_decay, beta = (x.reshape(1, len(k), 1, -1) for x in (k, v, log_decay, beta))
+    operands = Operands(k[:, :, :0], k, v, log_decay, beta, state[None, None], jnp.ones(1))
+    return _run(operands, k.shape[1], epsilon, None)[1][0, 0]
+
+
+def default_implementation() -> str:
+    """What runs on one device here, for records: `xla`, or such as `native (avx2)`."""
+    return f"native ({native.instruction_sets()[0]})" if _kernel_is_default() else "xla"
+
+
+def _kernel_is_default() -> bool:
+    return jax.default_backend() == "cpu" and native.available()
+
+
+def _run(given: Operands, chunk_size: int, epsilon: float, implementation: str | None) -> Results:
+    operands = _alike(
+        Operands(
+            *(x if x.dtype == jnp.bfloat16 else x.astype(jnp.float32) for x in given[:3]),
+            *(x.astype(jnp.float32) for x in given[3:]),
+        )
     )
-    return out.reshape(batch, -1, *v.shape[2:])[:, :length].astype(v.dtype), state
+    if implementation == "native" or (implementation is None and _kernel_is_default()):
+        options = primitive.Options(chunk_size, epsilon, insist=implementation == "native")
+        return primitive.gated_delta(operands, options)
+    return scan_chunks(operands, chunk_size, epsilon)
 
 
-def _scan_rows_together(
-    scale: float, state: Float[Array, "B H K V"], chunks: Chunks
-) -> tuple[Array, Array]:
-    """For accelerators, which want few, large steps."""
-    step = functools.partial(_step, scale)
-    return jax.vmap(functools.partial(jax.lax.scan, step))(state, chunks)
-
-
-def _scan_rows_in_turn(
-    scale: float, state: Float[Array, "B H K V"], chunks: Chunks
-) -> tuple[Array, Array]:
-    """For CPUs: one row's state stays in cache, and the inputs are read in the order they lie."""
-    batch, count = chunks[0].shape[:2]
-
-    def step(states: Array, item: tuple[Array, Chunks]) -> tuple[Array, Array]:
-        row, chunk = item
-        state, out = _step(scale, states[row], chunk)
-        return jax.lax.dynamic_update_index_in_dim(states, state, row, axis=0), out
-
-    rows = jnp.arange(batch * count) // count
-    flat = tuple(x.reshape(-1, *x.shape[2:]) for x in chunks)
-    state, out = jax.lax.scan(step, state, (rows, flat))
-    return state, out.reshape(batch, count, *out.shape[1:])
-
-
-# Recomputing a chunk in the backward pass is faster than storing its intermediates.
-@functools.partial(jax.checkpoint, prevent_cse=False)
-def _step(
-    scale: float, state: Float[Array, "H K V"], chunk: Chunks
-) -> tuple[Float[Array, "H K V"], Float[Array, "C H V"]]:
-    q, k, v, log_decay, beta = (x.swapaxes(0, 1).astype(jnp.float32) for x in chunk)
-    step = delta_chunk(state, k=k, v=v, log_decay=log_decay, beta=beta)
-    attention = matmul(q, k.mT) * step.decay_between
-    out = step.decay_from_start * matmul(q, state) + matmul(attention, step.corrections)
-    return step.state, scale * out.swapaxes(0, 1)
+def _alike(operands: Operands) -> Operands:
+    """Inside `jax.shard_map`, makes all the operands vary over the same mesh axes."""
+    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    missing = [tuple(frozenset.union(*varying) - axes) for axes in varying]
+    return Operands._make(
+        jax.lax.pcast(x, axes, to="varying") for x, axes in zip(operands, missing, strict=True)
+    )

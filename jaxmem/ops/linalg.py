@@ -2,7 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+QK_EPSILON = 1e-6
+"""What `normalize_qk` adds to a squared length, as transformers does."""
 
 _SMALLEST_BLOCK = 8
 _LOG_OF_NOTHING = -104.0  # Its exponential is zero in float32.
@@ -21,11 +25,21 @@ def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
-def running_log_decay(log_decay: Float[Array, "*batch C"]) -> Float[Array, "*batch C"]:
-    """The cumulative sum, kept finite so that it can be differenced after a full reset."""
-    so_far = jnp.tri(log_decay.shape[-1], dtype=log_decay.dtype)
-    log_decay = jnp.maximum(log_decay, _LOG_OF_NOTHING)
-    return jnp.einsum("...j,ij->...i", log_decay, so_far, precision="highest")
+def normalized(x: Float[Array, "*batch K"], epsilon: float) -> Float[Array, "*batch K"]:
+    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + epsilon)
+
+
+def decay_over(
+    spans: Bool[np.ndarray, "N C"], log_decay: Float[Array, "*batch C D"]
+) -> Float[Array, "*batch N D"]:
+    """The decay over the tokens that each row of `spans` marks.
+
+    Every span is summed by itself. The difference of two running sums would lose a small decay
+    that follows a strong one, and the gradient of the strong one.
+    """
+    finite = jnp.maximum(log_decay, _LOG_OF_NOTHING)
+    marks = spans.astype(finite.dtype)
+    return jnp.exp(jnp.einsum("nc,...cd->...nd", marks, finite, precision="highest"))
 
 
 @jax.custom_jvp

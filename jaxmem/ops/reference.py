@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxmem.ops.delta import Delta
 from jaxmem.ops.dense import key_features
-from jaxmem.ops.linalg import matmul
+from jaxmem.ops.linalg import QK_EPSILON, matmul, normalized
 from jaxmem.ops.ridge import Ridge
 from jaxmem.ops.rule import Writes
 from jaxmem.ops.slots import FULL_GATE, REPLACING_GATE, Slots
@@ -17,25 +17,34 @@ def gated_delta_reference(
     *,
     q: Float[Array, "B T H K"],
     k: Float[Array, "B T H K"],
-    v: Float[Array, "B T H V"],
-    log_decay: Float[Array, "B T H"],
-    beta: Float[Array, "B T H"],
-    state: Float[Array, "B H K V"] | None = None,
-) -> tuple[Float[Array, "B T H V"], Float[Array, "B H K V"]]:
+    v: Float[Array, "B T G*H V"],
+    log_decay: Float[Array, "B T G*H"] | Float[Array, "B T G*H K"],
+    beta: Float[Array, "B T G*H"],
+    state: Float[Array, "B G*H K V"] | None = None,
+    scale: float = 1.0,
+    segment_ids: Int[Array, "B T"] | None = None,
+    normalize_qk: bool = False,
+) -> tuple[Float[Array, "B T G*H V"], Float[Array, "B G*H K V"]]:
     """`gated_delta`, one token at a time."""
 
     def step(state: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
-        q, k, v, log_decay, beta = token
-        state = jnp.exp(log_decay) * state
+        q, k, v, log_decay, beta, opens_segment = token
+        if normalize_qk:
+            q, k = normalized(q, QK_EPSILON), normalized(k, QK_EPSILON)
+        state = jnp.exp(log_decay).reshape(-1, 1) * jnp.where(opens_segment, 0, state)
         state = state + beta * jnp.outer(k, v - matmul(k, state))
-        return state, matmul(q, state)
+        return state, scale * matmul(q, state)
 
     def head(state: Array, tokens: tuple[Array, ...]) -> tuple[Array, Array]:
         return jax.lax.scan(step, state, tokens)
 
     if state is None:
-        state = jnp.zeros((k.shape[0], *k.shape[2:], v.shape[-1]), jnp.float32)
-    tokens = tuple(x.astype(jnp.float32) for x in (q, k, v, log_decay, beta))
+        state = jnp.zeros((len(v), v.shape[2], k.shape[-1], v.shape[-1]), jnp.float32)
+    opens = jnp.zeros(beta.shape, bool)
+    if segment_ids is not None:
+        opens = opens.at[:, 1:].set((segment_ids[:, 1:] != segment_ids[:, :-1])[..., None])
+    q, k = (jnp.repeat(x, v.shape[2] // k.shape[2], axis=2) for x in (q, k))
+    tokens = tuple(x.astype(jnp.float32) for x in (q, k, v, log_decay, beta, opens))
     heads = jax.vmap(head, in_axes=(0, 1), out_axes=(0, 1))
     state, out = jax.vmap(heads)(state.astype(jnp.float32), tokens)
     return out.astype(v.dtype), state
@@ -59,7 +68,8 @@ def ridge_reference(
     """The values that `rule` recalls after N chunks of `writes`, from the normal equations."""
     keys, values, gates, log_decay = (x.reshape(-1, *x.shape[2:]) for x in writes)
     features = key_features(keys, rule.size)
-    faded = values * jnp.exp(log_decay.sum() - jnp.cumsum(log_decay))[:, None]
+    later = jax.lax.cumsum(jnp.append(log_decay[1:], 0), reverse=True)
+    faded = values * jnp.exp(later)[:, None]
     weighted = (gates[:, None] * features).T
     gram = rule.penalty * jnp.eye(rule.size) + matmul(weighted, features)
     weights = jnp.linalg.solve(gram, matmul(weighted, faded))

@@ -5,12 +5,13 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxmem.errors import InputError
 from jaxmem.ops.dense import key_features, max_features, read_dense
-from jaxmem.ops.linalg import matmul, running_log_decay, safe_sqrt
+from jaxmem.ops.linalg import decay_over, matmul, safe_sqrt
 from jaxmem.ops.rule import (
     Recall,
     Writes,
@@ -70,9 +71,10 @@ class Ridge:
         check_state(self, state)
         keys, values, gates, log_decay = checked_chunk(self, writes)
         features = key_features(keys, self.size)
-        total = running_log_decay(log_decay)
-        weights = jnp.exp(total[-1]) * state.weights
-        errors = jnp.exp(total[-1] - total)[:, None] * values - matmul(features, weights)
+        # From before the first token, and from after each, to the end of the chunk.
+        to_end = decay_over(~np.tri(len(gates) + 1, len(gates), -1, bool), log_decay[:, None])
+        weights = to_end[:1] * state.weights
+        errors = to_end[1:] * values - matmul(features, weights)
 
         strength = safe_sqrt(gates)[:, None]
         whitened = strength * matmul(features, state.root)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxmem.errors import InputError
-from jaxmem.ops import gated, gated_delta, gated_delta_reference
+from jaxmem.ops import chunked, gated_delta, gated_delta_reference
 from jaxmem.ops.linalg import invert_unit_lower
 
 reference = jax.jit(gated_delta_reference)
@@ -111,8 +111,10 @@ def test_bfloat16_inputs_keep_a_float32_state():
 def test_the_scan_for_accelerators_equals_the_reference():
     arrays = inputs(24)
     *tokens, state = arrays.values()
-    chunks = tuple(x.reshape(2, 3, 8, *x.shape[2:]) for x in tokens)
-    state, out = jax.jit(gated._scan_rows_together)(1.0, state, chunks)
+    chunks = tuple(x.reshape(2, 3, 8, 3, -1) for x in tokens)
+    state, out = jax.jit(chunked._scan_rows_together, static_argnums=0)(
+        0, np.ones(2), state, chunks
+    )
     assert_close((out.reshape(arrays["v"].shape), state), reference(**arrays))
 
 

@@ -1,0 +1,43 @@
+"""Compiles the CPU kernel into every wheel and editable install. Without it, XLA does the work.
+
+`CXX` names the compiler, and `CXXFLAGS` adds to its flags.
+"""
+
+import importlib.util
+import os
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+LIBRARY = "jaxmem/ops/kernels/cpu/gated_delta.so"
+_FLAGS = "-std=c++17 -O3 -ffp-contract=fast -fno-math-errno -fPIC -fvisibility=hidden -pthread"
+
+
+def compile_kernel(library: Path, *flags: str) -> None:
+    sources = sorted((Path(__file__).parent / LIBRARY).parent.glob("*.cc"))
+    jaxlib = importlib.util.find_spec("jaxlib")
+    if jaxlib is None or jaxlib.origin is None:
+        raise FileNotFoundError("jaxlib, which has XLA's headers, is not installed")
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    extra = [*shlex.split(os.environ.get("CXXFLAGS", "")), *flags]
+    headers = Path(jaxlib.origin).with_name("include")
+    library.unlink(missing_ok=True)  # Never write into a library that a process has loaded.
+    command = [*compiler, *_FLAGS.split(), *extra, "-isystem", headers, "-shared", *sources]
+    subprocess.run([*command, "-o", library], check=True)
+
+
+class KernelHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        try:
+            compile_kernel(Path(self.root, LIBRARY))
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"jaxmem's CPU kernel was not built: {error}")
+            return
+        if version != "editable":
+            # It links to neither Python nor JAX, so one build serves every version of them.
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(artifacts=[LIBRARY], pure_python=False, tag=f"py3-none-{platform}")

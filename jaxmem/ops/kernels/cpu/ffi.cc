@@ -1,0 +1,220 @@
+// The kernel's XLA handler: it checks its buffers, divides the work and starts it.
+#include "xla/ffi/api/ffi.h"
+
+#include <algorithm>
+#include <string>
+
+#include "problem.h"
+#include "threads.h"
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace jaxmem {
+namespace {
+
+namespace ffi = xla::ffi;
+using Buffer = ffi::AnyBuffer;
+
+constexpr Index kWorkForAThread = 1 << 18;  // Multiply-adds that take as long as waking one does.
+
+// Turns buffers into tensors, and remembers whether any had the wrong shape or type.
+struct Checker {
+  Tensor operator()(const Buffer& buffer, std::initializer_list<Index> shape, bool may_be_half) {
+    const auto dimensions = buffer.dimensions();
+    const bool half = may_be_half && buffer.element_type() == ffi::BF16;
+    fine &= half || buffer.element_type() == ffi::F32;
+    fine &= std::equal(shape.begin(), shape.end(), dimensions.begin(), dimensions.end());
+    return {buffer.untyped_data(), *(shape.end() - 1), half};
+  }
+
+  Index Size(const Buffer& buffer, size_t axis) {
+    fine &= axis < buffer.dimensions().size();
+    return fine ? buffer.dimensions()[axis] : 0;
+  }
+
+  // The first six of `buffers`.
+  Arrays Inputs(const Problem& p, const Buffer* buffers, Index decay_dim) {
+    auto& check = *this;
+    return {check(buffers[0], {p.batch, p.length, p.key_heads * p.has_queries, p.key_dim}, true),
+            check(buffers[1], {p.batch, p.length, p.key_heads, p.key_dim}, true),
+            check(buffers[2], {p.batch, p.length, p.heads, p.value_dim}, true),
+            check(buffers[3], {p.batch, p.length, p.heads, decay_dim}, false),
+            check(buffers[4], {p.batch, p.length, p.heads, 1}, false),
+            check(buffers[5], {p.batch, p.heads, p.key_dim, p.value_dim}, false)};
+  }
+
+  bool fine = true;
+};
+
+// The buffers are the inputs, scale, out, last_state and checkpoints, then any gradients.
+// Whichever of them the pass reads are its arguments, and the rest its results.
+ffi::ErrorOr<Problem> Describe(ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                               bool backward, float epsilon) {
+  const auto refusal = ffi::Unexpected(ffi::Error::InvalidArgument(
+      "gated_delta got buffers that do not fit; if jaxmem was updated, install it again"));
+  if (arguments.size() != (backward ? 10 : 7) || results.size() != (backward ? 6 : 3)) {
+    return refusal;
+  }
+  std::vector<Buffer> all;
+  for (size_t i = 0; i < arguments.size(); ++i) all.push_back(arguments.get<Buffer>(i).value());
+  for (size_t i = 0; i < results.size(); ++i) all.push_back(*results.get<Buffer>(i).value());
+
+  Checker check;
+  Problem p;
+  p.batch = check.Size(all[1], 0), p.length = check.Size(all[1], 1);
+  p.key_heads = check.Size(all[1], 2), p.key_dim = check.Size(all[1], 3);
+  p.heads = check.Size(all[2], 2), p.value_dim = check.Size(all[2], 3);
+  p.has_queries = check.Size(all[0], 2) > 0, p.epsilon = epsilon;
+  p.num_checkpoints = check.Size(all[9], 2);
+  const Index decay_dim = check.Size(all[3], 3);
+  p.in = check.Inputs(p, &all[0], decay_dim);
+  p.scale = check(all[6], {p.batch}, false).At<float>(0);
+  p.out = check(all[7], {p.batch, p.length, p.heads * p.has_queries, p.value_dim}, true);
+  p.last_state = check(all[8], {p.batch, p.heads, p.key_dim, p.value_dim}, false);
+  p.checkpoints =
+      check(all[9], {p.batch, p.heads, p.num_checkpoints, p.key_dim, p.value_dim}, false);
+  if (backward) p.gradients = check.Inputs(p, &all[10], decay_dim);
+  if (!check.fine || all[1].element_count() == 0 || all[2].element_count() == 0 ||
+      p.heads % p.key_heads != 0 || (decay_dim != 1 && decay_dim != p.key_dim) ||
+      (p.num_checkpoints != (p.length - 1) / kBlock && (backward || p.num_checkpoints != 0))) {
+    return refusal;
+  }
+  return p;
+}
+
+// Divides heads into the parts with which the last thread finishes soonest.
+void Divide(Problem& p, Index threads) {
+  constexpr Index kRepeated = 24;  // The work on the keys, which each part repeats, in columns.
+  Index best = INT64_MAX;
+  for (Index parts = 1; parts <= threads; ++parts) {
+    const Index width = RoundUp(CeilDiv(p.value_dim, parts), 16),
+                count = CeilDiv(p.value_dim, width);
+    const Index time = CeilDiv(p.batch * p.heads * count, threads) * (width + kRepeated);
+    if (time < best) best = time, p.parts = count, p.part_width = width;
+  }
+}
+
+// Large results are fresh memory at every call. Faulting that in by small pages can take a fifth
+// of the time, so ask for large ones, as NumPy does.
+void PreferLargePages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::uintptr_t kPage = 1 << 21;
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  const auto start = (address + kPage - 1) / kPage * kPage,
+             stop = (address + bytes) / kPage * kPage;
+  if (stop > start) madvise(reinterpret_cast<void*>(start), stop - start, MADV_HUGEPAGE);
+#endif
+}
+
+// Gradients that several tasks have a share in, and their sums.
+class Shares {
+ public:
+  // Points `gradient`, of `rows` rows, at room for `count` shares of each.
+  void Redirect(Tensor& gradient, Index rows, Index count) {
+    if (count == 1 || rows == 0) return;
+    all_.push_back({gradient, rows, count, Floats(rows * count * gradient.width)});
+    gradient = {all_.back().room.get(), gradient.width};
+    PreferLargePages(gradient.data, 4 * rows * count * gradient.width);
+    size += rows * count * gradient.width;
+  }
+
+  // One of `pieces` equal pieces of the summing.
+  void Sum(Index piece, Index pieces) const {
+    for (const auto& [total, rows, count, room] : all_) {
+      const Index width = total.width;
+      for (Index row = rows * piece / pieces; row < rows * (piece + 1) / pieces; ++row) {
+        float* shares = room.get() + row * count * width;
+        float* sum = total.bfloat16 ? shares : total.At<float>(row);
+        for (Index i = 0; i < width; ++i) sum[i] = shares[i] + shares[width + i];
+        for (Index share = 2; share < count; ++share) {
+          for (Index i = 0; i < width; ++i) sum[i] += shares[share * width + i];
+        }
+        if (total.bfloat16)
+          std::transform(sum, sum + width, total.At<std::uint16_t>(row), ToBfloat16);
+      }
+    }
+  }
+
+  Index size = 0;
+
+ private:
+  struct Shared {
+    Tensor total;
+    Index rows, count;
+    Floats room;
+  };
+  std::vector<Shared> all_;
+};
+
+struct Summer : Worker {
+  Summer(const Shares& shares, Index pieces) : shares(shares), pieces(pieces) {}
+  void Run(Index piece) override { shares.Sum(piece, pieces); }
+  const Shares& shares;
+  const Index pieces;
+};
+
+bool RunBackward(ffi::ThreadPool& pool, Index threads, const Form& form, Problem& p) try {
+  const Index tokens = p.batch * p.length, per_key = p.heads / p.key_heads * p.parts;
+  Shares shares;
+  shares.Redirect(p.gradients.q, tokens * p.key_heads * p.has_queries, per_key);
+  shares.Redirect(p.gradients.k, tokens * p.key_heads, per_key);
+  shares.Redirect(p.gradients.log_decay, tokens * p.heads, p.parts);
+  shares.Redirect(p.gradients.beta, tokens * p.heads, p.parts);
+  const Index pieces = Min(threads, CeilDiv(shares.size, kWorkForAThread));
+  return RunTasks(pool, threads, p.batch * p.heads * p.parts, [&] { return form.backward(p); }) &&
+         RunTasks(pool, threads, pieces, [&] { return new Summer(shares, pieces); });
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+// An empty `instructions` takes the best form, and a `threads` of 0 as many as pay.
+ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                  bool backward, float epsilon, std::string_view instructions, Index threads) {
+  const auto form = std::find_if(Forms().begin(), Forms().end(), [&](const Form& each) {
+    return instructions.empty() || each.name == instructions;
+  });
+  if (form == Forms().end()) {
+    return ffi::Error::InvalidArgument("this processor cannot run " + std::string(instructions));
+  }
+  ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, epsilon);
+  if (described.has_error()) return described.error();
+  Problem& p = described.value();
+  if (threads < 1) {
+    const Index work = 3 * p.batch * p.heads * p.length * p.key_dim * p.value_dim;
+    threads = std::max<Index>(1, Min(pool.num_threads(), work / kWorkForAThread));
+  }
+  Divide(p, threads);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Buffer result = *results.get<Buffer>(i).value();
+    PreferLargePages(result.untyped_data(), result.size_bytes());
+  }
+  const bool done = backward ? RunBackward(pool, threads, *form, p)
+                             : RunTasks(pool, threads, p.batch * p.heads * p.parts,
+                                        [&] { return form->forward(p); });
+  return done ? ffi::Error::Success()
+              : ffi::Error(ffi::ErrorCode::kResourceExhausted, "gated_delta ran out of memory");
+}
+
+}  // namespace
+}  // namespace jaxmem
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_gated_delta, jaxmem::Handle,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<bool>("backward")
+                                  .Attr<float>("epsilon")
+                                  .Attr<std::string_view>("instructions")
+                                  .Attr<std::int64_t>("threads"));
+
+// The name of the form at `index`, best first, or null past the last.
+extern "C" const char* jaxmem_form(size_t index) {
+  return index < jaxmem::Forms().size() ? jaxmem::Forms()[index].name.data() : nullptr;
+}
+
+#pragma GCC visibility pop

@@ -1,0 +1,17 @@
+// One form of the kernel. forms.cc includes this once for each instruction set, in a namespace that
+// defines kLanes, the floats in a vector, and kTileRows, the rows of a register tile.
+// So these headers have no guards. Each builds on those before it, in the order to read them.
+
+// clang-format off
+#include "vectors.h"
+#include "multiply.h"
+#include "head.h"
+#include "chunk.h"
+#include "forward.h"
+#include "backward.h"
+// clang-format on
+
+template <typename Pass>
+Worker* Hire(const Problem& problem) {
+  return new Pass(problem);
+}

@@ -1,0 +1,37 @@
+// The forward pass.
+
+class Forward : public Worker {
+ public:
+  explicit Forward(const Problem& problem)
+      : p_(problem), chunk_(problem), state_(p_.key_dim, p_.part_width) {}
+
+  void Run(Index task) override {
+    const Head head(p_, task, /*backward=*/false);
+    const Matrix last = head.State(p_.last_state);
+    Matrix state = head.Readable(head.State(p_.in.state), state_);
+    for (Index start = 0; start < head.length; start += kChunk) {
+      if (start > 0 && start % kBlock == 0 && p_.num_checkpoints > 0) {
+        Copy(state, head.Checkpoint(start / kBlock), p_.key_dim, head.columns);
+      }
+      chunk_.Prepare(head, start);
+      chunk_.Solve(state, head.columns, p_.has_queries);
+      for (Index t = 0; t < chunk_.rows - chunk_.n; ++t) {
+        const float* out = chunk_.results[chunk_.n + t];
+        Write(p_.out, head.Row(start + t), head.first_column, head.columns, head.scale, out);
+      }
+      // The state is read from the input and written to the output with no copy at either end.
+      const Matrix next = start + kChunk >= head.length && head.IsWhole() ? last : state_;
+      chunk_.Advance(head, state, next);
+      state = next;
+    }
+    Copy(state, last, p_.key_dim, head.columns);
+    for (Index block = p_.num_checkpoints; block > 0 && block * kBlock >= head.length; --block) {
+      Copy(state, head.Checkpoint(block), p_.key_dim, head.columns);
+    }
+  }
+
+ private:
+  const Problem& p_;
+  Chunk chunk_;
+  Scratch state_;
+};

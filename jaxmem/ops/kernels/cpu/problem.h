@@ -1,0 +1,98 @@
+// What the handler in ffi.cc hands to the arithmetic in forms.cc.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <string_view>
+#include <vector>
+
+namespace jaxmem {
+
+using Index = std::int64_t;
+
+constexpr Index kChunk = 16;  // Tokens that are solved together.
+constexpr Index kBlock = 64;  // Tokens between the states that are kept for the backward pass.
+
+constexpr Index CeilDiv(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index RoundUp(Index a, Index b) { return CeilDiv(a, b) * b; }
+constexpr Index Min(Index a, Index b) { return a < b ? a : b; }
+
+// To the nearest, ties to even.
+inline std::uint16_t ToBfloat16(float number) {
+  std::uint32_t bits;
+  std::memcpy(&bits, &number, 4);
+  return number == number ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+}
+
+// One of XLA's arrays, as rows along its last axis, in float32 or bfloat16.
+struct Tensor {
+  void* data = nullptr;
+  Index width = 0;
+  bool bfloat16 = false;
+
+  template <typename Element>
+  Element* At(Index row, Index column = 0) const {
+    return static_cast<Element*>(data) + row * width + column;
+  }
+};
+
+// The inputs of the rule, or their gradients.
+struct Arrays {
+  Tensor q, k;       // [B, T, key heads, K]
+  Tensor v;          // [B, T, H, V]
+  Tensor log_decay;  // [B, T, H, 1 or K]
+  Tensor beta;       // [B, T, H, 1]
+  Tensor state;      // [B, H, K, V]
+};
+
+struct Problem {
+  Index batch, length, key_heads, heads, key_dim, value_dim;
+  bool has_queries;    // Without them there is no output but the state.
+  float epsilon;       // If positive, q and k are divided by sqrt(their squared length + this).
+  const float* scale;  // [B]
+  Arrays in;
+  Tensor out, last_state;  // In the backward pass, their gradients.
+  Tensor checkpoints;      // [B, H, N, K, V]: the states before blocks 1 to N. N may be 0.
+  Index num_checkpoints;
+
+  // Columns of a state never meet, so a head can be divided into parts, a task for each.
+  Index parts = 1, part_width = 0;
+
+  // Every task writes its own share of the gradients of q, k, log_decay and beta, so those are
+  // [B, T, H, parts, width] here.
+  Arrays gradients = {};
+};
+
+// Uninitialised floats that start on a cache line.
+class Floats {
+ public:
+  explicit Floats(Index count) : data_(static_cast<float*>(::operator new(4 * count, kLine))) {}
+  float* get() const { return data_.get(); }
+
+ private:
+  static constexpr std::align_val_t kLine{64};
+  struct Free {
+    void operator()(float* data) const { ::operator delete(data, kLine); }
+  };
+  std::unique_ptr<float, Free> data_;
+};
+
+// Does tasks one after another on one thread, and owns the scratch memory for that.
+struct Worker {
+  virtual ~Worker() = default;
+  virtual void Run(Index task) = 0;
+};
+
+// The kernel, compiled for one instruction set.
+struct Form {
+  using Hire = Worker* (*)(const Problem&);
+  std::string_view name;
+  Hire forward, backward;
+};
+
+// The forms that this processor can run, best first.
+const std::vector<Form>& Forms();
+
+}  // namespace jaxmem

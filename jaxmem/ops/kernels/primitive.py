@@ -1,0 +1,194 @@
+"""The C++ kernel as a JAX primitive, so that every transformation goes on working.
+
+A `custom_vjp` would lose `jvp` and second derivatives. This primitive has three passes instead:
+
+    forward    (*operands)                            -> out, state, checkpoints
+    tangent    (*operands, checkpoints, *tangents)    -> their effect on out and state
+    backward   (*operands, checkpoints, *cotangents)  -> the gradients of the moving operands
+
+The last two are each other's transposes. The XLA form defines all three, and stands in wherever
+the kernel has nothing to offer. Checkpoints only save the kernel work: no result depends on them.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array
+
+from jaxmem.errors import InputError
+from jaxmem.ops.chunked import Operands, Results, scan_chunks
+from jaxmem.ops.kernels import native
+
+_COUNT = len(Operands._fields)
+_STATE, _SCALE = map(Operands._fields.index, ("state", "scale"))
+
+
+class Options(NamedTuple):
+    """`insist` takes the kernel even over a mesh or in an export. The last two are for tests."""
+
+    chunk_size: int
+    epsilon: float
+    insist: bool = False
+    instructions: str = ""
+    threads: int = 0
+
+
+class Pass(NamedTuple):
+    """`moving` indexes the operands that are differentiated. With none, no checkpoint is kept."""
+
+    options: Options
+    kind: Literal["forward", "tangent", "backward"] = "forward"
+    moving: tuple[int, ...] = ()
+
+
+def gated_delta(operands: Operands, options: Options) -> Results:
+    native.instruction_sets()
+    if operands.v.size == 0 or operands.k.size == 0:
+        return scan_chunks(operands, options.chunk_size, options.epsilon)
+    out, state, _ = _bind(Pass(options), *operands)
+    return out, state
+
+
+def _bind(step: Pass, *arrays: Array) -> Sequence[Array]:
+    return _primitive().bind(*arrays, step=step)
+
+
+@functools.cache
+def _primitive() -> Primitive:
+    primitive = Primitive("gated_delta")
+    primitive.multiple_results = True
+    primitive.def_impl(_eagerly)
+    primitive.def_abstract_eval(_result_types)
+    ad.primitive_jvps[primitive] = _jvp
+    ad.primitive_transposes[primitive] = _transpose
+    batching.fancy_primitive_batchers[primitive] = _batch
+    mlir.register_lowering(primitive, _lower_elsewhere)
+    mlir.register_lowering(primitive, _lower_on_cpu, platform="cpu")
+    return primitive
+
+
+def _eagerly(*arrays: Array, step: Pass) -> Sequence[Array]:
+    with jax.disable_jit(False):
+        return jax.jit(_bind, static_argnums=0)(step, *arrays)
+
+
+def _result_types(*types: Any, step: Pass) -> list[Any]:
+    types = tuple(each.update(weak_type=False) for each in types)
+    if step.kind == "backward":
+        return [types[index] for index in step.moving]
+    q, _, v, _, _, state, _ = types[:_COUNT]
+    out = v if q.shape[2] else v.update(shape=(*v.shape[:2], 0, v.shape[3]))
+    if step.kind == "tangent":
+        return [out, state]
+    count = (v.shape[1] - 1) // native.BLOCK if step.moving else 0
+    return [out, state, state.update(shape=(*state.shape[:2], count, *state.shape[2:]))]
+
+
+def flops(*types: Any, step: Pass) -> float:
+    """The products with the state that a pass stands for, which a jaxpr no longer shows."""
+    q, k, v = (each.shape for each in types[:3])
+    forward = 2.0 * math.prod(v) * k[-1] * (3 if q[2] else 2)
+    return forward if step.kind == "forward" else 3 * forward  # It runs the forward pass again.
+
+
+def _by_xla(*arrays: Array, step: Pass) -> list[Array]:
+    def run(*moved: Array) -> Results:
+        operands = dict(enumerate(arrays[:_COUNT])) | dict(zip(step.moving, moved, strict=True))
+        return scan_chunks(Operands(*operands.values()), *step.options[:2])
+
+    moving, linear = tuple(arrays[index] for index in step.moving), arrays[_COUNT + 1 :]
+    if step.kind == "tangent":
+        return list(jax.jvp(run, moving, linear)[1])
+    if step.kind == "backward":
+        return list(jax.vjp(run, *moving)[1](linear))
+    checkpoints = _result_types(*map(jax.typeof, arrays), step=step)[2]
+    return [*run(*moving), ad.zeros_like_aval(checkpoints)]
+
+
+def _by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
+    options = step.options
+    call = functools.partial(
+        native.call,
+        epsilon=options.epsilon,
+        instructions=options.instructions,
+        threads=options.threads,
+    )
+    if step.kind == "backward":
+        *operands, checkpoints, d_out, d_state = arrays
+        arguments = [*operands, d_out, d_state, checkpoints]
+        gradients = call(arguments, operands[:_SCALE], backward=True)
+        return [gradients[index] for index in step.moving]
+    # The state is updated in place, unless the backward pass will need it.
+    aliases = {} if step.moving else {_STATE: 1}
+    results = _result_types(*map(jax.typeof, arrays), step=step)
+    return call(arrays, results, backward=False, aliases=aliases)
+
+
+def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: Pass) -> tuple[Any, Any]:
+    moving = tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
+    if step.kind != "forward" or not moving:
+        tangents = [ad.instantiate_zeros(tangent) for tangent in tangents]
+        return jax.jvp(functools.partial(_by_xla, step=step), list(arrays), tangents)
+    out, state, checkpoints = _bind(step._replace(moving=moving), *arrays)
+    linear = (tangents[index] for index in moving)
+    changes = _bind(Pass(step.options, "tangent", moving), *arrays, checkpoints, *linear)
+    checkpoints = checkpoints if step.moving else checkpoints[:, :, :0]
+    return [out, state, checkpoints], [*changes, ad.Zero(jax.typeof(checkpoints).to_tangent_aval())]
+
+
+def _transpose(cotangents: Sequence[Any], *arrays: Any, step: Pass) -> list[Any]:
+    if step.kind == "forward":
+        return _transpose_forward(cotangents, arrays, step)
+    fixed, linear = arrays[: _COUNT + 1], arrays[_COUNT + 1 :]
+    transposed = step._replace(kind="backward" if step.kind == "tangent" else "tangent")
+    results = _bind(transposed, *fixed, *map(ad.instantiate_zeros, cotangents))
+    wanted = zip(results, map(ad.is_undefined_primal, linear), strict=True)
+    return [None] * len(fixed) + [result if is_wanted else None for result, is_wanted in wanted]
+
+
+def _transpose_forward(cotangents: Sequence[Any], arrays: Sequence[Any], step: Pass) -> list[Any]:
+    """For `jax.linear_transpose`. In what the rule is linear, its gradient is the same anywhere."""
+    moving = tuple(i for i, array in enumerate(arrays) if ad.is_undefined_primal(array))
+    at_zero = [ad.zeros_like_aval(x.aval) if i in moving else x for i, x in enumerate(arrays)]
+    pull_back = jax.vjp(lambda *operands: _bind(step, *operands), *at_zero)[1]
+    gradients = pull_back([ad.instantiate_zeros(cotangent) for cotangent in cotangents])
+    return [gradient if i in moving else None for i, gradient in enumerate(gradients)]
+
+
+def _batch(axis: Any, arrays: Sequence[Array], dims: Sequence[Any], *, step: Pass) -> Any:
+    """Every array's first axis is the batch, so a mapped axis is folded into that."""
+    if all(dim is None for dim in dims):
+        results = _bind(step, *arrays)
+        return results, [None] * len(results)
+    if axis.size == 0 or axis.explicit_mesh_axis:
+        results = jax.vmap(functools.partial(_by_xla, step=step), tuple(dims))(*arrays)
+        return results, [0] * len(results)
+    stacked = [batching.bdim_at_front(*pair, axis.size) for pair in zip(arrays, dims, strict=True)]
+    results = _bind(step, *(jax.lax.collapse(x, 0, 2) for x in stacked))
+    return [x.reshape(*stacked[0].shape[:2], *x.shape[1:]) for x in results], [0] * len(results)
+
+
+def _lower_on_cpu(context: mlir.LoweringRuleContext, *values: Any, step: Pass) -> Any:
+    module = context.module_context
+    # An export must run without this library, and XLA cannot divide a foreign call over a mesh.
+    suits = not module.lowering_parameters.for_export and _on_one_device(module.axis_context)
+    able = step.kind == "forward" or (step.kind == "backward" and _SCALE not in step.moving)
+    function = _by_kernel if able and (suits or step.options.insist) else _by_xla
+    return mlir.lower_fun(function)(context, *values, step=step)
+
+
+def _lower_elsewhere(context: mlir.LoweringRuleContext, *values: Any, step: Pass) -> Any:
+    if step.options.insist:
+        raise InputError("implementation='native' runs on CPUs only; leave it out, or pass 'xla'")
+    return mlir.lower_fun(_by_xla)(context, *values, step=step)
+
+
+def _on_one_device(axes: Any) -> bool:
+    if isinstance(axes, mlir.SPMDAxisContext):
+        return all(size == 1 or name in axes.manual_axes for name, size in axes.mesh.shape.items())
+    return axes.num_devices == 1
