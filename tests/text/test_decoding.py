@@ -1,0 +1,82 @@
+"""Text files as people save them."""
+
+import gzip
+
+import pytest
+
+from jaxmem.data import decode_text, read_prose, read_text
+from jaxmem.errors import InputError
+
+TEXT = "Zoë’s café costs €5.\nIt is shut.\n"
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_encodings(encoding, newline):
+    assert decode_text(TEXT.replace("\n", newline).encode(encoding), "notes") == TEXT
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "a", "café", "naïve", "½ cup", "It is 20°C.", "Tomáš Žižek", "+AGE- ~{ab~}", "GIF89a"],
+)
+def test_a_short_file_is_not_taken_for_another_script(text, encoding):
+    assert decode_text(text.encode(encoding), "notes") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file(encoding):
+    text = "Plain words.\n" * 30_000 + "café"
+    assert decode_text(text.encode(encoding), "notes") == text
+
+
+def test_terminal_colours_are_dropped():
+    assert decode_text(b"\x1b[1;32mok\x1b[0m", "log") == "ok"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "binary"),
+        (gzip.compress(b"hello", mtime=0), "binary"),
+        (b"%PDF-1.7 text", "PDF"),
+        (b"PK\x03\x04", "Office"),
+        ("ok\nПривет, мир".encode("cp1251"), "line 2: not UTF-8"),
+        ("東京に住んでいます".encode("shift_jis"), "not UTF-8"),
+        ("déjà vu, café".encode()[:-1], "not UTF-8"),
+        ("我住在北京，喜欢喝茶".encode("gbk"), "not UTF-8"),
+        ("Zoë’s\n".encode() + "café x".encode("cp1252"), "not UTF-8"),
+        ("hello".encode("utf-16")[:-1], "damaged"),
+    ],
+)
+def test_what_cannot_be_read_safely_is_refused(data, message):
+    with pytest.raises(InputError, match=f"notes.*{message}"):
+        decode_text(data, "notes")
+
+
+def test_unreadable_paths_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"cannot read .*missing"):
+        read_text(tmp_path / "missing.txt")
+    with pytest.raises(InputError, match=r"no \.txt files"):
+        read_prose(tmp_path)
+
+
+def test_prose_drops_the_licence_wraps_and_emphasis(tmp_path):
+    (tmp_path / "b.TXT").write_text("A second book, with snake_case in it.")
+    (tmp_path / "notes.md").write_text("Not prose.")
+    (tmp_path / "a.txt").write_text(
+        "Licence.\n*** START OF THE PROJECT GUTENBERG EBOOK X ***\n\nCHAPTER I\n\n"
+        "It was _very_ late when the coach at last set down poor Mr.\n"
+        "Ashby and his luggage at the door. Nobody came to greet old\n"
+        "Tom.\n\n*** END OF THE PROJECT GUTENBERG EBOOK X ***\nMore licence."
+    )
+    assert read_prose(tmp_path) == [
+        "CHAPTER I",
+        "It was very late when the coach at last set down poor Mr. Ashby and his luggage "
+        "at the door.",
+        "Nobody came to greet old Tom.",
+        "A second book, with snake_case in it.",
+    ]
