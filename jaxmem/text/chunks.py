@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from jaxmem.errors import InputError
 from jaxmem.text.sentences import spaced_sentences
 
-_REFERS_BACK = re.compile(r"(?:He|She|They|His|Her|Its|Their|It(?! (?:is|was) .* (?:who|that) )) ")
+# In "It was Bo who left", "It" stands for nothing earlier.
+_REFERS_BACK = re.compile(
+    r"(?!It(?: is| was|['\u2019]s) .{1,200} (?:who|that) )"
+    r"(?:He|She|They|It|His|Her|Hers|Its|Their|Theirs)(?:['\u2019](?:s|d|ll|re|ve))? "
+)
 _PASSAGE_SENTENCES = 256
 CHARACTERS_A_TOKEN_AT_MOST = 32
 """Only bounds how much is tokenized at once; any text is still handled."""

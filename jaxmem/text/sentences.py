@@ -1,7 +1,14 @@
-"""Cutting text into sentences."""
+"""Cutting text into sentences. The abbreviations that it knows are English."""
 
 import re
 from collections.abc import Iterator
+
+from jaxmem.text.lines import unwrapped
+
+
+def _any_of(names: str) -> str:
+    return f"(?:{'|'.join(map(re.escape, names.split()))})"
+
 
 _CLOSERS = "\"')\\]\u201d\u2019\u00bb\u300d\u300f\uff09"
 _OPENERS = "\"'([\u201c\u2018\u00ab"
@@ -9,20 +16,56 @@ _CJK_STOPS = "\u3002\uff01\uff1f"
 _STOP = re.compile(
     rf"(?<![.!?\u2026])[.!?\u2026\u0964\u061f]++[{_CLOSERS}]*+ |[{_CJK_STOPS}]+[{_CLOSERS}]*+ ?"
 )
-_ABBREVIATION = re.compile(
-    r"(?:^|\W)(?:Mrs?|Ms|Mx|Dr|Prof|St|Mt|Capt|Col|Gen|Lt|Sgt|Rev|Hon|Messrs|Mme|Mlle|vs|cf|e\.g"
-    r"|i\.e)\. $"
+_CONTEXT = 40  # The characters on either side of a full stop that decide what it is.
+_LAST_WORD = re.compile(r"(?<![\w'\u2019./-])\w[\w.]*$")
+_LIST_NUMBER = re.compile(r"\d{1,3}")
+
+_NEVER_LAST = re.compile(
+    _any_of(
+        """Mr Mrs Ms Mx Messrs Mme Mlle Smt Prof Rev Fr Hon Pres Sen Rep Gov Amb Atty Supt Insp Det
+        Adm Brig Capt Cdr Cmdr Col Cpl Gen Lt Lieut Maj Pvt Sgt v vs cf viz e.g i.e E.g I.e
+        approx Approx incl excl esp"""
+    )
 )
-# These can also end a sentence, so they do when a capital follows.
+_BEFORE_A_NAME = re.compile(_any_of("Dr St Ste Mt Ft Pt"))
+_STREET = re.compile(r"(?:\d|\bon) (?:(?:[A-Z][a-z]+|\d+[a-z]{2}) ){1,2}St$")
+# These can also end a sentence. Any word without a vowel, such as Rs or Bldg, is taken for one.
 _SHORT_FORM = re.compile(
-    r"\W(?:No|Fig|Vol|pp?|ca?|approx|ext|etc|al|Inc|Ltd|Co|Corp|Jr|Sr|Ave|[ap]\.m|Ph\.D"
-    r"|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\. $"
+    _any_of(
+        """No Nos Art Fig Figs Sec Sat Sun Wed Mar Co Re Op Ed Ex Est est Mon Tue Tues Thu Thur
+        Thurs Fri Jan Feb Apr Jun Jul Aug Sep Sept Oct Nov Dec Ave Hwy Pkwy Inc Corp Bros Esq Univ
+        Assn Assoc Inst al c ca p oz"""
+    )
+    + "|(?i:"
+    + _any_of("apt avg chap dept eq etc ext govt max min misc para qty ref tel temp tbsp vol")
+    + r")|[B-DF-HJ-NP-TV-Zb-df-hj-np-tv-xz][b-df-hj-np-tv-xz]{1,4}"
+    + r"|[ap]\.m|(?:Ph|Ed|[BM])\.(?:D|Sc|Ed|Eng|Phil)"
 )
-_INITIAL = re.compile(r"(?:^|[ .])[A-Z]\. $")
-_SENTENCE_OPENER = re.compile(r"(?:The|An?|It|He|She|They|We|I|This|That|But|And|In|My|Then) ")
-_LIST_MARK = re.compile(r"(?:[-*\u2022#]+|\d{1,3}[.)]) ")
-_DANGLING = re.compile(r"(?:,|\b(?:the|an?|of|to|in|on|at|by|for|with|from|and|or|is|was))$")
-_MIN_WRAP_WIDTH = 50
+_INITIALS = re.compile(r"(?:[A-Z]\.)*[A-Z]|(?:[a-z]\.)+[a-z]")
+# What stands before a letter that is a label, as in "row F", and so is nobody's initial.
+_BEFORE_A_LABEL = re.compile(
+    r"\b(?:(?:in|on|at|into) [a-z]+|an?|(?i:"
+    + _any_of(
+        """aisle annex appendix area bay bin block box building bus cabin category class column
+        concourse deck division dock door drive entrance exhibit exit figure flat floor form gate
+        grade group hepatitis item lab letter level line list locker lot model option part phase
+        pier plan platform rack room route row schedule seat section sector series shelf side site
+        size slot stage step suite table team terminal tier tower track type unit version vitamin
+        war ward wing zone"""
+    )
+    + r")) [A-Z]$"
+)
+_LETTER_AS_VALUE = re.compile(r"\b(?:is|was|are|were) [A-Z]$")
+_NEW_CLAUSE = re.compile(r"(?:[A-Z]\w+ ?){1,2}(?:['\u2019]s|(?<= )(?:is|was|has|had|got)) ")
+_SENTENCE_OPENER = re.compile(
+    _any_of(
+        """The A An It Its He His She Her They Their We Our You Your I My This That These Those
+        There But And In On At If When What Who Why How After Then However"""
+    )
+    + r"(?:['\u2019][a-z]{1,2})?,? "
+)
+_LOWER_CASE_OPENER = re.compile(r"(?:the|my|our|i|it|he|she|we|they) ")
+_AFTER_A_TIME = re.compile(r"(?:[A-Z][a-z]+day|[A-Z]{1,3}T|UTC)\b(?! (?:is|was) )")
 
 
 def split_sentences(text: str) -> list[str]:
@@ -32,51 +75,38 @@ def split_sentences(text: str) -> list[str]:
 
 def spaced_sentences(text: str) -> Iterator[str]:
     """Sentences with the space that followed them, so that joining them invents none."""
-    for block in _blocks(text):
+    for block in unwrapped(text):
         start = 0
         for stop in _STOP.finditer(block):
-            if stop.end() < len(block) and _ends_sentence(block, start, stop):
+            before = block[max(start, stop.start() - _CONTEXT) : stop.start()]
+            after = block[stop.end() : stop.end() + _CONTEXT]
+            if after and _ends_sentence(before, stop[0], after.lstrip(_OPENERS)):
                 yield block[start : stop.end()]
                 start = stop.end()
         yield block[start:] + " "
 
 
-def _ends_sentence(block: str, start: int, stop: re.Match[str]) -> bool:
-    if stop[0][0] in _CJK_STOPS:
+def _ends_sentence(before: str, stop: str, after: str) -> bool:
+    if stop[0] in _CJK_STOPS:
         return True
-    before = block[max(start, stop.end() - 12) : stop.end()]
-    after = block[stop.end() : stop.end() + 12].lstrip(_OPENERS)
-    if stop[0] != ". ":
+    if stop != ". ":
         return not after[:1].islower()
-    if _ABBREVIATION.search(before) or _LIST_MARK.fullmatch(before):
+    word = found[0] if (found := _LAST_WORD.search(before)) else ""
+    if _NEVER_LAST.fullmatch(word) or _LIST_NUMBER.fullmatch(before):
         return False
-    if _INITIAL.search(before):
-        return bool(_SENTENCE_OPENER.match(after))
-    return after[:1].isupper() or not _SHORT_FORM.search(" " + before)
+    opens = bool(_SENTENCE_OPENER.match(after))
+    if _BEFORE_A_NAME.fullmatch(word) and not _STREET.search(before):
+        return opens
+    if _SHORT_FORM.fullmatch(word):
+        goes_on = word.endswith(".m") and _AFTER_A_TIME.match(after)
+        return bool(_LOWER_CASE_OPENER.match(after)) or (after[:1].isupper() and not goes_on)
+    if _INITIALS.fullmatch(word):
+        return opens or _ends_in_label(before, after)
+    return True
 
 
-def _blocks(text: str) -> Iterator[str]:
-    """Paragraphs with their hard wraps joined, and the separate lines of lists."""
-    paragraph: list[str] = []
-    for line in [*text.splitlines(), ""]:
-        if words := line.split():
-            paragraph.append(" ".join(words))
-        elif paragraph:
-            yield from _unwrap(paragraph)
-            paragraph = []
-
-
-def _unwrap(lines: list[str]) -> Iterator[str]:
-    width = max(map(len, lines))
-    has_stops = lines[-1][-1] in ":;,-\u2014" or _STOP.search(" ".join(lines) + " ")
-    block = [lines[0]]
-    for line in lines[1:]:
-        previous = block[-1]
-        was_full = len(previous) + 1 + len(line.partition(" ")[0]) > 0.85 * width
-        runs_on = line[0].islower() or (width >= _MIN_WRAP_WIDTH and was_full)
-        wrapped = (has_stops and runs_on) or _DANGLING.search(previous[-6:])
-        if not wrapped or _LIST_MARK.match(line):
-            yield " ".join(block)
-            block = []
-        block.append(line)
-    yield " ".join(block)
+def _ends_in_label(before: str, after: str) -> bool:
+    if _LETTER_AS_VALUE.search(before):
+        return bool(_NEW_CLAUSE.match(after) or _LOWER_CASE_OPENER.match(after))
+    is_next = _LOWER_CASE_OPENER.match(after) or not (after[:1].islower() or after[1:2] == ".")
+    return bool(is_next and _BEFORE_A_LABEL.search(before))

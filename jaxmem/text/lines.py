@@ -1,0 +1,102 @@
+"""Tells the line breaks of hard-wrapped prose from those of lists, logs and notes."""
+
+import enum
+import itertools
+import re
+from collections.abc import Iterator
+
+_MIN_WRAP_WIDTH = 50
+_NOTE_WIDTH = 28  # Hardly anyone wraps text as narrowly as this.
+_STOPS = r"[.!?\u2026\u0964\u061f\u3002\uff01\uff1f][\"')\]\u201d\u2019\u00bb\u300d\u300f\uff09]*"
+_STOP = re.compile(rf"{_STOPS}(?: |$)|[\u3002\uff01\uff1f]")
+_CLOSED = re.compile(rf"{_STOPS}$")
+_ITEM = re.compile(r"(?:[-*+\u2022#]+|\d{1,3}[.)]|\[[ xX]\]|\|) ")
+_LOG_ENTRY = re.compile(
+    r"\[?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{2,4}|(?:[A-Z][a-z]{2} \d\d? )?\d\d?:\d\d"
+    r"|\d{1,3}(?:\.\d{1,3}){3}|(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL|CRITICAL)\b)"
+)
+_FIELD = re.compile(r"(?:[\w.-]+ ){0,2}[\w.-]+(?::(?: |$)| ?=)|\[[^]]{1,30}\] ")
+_RECORDS = (_LOG_ENTRY, _FIELD)
+_UNFINISHED = re.compile(r"(?:,|(?<![\w'-])(?:the|an?|of|and|or|is|was))$")
+# These may also end a note, such as "the light is on".
+_LIKELY_UNFINISHED = re.compile(r"(?<![\w'-])(?:to|in|on|at|by|for|with|from)$")
+_LEADS_ON = re.compile(
+    r"(?:[;:\u2014]|\b(?:that|which|who|when|while|if|as|but|because|than|where|although|until"
+    r"|are|were|be|been|has|have|had|its|his|their|said|says|after|before|since))$"
+)
+_CARRIES_ON = re.compile(
+    r"(?:and|or|but|of|to|in|on|at|by|for|with|from|as|than|that|which|who|because|into"
+    r"|is|are|was|were|has|have|had|will|would) "
+)
+_VERB = r"(?:is|are|was|were|am|has|have|had|will|can|must|[a-z]+(?:[^\Wsui]s|ed))"
+_STATEMENT = re.compile(
+    rf"(?:(?:[Tt]he|[Mm]y|[Oo]ur|[Yy]our) (?:[\w'\u2019-]+ ){{1,4}}?|(?:[\w'\u2019-]+ ){{1,3}}?)"
+    rf"{_VERB} \S"
+)
+_NAMES_SUBJECT = re.compile(r"(?:the|my|our|your) |[A-Z]|\S*(?:\d|['\u2019]s )")
+
+
+class _Break(enum.Enum):
+    """What the two lines on either side of a break suggest."""
+
+    WRAP = enum.auto()
+    LIKELY_WRAP = enum.auto()
+    UNCLEAR = enum.auto()
+    LIKELY_END = enum.auto()
+    END = enum.auto()
+
+
+def unwrapped(text: str) -> Iterator[str]:
+    """Paragraphs with their hard wraps joined, and the separate lines of anything else."""
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    for filled, paragraph in itertools.groupby(lines, bool):
+        if filled:
+            yield from _unwrap(list(paragraph))
+
+
+def _unwrap(lines: list[str]) -> Iterator[str]:
+    """A doubtful break goes the way that most of its paragraph's do."""
+    width = max(map(len, lines))
+    pairs = list(itertools.pairwise(lines))
+    uses_capitals = not lines[0][0].islower()
+    breaks = [_judge(previous, line, width, uses_capitals) for previous, line in pairs]
+    wraps = sum(kind in (_Break.WRAP, _Break.LIKELY_WRAP) for kind in breaks)
+    has_stops = lines[-1][-1] in ":;,-\u2014" or any(map(_STOP.search, lines))
+    is_prose = has_stops and wraps >= breaks.count(_Break.LIKELY_END)
+    is_wrapped = width >= _MIN_WRAP_WIDTH or wraps > 1
+    block = [lines[0]]
+    for (previous, line), kind in zip(pairs, breaks, strict=True):
+        runs_on = line[0].islower() or (is_wrapped and _is_full(previous, line, width))
+        if not (kind == _Break.WRAP or (is_prose and runs_on and kind != _Break.END)):
+            yield " ".join(block)
+            block = []
+        block.append(line)
+    yield " ".join(block)
+
+
+def _judge(previous: str, line: str, width: int, uses_capitals: bool) -> _Break:
+    if _ITEM.match(line) or any(form.match(previous) and form.match(line) for form in _RECORDS):
+        return _Break.END
+    ending, is_full = previous[-12:], _is_full(previous, line, width)
+    if _CLOSED.search(ending):
+        return _Break.UNCLEAR
+    is_statement = _STATEMENT.match(line) and not _CARRIES_ON.match(line)
+    follows_one = is_statement and _STATEMENT.match(previous) and not _LEADS_ON.search(ending)
+    if _UNFINISHED.search(ending):
+        return _Break.WRAP
+    if _LIKELY_UNFINISHED.search(ending):
+        return _Break.LIKELY_END if follows_one and width < _NOTE_WIDTH else _Break.WRAP
+    if _CARRIES_ON.match(line) and (is_full or uses_capitals):
+        return _Break.LIKELY_WRAP
+    if follows_one and (_NAMES_SUBJECT.match(line) or not uses_capitals):
+        return _Break.LIKELY_END
+    if not is_full or width < (_NOTE_WIDTH if uses_capitals else _MIN_WRAP_WIDTH):
+        return _Break.LIKELY_END
+    # A writer who uses capitals, or full stops, would have marked a new sentence with one.
+    is_unmarked = line[0].islower() and (uses_capitals or _STOP.search(previous))
+    return _Break.LIKELY_WRAP if is_unmarked else _Break.UNCLEAR
+
+
+def _is_full(previous: str, line: str, width: int) -> bool:
+    """Whether the first word of `line` could hardly have gone on the line before."""
+    return len(previous) + 1 + len(line.partition(" ")[0]) > 0.85 * width
