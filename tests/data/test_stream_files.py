@@ -117,6 +117,8 @@ def test_any_text_survives_both_formats(read, rows, delimiter):
         ("statement,question,answer,Answer\n", "'answer' is there twice"),
         (HEADER + '"a\nb",q,c\nAnn, a vet,q,c\n', "line 4: more cells"),
         (HEADER + 'a,q,c\n"b,q,c\nd,q,c\n', "line 3: a quote is not closed"),
+        (HEADER + "Ann lives in Oslo.,,Oslo\n", "line 2: the answer 'Oslo' has no question"),
+        ('{"data": [{"paragraphs": []}]}', "--dataset=squad"),
         (HEADER + ",q,c\n", "line 2: the statement is empty"),
         (HEADER + "a,q\n", "line 2: the question 'q' has no answer"),
         ("stream," + HEADER + "s,a,q,c\n,b,q,c\n", "line 3: the stream is empty"),
@@ -125,6 +127,60 @@ def test_any_text_survives_both_formats(read, rows, delimiter):
 def test_a_broken_file_is_refused_with_its_line_and_cause(read, text, message):
     with pytest.raises(InputError, match=f"mine.txt.*{message}"):
         read("mine.txt", text)
+
+
+@pytest.mark.parametrize("last", ["kind", "stream", "notes"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "Ann lives in Oslo, Norway.,Where does Ann live?,Oslo",
+        "Ann lives in Oslo, Norway.,Where does Ann live?,Oslo,",
+        "Ann lives in Oslo, Norway., Where does Ann live?, Oslo",
+        "ann lives in oslo, norway,where does ann live,oslo",
+        "The rent is 1,200.,What is the rent?,high",
+        "Ann left in May.,In short, when did Ann leave?,May",
+        "Ann lives in Oslo.,Where does Ann live?,Oslo, Norway",
+        '"Ann, a vet, lives in Oslo, Norway.",Where does Ann live?,Oslo, Norway',
+        '"The rent is 1,200.",What is the rent?,1,200',
+        "The rent is 1200.,What is the rent?,1,200",
+        "Ann has two.,Which does Ann have?,red,blue,",
+        "Ann likes tea, coffee, and cake.",
+    ],
+)
+def test_an_unquoted_comma_does_not_shift_cells_into_an_optional_column(read, row, last):
+    with pytest.raises(InputError, match="line 3: the cells seem to have shifted"):
+        read("t.csv", f"statement,question,answer,{last}\nBo is 5.,How old is Bo?,5,\n{row}\n")
+
+
+@pytest.mark.parametrize(
+    ("row", "answer"),
+    [
+        ("Ann is 5.,How old is Ann?,5", "5"),
+        ("Ann is 5.,How old is Ann?,5,age,", "5"),
+        ("Ann is 5, How old is Ann?, 5, age", "5"),
+        ("ann is 5, age of ann, 5, age", "5"),
+        ("Ann is 5.,How old is Ann?,5, once", "5"),
+        ("Ann is 5.,How old is Ann?,5,101", "5"),
+        ("Ann read Why Me?,Name the book,Why Me?,title", "Why Me?"),
+    ],
+)
+def test_loose_typing_is_no_shift(read, row, answer):
+    (stream,) = read("t.csv", f"statement,question,answer,kind\n{row}\n")
+    assert stream.chunks[0].facts[0].answer == answer
+
+
+@pytest.mark.parametrize("edge", ["|", ""])
+@pytest.mark.parametrize(
+    "rule", ["|---|---|---|", "| :-- | :-: | --: |", "--- | --- | ---", "+===+===+", "----+----"]
+)
+def test_the_rules_of_a_drawn_table_are_no_facts(read, rule, edge):
+    rows = ["statement | question | answer", '"Dune" is long. | What is long? | Dune', "Hi. | | -"]
+    header, *body = (f"{edge} {row} {edge}" for row in rows)
+    (stream,) = read("t.md", "\n".join([header, rule, *body, rule]))
+    assert stream.chunks == (
+        Chunk('"Dune" is long.', (Fact("What is long?", "Dune"),)),
+        Chunk("Hi."),
+    )
 
 
 def test_size_limits(read, tmp_path, monkeypatch):

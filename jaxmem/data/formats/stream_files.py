@@ -7,11 +7,14 @@ import io
 import itertools
 import json
 import os
+import re
+import statistics
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxmem.data.formats.shifts import is_shifted
 from jaxmem.data.stream import Chunk, Fact, Stream
 from jaxmem.errors import InputError
 from jaxmem.text.decoding import read_text
@@ -26,6 +29,8 @@ _COLUMNS = ("statement", "question", "answer")
 _OPTIONAL_COLUMNS = ("stream", "kind")
 _DELIMITERS = ",\t;|"
 _MAX_TITLE_LINES = 30
+_RULE = re.compile(r"[-=_:+|,; \t\u2013\u2014\u2500-\u257f]*")  # Such as Markdown's |---|:-:|
+_SQUAD = re.compile(r'"paragraphs"\s*:\s*\[')
 
 
 class _LineError(Exception):
@@ -40,6 +45,12 @@ class _Record(NamedTuple):
     stream: str
     text: str
     facts: list[Fact]
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    typed: str
 
 
 def read_streams(path: str | os.PathLike[str]) -> list[Stream]:
@@ -58,6 +69,8 @@ def read_streams(path: str | os.PathLike[str]) -> list[Stream]:
     try:
         streams = _group(_json_records(text) if is_json else _table_records(text))
     except _LineError as error:
+        if is_json and _SQUAD.search(text):
+            raise InputError(f"{path} is in SQuAD's layout; open it with --dataset=squad") from None
         raise InputError(f"{path}, {error}") from None
     if not streams:
         raise InputError(f"{path} has a header but no rows")
@@ -84,7 +97,7 @@ def _group(records: Iterable[_Record]) -> list[Stream]:
 
 def _fact(line: int, question: str, answer: str, kind: str) -> Fact:
     if not question:
-        raise _LineError(line, "a fact has no question")
+        raise _LineError(line, f"the answer {answer[:60]!r} has no question")
     if not answer:
         raise _LineError(line, f"the question {question[:60]!r} has no answer")
     kind = unicodedata.normalize("NFKC", kind).lower().rstrip(".")
@@ -164,12 +177,21 @@ def _table_records(text: str) -> Iterator[_Record]:
         raise _LineError(header_line, f"the header has no column {missing[0]!r}")
     width = max(index for index, name in enumerate(names) if name) + 1
     named_streams = False
-    for line, cells in _rows(lines[header_line:], header_line, delimiter):
-        if not any(cells) or [cell.lower() for cell in cells] == names:
-            continue
+    rows = [
+        row
+        for row in _rows(lines[header_line:], header_line, delimiter)
+        if any(row.cells)
+        and not _RULE.fullmatch(row.typed)
+        and [cell.lower() for cell in row.cells] != names
+    ]
+    # Some programs end every row but the header with a delimiter.
+    usual = max(len(names), min(statistics.multimode(len(row.cells) for row in rows), default=0))
+    advice = f"quote any cell that contains {delimiter!r}"
+    for line, cells, typed in rows:
         if any(cells[width:]):
-            cause = f"more cells than the header's {width}; quote any that contains {delimiter!r}"
-            raise _LineError(line, cause)
+            raise _LineError(line, f"more cells than the header's {width}; {advice}")
+        if is_shifted(names[:width], cells, typed, delimiter, len(cells) > usual):
+            raise _LineError(line, f"the cells seem to have shifted to the right; {advice}")
         row = dict.fromkeys(_COLUMNS + _OPTIONAL_COLUMNS, "") | dict(
             zip(names, cells, strict=False)
         )
@@ -179,7 +201,7 @@ def _table_records(text: str) -> Iterator[_Record]:
             raise _LineError(line, "the stream is empty; name it on every row, or on none")
         named_streams = bool(row["stream"])
         facts = []
-        if row["question"]:
+        if row["question"] or not _RULE.fullmatch(row["answer"]):  # A dash stands for nothing.
             facts.append(_fact(line, row["question"], row["answer"], row["kind"]))
         yield _Record(line, row["stream"], row["statement"], facts)
 
@@ -199,9 +221,7 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
     return best
 
 
-def _rows(
-    lines: Sequence[str], offset: int, delimiter: str, quoted: bool = True
-) -> list[tuple[int, list[str]]]:
+def _rows(lines: Sequence[str], offset: int, delimiter: str, quoted: bool = True) -> list[_Row]:
     reader = csv.reader(
         lines,
         delimiter=delimiter,
@@ -212,10 +232,11 @@ def _rows(
     rows, line = [], offset + 1
     try:
         for cells in reader:
-            rows.append((line, [normalize(cell) for cell in cells]))
+            typed = normalize("".join(lines[line - offset - 1 : reader.line_num]))
+            rows.append(_Row(line, [normalize(cell) for cell in cells], typed))
             line = offset + reader.line_num + 1
     except csv.Error as error:
-        if delimiter == "\t" and quoted:  # Many programs write TSV with quotes as plain text.
+        if delimiter in "\t|" and quoted:  # In Markdown, and in much TSV, quotes are plain text.
             return _rows(lines, offset, delimiter, quoted=False)
         cause = 'a quote is not closed, or not doubled ("") inside a quoted cell'
         if "field limit" in str(error):
