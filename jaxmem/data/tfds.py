@@ -140,6 +140,10 @@ class JaxmemLongmemeval(_StreamBuilder):
     BUILDER_CONFIGS: ClassVar = [Config(name=v, options={"variant": v}) for v in LONGMEMEVAL_FILES]
 
 
+class JaxmemSquad(_StreamBuilder):
+    SOURCE, SPLITS = "squad", SPLITS
+
+
 class JaxmemSynthetic(_StreamBuilder):
     SOURCE, SPLITS = "synthetic", SPLITS
 

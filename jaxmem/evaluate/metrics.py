@@ -49,9 +49,17 @@ def locomo_score(output: str, answer: str, category: str) -> float:
 
 def token_f1(output: str, answer: str) -> float:
     """F1 over Porter stems, without punctuation, articles or "and", as LoCoMo has it."""
-    said, gold = _stems(output), _stems(answer)
-    shared = (said & gold).total()
-    return 2 * shared / (said.total() + gold.total()) if shared else 0.0
+    return _f1(_stems(output), _stems(answer))
+
+
+def squad_f1(output: str, references: Iterable[str]) -> float:
+    """SQuAD's token F1: the best against any reference, without punctuation or articles."""
+    said = collections.Counter(_plain_words(output))
+    return max(_f1(said, collections.Counter(_plain_words(each))) for each in references)
+
+
+def squad_exact_match(output: str, references: Iterable[str]) -> bool:
+    return _plain_words(output) in map(_plain_words, references)
 
 
 def rouge_l(output: str, references: Iterable[str]) -> float:
@@ -69,10 +77,18 @@ def abstains(output: str) -> bool:
     return _REFUSAL.search(output) is not None
 
 
-def _stems(text: str) -> collections.Counter[str]:
+def _f1(said: collections.Counter[str], gold: collections.Counter[str]) -> float:
+    shared = (said & gold).total()
+    return 2 * shared / (said.total() + gold.total()) if shared else 0.0
+
+
+def _plain_words(text: str, dropped: str = "a|an|the") -> list[str]:
     plain = text.lower().translate(str.maketrans("", "", string.punctuation))
-    tokens = re.sub(r"\b(?:a|an|the|and)\b", " ", plain).split()
-    return collections.Counter(map(_porter_stemmer().stem, tokens))
+    return re.sub(rf"\b(?:{dropped})\b", " ", plain).split()
+
+
+def _stems(text: str) -> collections.Counter[str]:
+    return collections.Counter(map(_porter_stemmer().stem, _plain_words(text, "a|an|the|and")))
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Which metrics each data set is scored by."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from jaxmem.data.stream import Fact
 from jaxmem.errors import unknown_name
@@ -56,8 +56,16 @@ def _locomo(fact: Fact, output: str) -> float:
     return metrics.locomo_score(output, fact.answer, category)
 
 
-def _rouge_l(fact: Fact, output: str) -> float:
-    return metrics.rouge_l(output, (fact.answer, *fact.other_answers))
+def _of_references(score: Callable[[str, Sequence[str]], float]) -> Metric:
+    return lambda fact, output: float(score(output, (fact.answer, *fact.other_answers)))
+
+
+def _squad(score: Callable[[str, Sequence[str]], float]) -> Metric:
+    """SQuAD 2.0's own way to abstain is an empty reply."""
+    scored = _or_abstention(_of_references(score))
+    return lambda fact, output: (
+        scored(fact, output) if output.strip() else float(fact.kind == "absent")
+    )
 
 
 def _or_abstention(score: Metric) -> Metric:
@@ -81,7 +89,7 @@ _SCORINGS = {
     "babi": _BABILONG,
     "babilong": _BABILONG,
     "fairytaleqa": Scoring(
-        {"rouge_l": _rouge_l},
+        {"rouge_l": _of_references(metrics.rouge_l)},
         "ROUGE-L is the best F1 against either annotator's answer, without stemming.",
         graded=True,
     ),
@@ -98,5 +106,10 @@ _SCORINGS = {
         },
         "These string scores are not LongMemEval's official accuracy. For that, give "
         "hypotheses.jsonl to its judge model.",
+    ),
+    "squad": Scoring(
+        {"f1": _squad(metrics.squad_f1), "exact_match": _squad(metrics.squad_exact_match)},
+        "F1 is SQuAD's token F1, but each question is asked of a whole article, not a paragraph.",
+        graded=True,
     ),
 }

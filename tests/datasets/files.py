@@ -170,3 +170,24 @@ def asked(stream):
 
 def text_of(stream):
     return " ".join(chunk.text for chunk in stream.chunks)
+
+
+def squad():
+    def question(id_, text, *answers):
+        listed = [{"text": answer, "answer_start": start} for answer, start in answers]
+        return {"id": id_, "question": text, "answers": listed, "is_impossible": not answers}
+
+    mill = "The  Cafe\u0301 opened in 1850 by the river. Its old mill was burnt down in 1850 too."
+    asked = [
+        question(
+            "a", "When did the Cafe\u0301 open?", ("1850", mill.rindex("1850")), ("in 1850", 17)
+        ),
+        question("b", "Who built the mill?"),
+    ]
+    bridge = {"context": "The bridge is red.", "qas": [question("c", "Its colour?", ("red", 0))]}
+    return {
+        "data": [
+            {"title": "Town", "paragraphs": [{"context": mill, "qas": asked}]},
+            {"title": "Bridge", "paragraphs": [{"context": "It is old.", "qas": []}, bridge]},
+        ]
+    }

@@ -30,6 +30,7 @@ def server(tmp_path, monkeypatch):
         home.files, home.requests, home.withheld = {}, [], 0
         address = f"http://127.0.0.1:{home.server_port}"
         monkeypatch.setattr("jaxmem.data.datasets.homes.GITHUB", address)
+        monkeypatch.setattr("jaxmem.data.datasets.homes.SQUAD", address)
         monkeypatch.setenv("HF_ENDPOINT", address)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("JAXMEM_DATA", str(tmp_path / "data"))
@@ -45,6 +46,12 @@ def zipped(folder):
         for path in folder.rglob("*"):
             archive.write(path, path.relative_to(folder))
     return buffer.getvalue()
+
+
+def test_squad_fetches_only_the_file_of_its_split(server):
+    server.files = {"train-v1.1.json": json.dumps(files.squad()).encode()}
+    assert len(open_dataset("squad", split="train")) == 2
+    assert server.requests == ["/train-v1.1.json"]
 
 
 def test_every_set_is_fetched_once(server, tmp_path):

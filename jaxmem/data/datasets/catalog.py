@@ -15,12 +15,14 @@ from jaxmem.data.datasets.homes import CREDITS, LONGMEMEVAL_FILES, data_dir, dow
 from jaxmem.data.datasets.lengths import parse_length
 from jaxmem.data.datasets.locomo import load_locomo
 from jaxmem.data.datasets.longmemeval import load_longmemeval
+from jaxmem.data.datasets.squad import load_squad
 from jaxmem.data.synthetic.lexicon import SPLITS
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 
 CHUNK_WORDS = 60
 _FEWEST_CHUNK_WORDS = 8
+_CHOOSE_FILES = ("tasks", "lengths", "variant", "split")
 
 
 class _Loader(NamedTuple):
@@ -38,6 +40,7 @@ _LOADERS = {
     "fairytaleqa": _Loader(load_fairytaleqa, ("split",)),
     "locomo": _Loader(load_locomo, file_names=("locomo10",)),
     "longmemeval": _Loader(load_longmemeval, ("variant",), tuple(LONGMEMEVAL_FILES.values())),
+    "squad": _Loader(load_squad, ("split",)),
 }
 DATASETS = tuple(_LOADERS)
 
@@ -59,8 +62,8 @@ def open_dataset(
     Args:
         path: One file or a folder; by default the folder `name` in `JAXMEM_DATA`, into which
             missing files are fetched from their public home.
-        split: `train`, `validation` or `test`, the default. Only `babi` and `fairytaleqa` have
-            the first two.
+        split: `train`, `validation` or `test`, the default. Only `babi`, `fairytaleqa` and
+            `squad` have the first two. A file in SQuAD's layout is taken whole.
         tasks: For `babi` and `babilong`, such as `["qa1", "qa2"]`; by default all that are there.
         lengths: For the same two, in tokens, such as `[0, 500, "4k"]`. `babi` makes every question
             at every length, by default 0k; `babilong` chooses among its files.
@@ -119,7 +122,7 @@ def _load(
         located = _locate(place, loader.file_names, arguments.pop("variant", None))
         return loader.load(located, chunk_words, **arguments)
     except FileNotFoundError as error:
-        choice = {key: options[key] for key in ("tasks", "lengths", "variant") if key in options}
+        choice = {key: options[key] for key in _CHOOSE_FILES if key in options}
         wanted = downloads(name, **choice)
         if not may_fetch:
             by_hand = advice(wanted, place if place.is_dir() else data_dir() / name)

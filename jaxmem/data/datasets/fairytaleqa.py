@@ -49,7 +49,7 @@ def _entry(file: Path, chunk_words: int, notes: collections.Counter[str]) -> Ent
         questions.append(Cited(fact, cited))
     passages = [Passage(section.text) for section in sections]
     build = functools.partial(build_stream, name, passages, questions, chunk_words)
-    return Entry(build, {fact.id: fact.kind for fact, _ in questions})
+    return Entry(build, {each.fact.id: each.fact.kind for each in questions})
 
 
 def _question_files(path: Path, split: str | None) -> list[Path]:

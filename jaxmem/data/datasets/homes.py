@@ -10,6 +10,7 @@ from jaxmem.files import cache_dir, user_path
 
 GITHUB = "https://github.com"
 HUB = "https://huggingface.co"
+SQUAD = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
 CREDITS = {
     "babi": "bAbI, Weston et al. (2015), CC BY 3.0",
     "babilong": "BABILong, Kuratov et al. (2024), Apache-2.0",
@@ -17,6 +18,7 @@ CREDITS = {
     "fairytaleqa": "FairytaleQA, Xu et al. (2022), Apache-2.0",
     "locomo": "LoCoMo, Maharana et al. (2024), CC BY-NC 4.0: non-commercial use only",
     "longmemeval": "LongMemEval, Wu et al. (2025), MIT",
+    "squad": "SQuAD, Rajpurkar et al. (2016, 2018), CC BY-SA 4.0",
 }
 LONGMEMEVAL_FILES = {
     "oracle": "longmemeval_oracle",
@@ -45,7 +47,11 @@ def data_dir() -> Path:
 
 
 def downloads(
-    name: str, tasks: Sequence[str] = (), lengths: Sequence[int] = (), variant: str = "oracle"
+    name: str,
+    tasks: Sequence[str] = (),
+    lengths: Sequence[int] = (),
+    variant: str = "oracle",
+    split: str = "test",
 ) -> list[Download]:
     """What belongs in the folder of a data set, or in that of the `books`."""
     hub = f"{os.environ.get('HF_ENDPOINT', HUB).rstrip('/')}/datasets"
@@ -59,6 +65,9 @@ def downloads(
     if name == "longmemeval":
         file = f"{LONGMEMEVAL_FILES[variant]}.json"
         return [Download(f"{hub}/xiaowu0162/longmemeval-cleaned/resolve/main/{file}", file)]
+    if name == "squad":
+        file = f"{'dev' if split == 'test' else 'train'}-v1.1.json"
+        return [Download(f"{SQUAD}/{file}", file)]
     if name == "books":
         return [Download(f"{GITHUB}/GITenberg/{path}", file) for file, path in _BOOKS.items()]
     path, target = {

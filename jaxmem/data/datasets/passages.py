@@ -18,10 +18,15 @@ class Passage(NamedTuple):
 
 
 class Cited(NamedTuple):
-    """A fact, with the indices of the passages that it depends on."""
+    """A fact, with the indices of the passages that it depends on.
+
+    Attributes:
+        span: Where its one passage has the answer, once its words are one space apart.
+    """
 
     fact: Fact
     passages: Sequence[int]
+    span: tuple[int, int] | None = None
 
 
 def written_date(time: datetime.datetime) -> str:
@@ -54,12 +59,26 @@ def build_stream(
             extents[-1].append(Evidence(len(texts), len(opening), len(opening + piece)))
             texts.append(opening + piece)
     facts: list[list[Fact]] = [[] for _ in texts]
-    for fact, indices in questions:
+    for fact, indices, given in questions:
         if not (cited := [extents[index] for index in sorted(set(indices)) if extents[index]]):
             facts[-1].append(dataclasses.replace(fact, tags=(*fact.tags, UNPLACED)))
             continue
-        span = find_answer(fact, texts, [extent for passage in cited for extent in passage])
+        span = given and _within(passages[indices[0]].text, texts, cited[0], *given)
+        span = span or find_answer(fact, texts, [extent for each in cited for extent in each])
         in_last = span and span.chunk >= cited[-1][0].chunk
         position = span.chunk if span and in_last else cited[-1][-1].chunk
         facts[position].append(dataclasses.replace(fact, evidence=(span,) if span else ()))
     return Stream(name, tuple(map(Chunk, texts, map(tuple, facts))))
+
+
+def _within(
+    passage: str, texts: Sequence[str], extents: Iterable[Evidence], start: int, end: int
+) -> Evidence | None:
+    """A span of a passage as one of a chunk, unless it crosses two."""
+    line, at = " ".join(passage.split()), 0
+    for chunk, low, high in extents:
+        at = line.index(texts[chunk][low:high], at)
+        if at <= start < end <= at + high - low:
+            return Evidence(chunk, low + start - at, low + end - at)
+        at += high - low
+    return None

@@ -14,10 +14,11 @@ from typing import Any
 import ijson
 
 from jaxmem.errors import InputError
-from jaxmem.text.decoding import read_text
+from jaxmem.text.decoding import MAX_FILE_BYTES, decode_text, read_text
 
 # A file up to this size is read whole, in any encoding. A larger one is streamed, as UTF-8.
 _SMALL_FILE_BYTES = 16 * 2**20
+_GZIP = b"\x1f\x8b"
 _KINDS = {dict: "an object", list: "a list", int: "a whole number"}
 
 
@@ -76,14 +77,23 @@ class Record:
 
 
 def read_record(path: Path) -> Record:
-    """The one object of a small JSON file."""
-    return Record(_parse(read_text(path), path, 1), str(path))
+    """The one object of a JSON file, gzipped or not, which is read whole."""
+    with _open(path) as file:
+        if not file.peek(2).startswith(_GZIP):
+            return Record(_parse(read_text(path), path, 1), str(path))
+        try:
+            data = gzip.GzipFile(fileobj=file).read(MAX_FILE_BYTES + 1)
+        except (EOFError, OSError, zlib.error) as error:
+            raise InputError(f"{path} is damaged or cut short ({error})") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_FILE_BYTES // 2**20} MiB; split it")
+    return Record(_parse(decode_text(data, str(path)), path, 1), str(path))
 
 
 def read_records(path: Path) -> Iterator[Record]:
     """The objects of a file that holds one JSON list, gzipped or not."""
     with _open(path) as file:
-        gzipped = file.peek(2).startswith(b"\x1f\x8b")
+        gzipped = file.peek(2).startswith(_GZIP)
         if gzipped or not _is_small(path):
             values = _stream_list(gzip.GzipFile(fileobj=file) if gzipped else file, path)
         else:
