@@ -10,8 +10,8 @@ from jaxmem.cli.evaluation import given
 if TYPE_CHECKING:
     from jaxmem.data import Dataset
 
-_OPTIONS = ("tasks", "lengths", "books", "variant", "chunk_words")
-FLAGS = (*_OPTIONS, "limit")
+OPTIONS = ("tasks", "lengths", "books", "variant", "chunk_words")
+FLAGS = (*OPTIONS, "limit")
 """The flags that mean something only with --dataset."""
 
 
@@ -20,7 +20,7 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
     common: dict[str, Any] = {"flag_values": flag_values, "module_name": module_name}
     text = functools.partial(flags.DEFINE_string, default=None, **common)
     size = functools.partial(flags.DEFINE_integer, default=None, lower_bound=1, **common)
-    text("dataset", help="babi, babilong, fairytaleqa, locomo or longmemeval.")
+    text("dataset", help="babi, babilong, fairytaleqa, locomo, longmemeval or squad.")
     flags.DEFINE_list("tasks", None, "Of babi or babilong, such as qa1,qa2.", **common)
     flags.DEFINE_list("lengths", None, "Of babi or babilong, in tokens, such as 0k,4k.", **common)
     text("books", help="What lengthens babi: a folder of books to share among the splits, or one.")
@@ -32,6 +32,9 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
 def open_chosen(flag_values: flags.FlagValues) -> "Dataset":
     from jaxmem.data import open_dataset
 
-    options = given(flag_values, *_OPTIONS, "split", "seed")
-    dataset = open_dataset(flag_values.dataset, flag_values.data, **options)
+    options = given(flag_values, *OPTIONS, "split", "seed")
+    return sampled(open_dataset(flag_values.dataset, flag_values.data, **options), flag_values)
+
+
+def sampled(dataset: "Dataset", flag_values: flags.FlagValues) -> "Dataset":
     return dataset.sample(flag_values.limit, flag_values.seed) if flag_values.limit else dataset

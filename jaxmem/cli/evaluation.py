@@ -1,12 +1,14 @@
 """What `strata`, `srrm` and `qa` share: the flags that choose readers, and the run of each one."""
 
 import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from jaxmem.cli.own_readers import Factory
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 
@@ -25,6 +27,7 @@ _USED_BY = {
     "hits": ("store",),
     **dict.fromkeys(("question_prompt", "recital_prompt", "system_prompt"), _CONTEXT_READERS),
 }
+_LOADING = ("dtype", "devices", "shard_weights")
 
 Decoy = Callable[[], Iterable[str]]
 """Makes the chunks of another stream, for the `other_stream` reader."""
@@ -42,7 +45,9 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
         "reader",
         [],
         f"One or more of {', '.join(_CONTEXT_READERS)} and, with --memory, "
-        f"{', '.join(_MEMORY_READERS)}. By default context or memory.",
+        f"{', '.join(_MEMORY_READERS)}; or module:factory, a function or class of your own "
+        "that makes a Reader, and is given `backbone` or `memory` if it has such a parameter. "
+        "By default context or memory.",
         **common,
     )
     flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "Of the backbone.", **common)
@@ -64,6 +69,11 @@ def given(flag_values: flags.FlagValues, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := flag_values[name].value) is not None}
 
 
+def refuse(flag_values: flags.FlagValues, names: Sequence[str], why: str) -> None:
+    if unused := given(flag_values, *names):
+        raise InputError(f"--{min(unused)} {why}")
+
+
 def whole_numbers(name: str, values: Sequence[str]) -> list[int]:
     if not values or not all(value.isdecimal() for value in values):
         raise InputError(f"--{name} takes whole numbers such as 10,20, not {','.join(values)!r}")
@@ -74,20 +84,27 @@ def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
     """Finds the mistakes that need no model to be loaded."""
     if arguments:
         raise InputError(f"unexpected argument {arguments[0]!r}; every setting is a --flag=value")
-    if bool(flag_values.memory) == bool(flag_values.model):
+    needs = {kind: _needs(kind) for kind in _kinds(flag_values)}
+    sources, loads = _sources(flag_values), any(needs.values())
+    if (flag_values.memory and flag_values.model) or (loads and not sources):
         raise InputError("give either --memory=MEMORY or --model=MODEL")
     if not flag_values.out:
         raise InputError("give --out=DIR, a folder for the results")
-    for kind in (kinds := _kinds(flag_values)):
-        if kind not in (*_MEMORY_READERS, *_CONTEXT_READERS):
-            raise unknown_name("reader", kind, (*_MEMORY_READERS, *_CONTEXT_READERS))
-        if kind in _MEMORY_READERS and not flag_values.memory:
-            raise InputError(f"--reader={kind} needs --memory")
+    users = set(needs)
+    for kind, needed in needs.items():
+        if "memory" in needed:
+            if not flag_values.memory:
+                raise InputError(f"--reader={kind} needs --memory")
+            users.add("memory")
     for name in given(flag_values, *_USED_BY):
-        if set(kinds).isdisjoint(_USED_BY[name]):
+        if users.isdisjoint(_USED_BY[name]):
             raise InputError(
                 f"--{name} has an effect only with --reader={'|'.join(_USED_BY[name])}"
             )
+    if not loads:
+        refuse(flag_values, _LOADING, "has no effect, since no reader takes a backbone")
+        if sources:
+            logging.getLogger(__name__).warning("No reader takes %s; it is not loaded.", sources[0])
     _prompts(flag_values)
 
 
@@ -101,8 +118,8 @@ def evaluate_all(
     if len(folders) > 1 and (out / "run.json").exists():
         raise InputError(f"{out} holds a single run; choose another folder for several")
     remaining = iter(folders)
-    for source in flag_values.memory or flag_values.model:
-        for reader in _readers(source, flag_values, decoy):
+    for source, kinds in _plan(flag_values):
+        for reader in _readers(source, kinds, flag_values, decoy):
             evaluate(reader, folder := next(remaining))
             report.write_report(folder)
             del reader  # So that one model's weights are freed before the next one loads.
@@ -116,34 +133,70 @@ def _kinds(flag_values: flags.FlagValues) -> list[str]:
     return list(dict.fromkeys(flag_values.reader)) or [default]
 
 
+def _needs(kind: str) -> tuple[str, ...]:
+    """What has to be loaded for a kind of reader: a `memory`, a `backbone` or nothing."""
+    if kind in _MEMORY_READERS:
+        return ("memory",)
+    if kind in _CONTEXT_READERS:
+        return ("backbone",)
+    if {":", "."}.isdisjoint(kind):
+        raise unknown_name("reader", kind, (*_MEMORY_READERS, *_CONTEXT_READERS, "module:factory"))
+    return Factory.named(kind).needs
+
+
+def _sources(flag_values: flags.FlagValues) -> list[str]:
+    return flag_values.memory or flag_values.model
+
+
+def _plan(flag_values: flags.FlagValues) -> list[tuple[str | None, list[str]]]:
+    """The kinds of reader to run on each model or memory, then those that need none."""
+    kinds = _kinds(flag_values)
+    loading = [kind for kind in kinds if _needs(kind)]
+    plan: list[tuple[str | None, list[str]]] = [(each, loading) for each in _sources(flag_values)]
+    plan.append((None, [kind for kind in kinds if kind not in loading]))
+    return [(source, chosen) for source, chosen in plan if chosen]
+
+
 def _folders(flag_values: flags.FlagValues) -> list[Path]:
     """`--out` itself for one run, and a folder inside it for each of several."""
-    names = [user_path(source).resolve().name for source in flag_values.memory or flag_values.model]
+    plan, several_kinds = _plan(flag_values), len(_kinds(flag_values)) > 1
+    names = [user_path(source).resolve().name for source, _ in plan if source is not None]
     if len(set(names)) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    out, kinds = user_path(flag_values.out), _kinds(flag_values)
+    prefixes = [[name] * (len(names) > 1) for name in names] + [[]]
     return [
-        out / "-".join([name] * (len(names) > 1) + [kind] * (len(kinds) > 1))
-        for name in names
+        user_path(flag_values.out) / "-".join(prefix + [kind.replace(":", ".")] * several_kinds)
+        for prefix, (_, kinds) in zip(prefixes, plan, strict=False)
         for kind in kinds
     ]
 
 
-def _readers(source: str, flag_values: flags.FlagValues, decoy: Decoy) -> Iterator["Reader"]:
+def _readers(
+    source: str | None, kinds: Sequence[str], flag_values: flags.FlagValues, decoy: Decoy
+) -> Iterator["Reader"]:
+    if source is None:
+        yield from (Factory.named(kind).reader() for kind in kinds)
+        return
+
     import jaxmem
 
-    loading = given(flag_values, "dtype", "devices", "shard_weights")
+    loading = given(flag_values, *_LOADING)
     if flag_values.memory:
         memory = jaxmem.Memory.load(source, **loading, **given(flag_values, "state_bytes", "rule"))
         backbone, state_bytes = memory.backbone, memory.state_bytes
     else:
         backbone = jaxmem.load_backbone(source, **loading)
         state_bytes = flag_values.state_bytes
-    for kind in _kinds(flag_values):
+    loaded: dict[str, Any] = {"backbone": backbone} | (
+        {"memory": memory} if flag_values.memory else {}
+    )
+    for kind in kinds:
         if kind in _MEMORY_READERS:
             yield _memory_reader(kind, memory, decoy)
-        else:
+        elif kind in _CONTEXT_READERS:
             yield _context_reader(kind, backbone, state_bytes, flag_values)
+        else:
+            yield Factory.named(kind).reader(**loaded)
 
 
 def _memory_reader(kind: str, memory: "Memory", decoy: Decoy) -> "Reader":

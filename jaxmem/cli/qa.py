@@ -1,8 +1,10 @@
-"""Scores a reader on a public question-answering data set, by task or category.
+"""Scores a reader on the questions of a public data set or a file of your own, by category.
 
 usage: jaxmem qa (--memory=MEMORY | --model=MODEL) --dataset=NAME [--data=PATH] --out=DIR
+       jaxmem qa (--memory=MEMORY | --model=MODEL) --data=FILE --out=DIR
 
 Repeat --memory or --model, or list several readers, to compare them in one report.
+A reader of your own, --reader=module:factory, needs neither.
 """
 
 from typing import Any
@@ -11,6 +13,7 @@ from absl import flags
 
 from jaxmem.cli import datasets, evaluation
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
 
 _DECOY_FACTS = 200
 
@@ -20,7 +23,10 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     datasets.define_flags(flag_values, __name__)
     common: dict[str, Any] = {"flag_values": flag_values, "module_name": __name__}
     flags.DEFINE_string(
-        "data", None, "A file or a folder; by default the data set's own, fetched once.", **common
+        "data",
+        None,
+        "A JSON Lines, CSV or TSV file; or a --dataset's path, by default its own, fetched once.",
+        **common,
     )
     flags.DEFINE_string("split", None, "test (the default), validation or train.", **common)
     flags.DEFINE_integer("batch_size", None, "Questions asked at once; 32 by default.", 1, **common)
@@ -29,12 +35,21 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     evaluation.check(flag_values, arguments)
 
-    from jaxmem.data import DATASETS, fact_list
+    from jaxmem.data import DATASETS, fact_list, read_streams
     from jaxmem.evaluate import run_qa
+    from jaxmem.evaluate.own_questions import OwnQuestions
 
-    if not flag_values.dataset:
-        raise InputError(f"give --dataset={'|'.join(DATASETS)}")
-    dataset = datasets.open_chosen(flag_values)
+    if flag_values.dataset:
+        dataset = datasets.open_chosen(flag_values)
+    elif flag_values.data:
+        only = (*datasets.OPTIONS, "split")
+        evaluation.refuse(flag_values, only, "has an effect only with --dataset")
+        path = user_path(flag_values.data)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; give --dataset={'|'.join(DATASETS)}")
+        dataset = datasets.sampled(OwnQuestions.of(read_streams(path), path.name), flag_values)
+    else:
+        raise InputError(f"give --dataset={'|'.join(DATASETS)}, or --data=FILE of your own")
     options = evaluation.given(flag_values, "max_tokens", "batch_size", "overwrite")
     evaluation.evaluate_all(
         flag_values,

@@ -3,6 +3,7 @@
 usage: jaxmem srrm (--memory=MEMORY | --model=MODEL) [--loads=10,20] [--trials=N] --out=DIR
 
 Repeat --memory or --model, or list several readers, to compare them in one report.
+A reader of your own, --reader=module:factory, needs neither.
 """
 
 import functools

@@ -4,6 +4,7 @@ usage: jaxmem strata (--memory=MEMORY | --model=MODEL) [--data=FILE] [--ages=0,1
        jaxmem strata (--memory=MEMORY | --model=MODEL) --dataset=NAME [--data=PATH] --out=DIR
 
 Repeat --memory or --model, or list several readers, to compare them in one report.
+A reader of your own, --reader=module:factory, needs neither.
 """
 
 import dataclasses
@@ -70,14 +71,14 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     ages = AGES if flag_values.ages is None else evaluation.whole_numbers("ages", flag_values.ages)
     chosen = evaluation.given(flag_values, *_SPEC_FLAGS, "split")
     if flag_values.dataset is None:
-        _refuse(flag_values, datasets.FLAGS, "has an effect only with --dataset")
+        evaluation.refuse(flag_values, datasets.FLAGS, "has an effect only with --dataset")
     spec = data.StreamSpec(**{"facts": _FACTS, "tail": max(ages), **chosen})
     first_seed = flag_values.seed * _SEEDS_APART
     prose = []
     streams: Sequence[data.Stream]
     source: dict[str, Any] = {}
     if flag_values.dataset is not None:
-        _refuse(flag_values, _GENERATOR_FLAGS, "shapes generated streams, not a data set")
+        evaluation.refuse(flag_values, _GENERATOR_FLAGS, "shapes generated streams, not a data set")
         if flag_values.dataset == "babilong":
             raise InputError(
                 "BABILong's files do not say where their facts are, so they serve only `qa`; "
@@ -95,7 +96,7 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
         source["prose"] = flag_values.prose and user_path(flag_values.prose).name
     else:
         why = "shapes generated streams, and has no effect on a file"
-        _refuse(flag_values, (*_GENERATOR_FLAGS, "split"), why)
+        evaluation.refuse(flag_values, (*_GENERATOR_FLAGS, "split"), why)
         streams = data.read_streams(user_path(flag_values.data))
         source = {"file": user_path(flag_values.data).name}
 
@@ -109,8 +110,3 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
         lambda reader, out: run_strata(reader, streams, out, ages=ages, source=source, **options),
         decoy,
     )
-
-
-def _refuse(flag_values: flags.FlagValues, names: Sequence[str], why: str) -> None:
-    if unused := evaluation.given(flag_values, *names):
-        raise InputError(f"--{min(unused)} {why}")

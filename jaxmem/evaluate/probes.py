@@ -52,8 +52,7 @@ class Survey:
 
 
 def survey(stream: Stream, reader: Reader) -> Survey:
-    if isinstance(stream.chunks, Iterator):
-        raise InputError(f"stream {stream.name!r} can be read only once; give its chunks as a list")
+    _check_rereadable(stream)
     digest = hashlib.sha256(json.dumps(stream.name).encode())
     asked: set[str] = set()
     count, split, sample = 0, 0, ""
@@ -66,6 +65,11 @@ def survey(stream: Stream, reader: Reader) -> Survey:
         if len(sample) < _SAMPLE_CHARACTERS:
             sample += f"{chunk.text}\n"
     return Survey(asked, count, split, digest.hexdigest(), sample)
+
+
+def _check_rereadable(stream: Stream) -> None:
+    if isinstance(stream.chunks, Iterator):
+        raise InputError(f"stream {stream.name!r} can be read only once; give its chunks as a list")
 
 
 def joint_digest(surveys: Sequence[Survey]) -> str:
@@ -90,18 +94,37 @@ def schedule(
     """
     latest: dict[str, StatedFact] = {}
     due: dict[int, list[Probe]] = collections.defaultdict(list)
+    for position, (chunk, statements) in enumerate(_statements(stream, asked)):
+        for stated in statements:
+            latest[question_key(stated.fact)] = stated
+            for age in ages if _is_probed(stated.fact) else ():
+                due[position + age].append(Probe(stated, age))
+        probes = due.pop(position, [])
+        yield chunk, [p for p in probes if latest[question_key(p.stated.fact)] is p.stated]
+
+
+def final_facts(stream: Stream) -> list[StatedFact]:
+    """The last statement of each question, if that one is to be asked."""
+    _check_rereadable(stream)
+    asked = {question_key(fact) for chunk in stream.chunks for fact in chunk.facts if fact.asked}
+    statements = (stated for _, found in _statements(stream, asked) for stated in found)
+    latest = {question_key(stated.fact): stated for stated in statements}
+    return [stated for stated in latest.values() if stated.fact.asked]
+
+
+def _statements(stream: Stream, asked: Set[str]) -> Iterator[tuple[Chunk, list[StatedFact]]]:
+    """Each chunk, with its facts whose questions are among `asked`."""
+    latest: dict[str, StatedFact] = {}
     recent: dict[int, Chunk] = {}
     for position, chunk in enumerate(stream.chunks):
         recent[position] = chunk
         recent.pop(position - _RECENT_CHUNKS, None)
+        found = []
         for index, fact in enumerate(chunk.facts):
-            if (key := question_key(fact)) not in asked:
-                continue
-            latest[key] = stated = _stated(recent, position, index, latest.get(key))
-            for age in ages if _is_probed(fact) else ():
-                due[position + age].append(Probe(stated, age))
-        probes = due.pop(position, [])
-        yield chunk, [p for p in probes if latest[question_key(p.stated.fact)] is p.stated]
+            if (key := question_key(fact)) in asked:
+                latest[key] = _stated(recent, position, index, latest.get(key))
+                found.append(latest[key])
+        yield chunk, found
 
 
 def _stated(

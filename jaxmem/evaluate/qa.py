@@ -11,6 +11,7 @@ from tqdm import tqdm
 from jaxmem.data import Dataset, Fact, Stream
 from jaxmem.errors import InputError
 from jaxmem.evaluate.metrics import abstains
+from jaxmem.evaluate.own_questions import OwnQuestions
 from jaxmem.evaluate.probes import joint_digest, survey
 from jaxmem.evaluate.qa_summary import summarise_qa
 from jaxmem.evaluate.reader import (
@@ -22,7 +23,7 @@ from jaxmem.evaluate.reader import (
     identity,
 )
 from jaxmem.evaluate.runs import HYPOTHESES, Json, open_run
-from jaxmem.evaluate.scoring import scoring_of
+from jaxmem.evaluate.scoring import Scoring, scoring_of
 from jaxmem.evaluate.timing import Stopwatch
 from jaxmem.files import write_atomically
 
@@ -40,7 +41,7 @@ class _Ready(NamedTuple):
 
 def run_qa(
     reader: Reader,
-    dataset: Dataset,
+    dataset: Dataset | Iterable[Stream],
     out: str | Path,
     *,
     max_tokens: int | None = None,
@@ -50,12 +51,15 @@ def run_qa(
     """Runs or resumes a data set's questions in the folder `out`, and returns its results.json.
 
     Args:
-        dataset: From `jaxmem.data.open_dataset`, or a `sample` of that.
+        dataset: From `jaxmem.data.open_dataset`, or a `sample` of that. Or any streams, such as
+            `read_streams` returns: each question is asked once, and its last answer is right.
         max_tokens: The allowance for one answer; by default 20 for BABILong, as upstream, else 32.
         batch_size: Questions in one call of the reader, and so the most states alive at once.
         overwrite: Start afresh, even if `out` holds a different run.
     """
-    scoring, described = scoring_of(dataset.name), identity(reader)
+    described = identity(reader)
+    dataset = dataset if isinstance(dataset, Dataset) else OwnQuestions.of(dataset)
+    scoring = dataset.scoring if isinstance(dataset, OwnQuestions) else scoring_of(dataset.name)
     max_tokens = scoring.max_tokens if max_tokens is None else max_tokens
     if min(max_tokens, batch_size) < 1:
         raise InputError(f"max_tokens and batch_size must be positive: {max_tokens}, {batch_size}")
@@ -70,7 +74,7 @@ def run_qa(
         total = len(dataset.categories)
         with tqdm(desc="QA", total=total, initial=len(done), unit="question") as progress:
             for batch in _batches(reader, dataset, done, batch_size):
-                folder.add(stopwatch.charge(_ask(reader, batch, max_tokens, dataset)))
+                folder.add(stopwatch.charge(_ask(reader, batch, max_tokens, dataset, scoring)))
                 progress.update(len(batch))
                 del batch  # Or its states would live on while the next are written.
         items = list(folder.items())
@@ -117,14 +121,18 @@ def _read(reader: Reader, stream: Stream, wanted: Set[str]) -> tuple[Any, list[F
     return state, facts, count
 
 
-def _ask(reader: Reader, batch: Sequence[_Ready], max_tokens: int, dataset: Dataset) -> list[Json]:
+def _ask(
+    reader: Reader, batch: Sequence[_Ready], max_tokens: int, dataset: Dataset, scoring: Scoring
+) -> list[Json]:
     states, questions = [each.state for each in batch], [each.fact.question for each in batch]
     replies = checked_replies(reader, reader.answer(states, questions, max_tokens), len(batch))
-    return [_item(ready, reply, dataset) for ready, reply in zip(batch, replies, strict=True)]
+    return [
+        _item(ready, reply, dataset, scoring) for ready, reply in zip(batch, replies, strict=True)
+    ]
 
 
-def _item(ready: _Ready, reply: Reply, dataset: Dataset) -> Json:
-    fact, scoring = ready.fact, scoring_of(dataset.name)
+def _item(ready: _Ready, reply: Reply, dataset: Dataset, scoring: Scoring) -> Json:
+    fact = ready.fact
     return {
         "id": fact.id,
         "stream": ready.stream,
