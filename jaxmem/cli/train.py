@@ -1,8 +1,10 @@
-"""jaxmem train --config=CONFIG [--config.any.field=VALUE] --workdir=DIR
+"""jaxmem train --config=CONFIG [--config.any.field=VALUE] [--data=FILE] --workdir=DIR
 
 Trains a memory and exports it to DIR/memory. The same command resumes a run that was stopped.
+--data and --dataset take the place of the config's data.sources.
 """
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
 
 def define_flags(values: flags.FlagValues) -> None:
     define_config_flags(values, __name__)
+    flags.DEFINE_string(
+        "data", None, "A JSON Lines, CSV or TSV file to train on, or a --dataset's path.", values
+    )
+    flags.DEFINE_string("dataset", None, "babi, fairytaleqa or squad: its train split.", values)
     flags.DEFINE_bool(
         "distributed", False, "Join the other hosts of a Slurm job or TPU slice.", values
     )
@@ -36,7 +42,12 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     from jaxmem.train.config import load_config
 
-    config = load_config(values.config, config_overrides(arguments))
+    overrides = config_overrides(arguments)
+    config = load_config(values.config, overrides)
+    if values.data is not None or values.dataset is not None:
+        if any(override.startswith("data.sources") for override in overrides):
+            raise InputError("--data and --dataset replace data.sources; to mix, use that alone")
+        config = _trained_on(config, values.dataset, values.data)
     if values.dry_run:
         print(describe_plan(config, values.devices))
         return
@@ -46,6 +57,22 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     train(config, values.workdir)
     print(user_path(values.workdir) / "memory")
+
+
+def _trained_on(
+    config: "TrainingConfig", dataset: str | None, data: str | None
+) -> "TrainingConfig":
+    from jaxmem.train.config import SourceConfig
+
+    if data == "synthetic" and dataset is None:
+        source = SourceConfig()
+    elif data is not None and not (data and user_path(data).exists()):
+        raise InputError(f"--data={data} does not exist")
+    else:
+        # Absolute, so that the run can be resumed from another folder.
+        path = str(user_path(data).resolve()) if data else ""
+        source = SourceConfig("file" if dataset is None else dataset, path=path)
+    return dataclasses.replace(config, data=dataclasses.replace(config.data, sources=(source,)))
 
 
 def describe_plan(config: "TrainingConfig", devices: int | None) -> str:

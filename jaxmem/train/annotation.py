@@ -18,10 +18,10 @@ from jaxmem.train.episodes import Episode, Lessons, Probes, Rows
 from jaxmem.train.placed import Placed
 from jaxmem.train.updates import updates
 
-_WINDOW = 24  # Holds the longest answer that is trained on, and the position before it.
+WINDOW = 24  # Holds the longest answer that is trained on, and the position before it.
 _WHOLE_PROBE = 64
-_PASSAGE = 32
-_LESSONS_PER_QUESTION = 8
+PASSAGE = 32
+LESSONS_PER_QUESTION = 8
 # An answer in prose, which has no subject, matters more than the words round it, less than a fact.
 _PROSE_WORTH = 0.15
 OWN = "own"
@@ -110,7 +110,7 @@ class _Tables:
     def __init__(self, memory: MemoryConfig, phase: PhaseConfig) -> None:
         self.size, self.length = phase.chunks, memory.chunk_tokens
         # The layers above an inner read need a probe from its first token on.
-        self.window = min(self.length, _WHOLE_PROBE) if memory.read_layers else _WINDOW
+        self.window = min(self.length, _WHOLE_PROBE) if memory.read_layers else WINDOW
         self.longest = self.window if memory.read_layers else self.length
         self.chunks, self.prompts = Packer(phase.rows, self.length), Packer(phase.rows, self.length)
         self.places = np.full((self.size, self.length), -1, np.int32)
@@ -133,8 +133,8 @@ class _Tables:
             topics=self.topics,
             prompts=Rows(self.prompts.ids, self.prompts.segments),
             facts=probes(self.facts, self.size, self.window),
-            passages=probes(self.passages, 1, _PASSAGE),
-            lessons=_table(Lessons, self.lessons, self.size * _LESSONS_PER_QUESTION, _Lesson()),
+            passages=probes(self.passages, 1, PASSAGE),
+            lessons=_table(Lessons, self.lessons, self.size * LESSONS_PER_QUESTION, _Lesson()),
         )
 
 
@@ -197,13 +197,13 @@ class _Builder(_Tables):
     def _passage(self) -> list[Any]:
         """One chunk's opening, to be predicted from the state before it."""
         chunk = int(self.rng.integers(max(len(self.written), 1)))
-        opening = self.places[chunk, : _PASSAGE + 1]
+        opening = self.places[chunk, : PASSAGE + 1]
         ids = self.chunks.ids.ravel()[opening[opening >= 0]].tolist()
         self.prompts.add(ids[:-1])
         places = range(len(ids) - 1)
         self.lessons += [_Lesson(place, Move.SILENT) for place in places[1::2]]
         rows = (places, ids[1:], [Move.SILENT] * len(places))
-        return [*(_right_aligned(row, _PASSAGE) for row in rows), chunk, -1, -1]
+        return [*(_right_aligned(row, PASSAGE) for row in rows), chunk, -1, -1]
 
     def _ask_each(self, history: list[_Statement], topic: int) -> None:
         """Adds a probe for every statement of one question."""
@@ -229,11 +229,11 @@ class _Builder(_Tables):
         question = tokenize(self.tokenizer, fact.question)
         prompt = self.layout.prompt(question.ids)
         ids = prompt + list(targets[:-1])
-        if len(targets) >= _WINDOW:
+        if len(targets) >= WINDOW:
             return Fate.LONG_ANSWER
         if len(ids) > self.longest:
             return Fate.LONG_QUESTION
-        full = len(self.lessons) + len(targets) + 2 > self.size * _LESSONS_PER_QUESTION
+        full = len(self.lessons) + len(targets) + 2 > self.size * LESSONS_PER_QUESTION
         if full or len(self.facts) == self.size or (start := self.prompts.add(ids)) is None:
             return Fate.NO_ROOM
         places = range(start, start + len(ids))

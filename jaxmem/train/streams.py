@@ -23,10 +23,9 @@ from jaxmem.data import (
 from jaxmem.data.evidence import with_evidence
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.memory.associative.layout import Layout
 from jaxmem.train.annotation import OWN, is_teachable
 from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
-from jaxmem.train.updates import divided, updates
+from jaxmem.train.dividing import Sized, divided, sized
 
 DIVIDED = ("file", "squad")
 """The sources whose streams are divided among episodes. Of any other, an episode has the start."""
@@ -42,7 +41,7 @@ class Sources:
     datasets: Mapping[SourceConfig, Sequence[Stream]]
     digest: str
     """Of the user's own files, which may be edited between a run and its resumption."""
-    _sized: dict[SourceConfig, list[list[tuple[Chunk, int]]]] = field(default_factory=dict)
+    _sized: dict[SourceConfig, list[list[Sized]]] = field(default_factory=dict)
     _divided: dict[tuple[SourceConfig, int, int], list[Stream]] = field(default_factory=dict)
 
     @classmethod
@@ -63,21 +62,14 @@ class Sources:
             return self.datasets[source]
         length, key = self.config.memory.chunk_tokens, (source, phase.rows, phase.chunks)
         if source not in self._sized:
-            layout = Layout.of(backbone)
-            chunker = layout.chunker(backbone.tokenizer, length)
-            self._sized[source] = [
-                [
-                    (Chunk(tokens.text, facts), len(layout.chunk(tokens.ids)))
-                    for tokens, facts in updates(stream, chunker)
-                ]
-                for stream in self.datasets[source]
-            ]
+            whole = self.datasets[source]
+            self._sized[source] = [list(sized(stream, backbone, length)) for stream in whole]
         if key not in self._divided:
             self._divided[key] = [
-                part
-                for sized in self._sized[source]
-                for part in divided(source.name, sized, phase, length)
-                if any(chunk.facts for chunk in part.chunks)
+                Stream(source.name, run)
+                for stream in self._sized[source]
+                for run in divided(stream, phase, length)
+                if any(chunk.facts for chunk in run)
             ]
         return self._divided[key]
 

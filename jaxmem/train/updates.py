@@ -1,15 +1,13 @@
-"""A stream as the updates that a memory makes of it, and those divided among episodes."""
+"""A stream as the updates that a memory makes of it."""
 
 import bisect
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
-from jaxmem.memory.associative.layout import Packer
+from jaxmem.data.stream import Evidence, Fact, Stream
 from jaxmem.text.normalizing import span_in_one_line
 from jaxmem.text.tokens import Chunker, Tokens
-from jaxmem.train.config import PhaseConfig
 
 
 class Update(NamedTuple):
@@ -58,25 +56,3 @@ def _renumbered(evidence: Iterable[Evidence], cuts: list[_Cut]) -> tuple[Evidenc
             return ()
         spans.append(Evidence(first + piece, start - starts[piece], end - starts[piece]))
     return tuple(spans)
-
-
-def divided(
-    name: str, sized: Iterable[tuple[Chunk, int]], phase: PhaseConfig, row_tokens: int
-) -> Iterator[Stream]:
-    """Runs of chunks that each fill an episode. `sized` has an update a chunk, and its tokens."""
-    run: list[Chunk] = []
-    packer, first, questions = Packer(phase.rows, row_tokens), 0, 0
-    for number, (chunk, size) in enumerate(sized):
-        full = max(len(run) + 1, questions + len(chunk.facts)) > phase.chunks
-        if packer.add([0] * size) is None or (run and full):
-            yield Stream(name, tuple(run))
-            run, packer, first, questions = [], Packer(phase.rows, row_tokens), number, 0
-            packer.add([0] * size)
-        run.append(Chunk(chunk.text, tuple(_counted_from(first, fact) for fact in chunk.facts)))
-        questions += len(chunk.facts)
-    yield Stream(name, tuple(run))
-
-
-def _counted_from(first: int, fact: Fact) -> Fact:
-    evidence = tuple(span._replace(chunk=span.chunk - first) for span in fact.evidence)
-    return dataclasses.replace(fact, evidence=evidence)

@@ -2,8 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmem import load_backbone
+from jaxmem import Memory, load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
+from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.readout import Move
 from jaxmem.train import teacher
 from jaxmem.train.annotation import make_episode
@@ -66,6 +67,46 @@ def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
             episode.prompts.ids.ravel()[lessons.place[copying] + 1],
         )
         assert (episode.worth[lessons.source[copying]] == 1).all()
+
+
+def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_memory, monkeypatch):
+    question = " Where  is Zoe\u0308?"
+
+    def chunk(number, text, answer):
+        start = text.index(answer)
+        evidence = (Evidence(number, start, start + len(answer)),)
+        return Chunk(text, (Fact(question, answer, evidence=evidence),))
+
+    chunks = [
+        chunk(0, "  Zoe\u0308\u200b  is\nin Oslo", "Oslo"),
+        chunk(1, "It rained all day long. " * 12 + "So\xa0Zoe\u0308 went to Rome", "Rome"),
+        Chunk(""),
+        chunk(3, "Zoë is in Bern!", "Bern"),
+    ]
+    memory, config = Memory.load(tiny_memory), tiny_config(tiny_model, "train.rows=8")
+    episode = make_episode(Stream("s", chunks), memory.backbone, config.memory, config.train, [0])
+    trained = [episode.chunks.ids.ravel()[row[row >= 0]].tolist() for row in episode.places]
+    trained = [ids for ids in trained if ids]
+
+    written, asked, batches = [], [], writing.batches
+    monkeypatch.setattr(writing, "batches", lambda ids, n: written.extend(ids) or batches([], n))
+    state = memory.write_chunks(memory.empty(), [each.text for each in chunks])
+    assert trained == written
+    assert len(written) > len(chunks)
+
+    decode = reading.decode
+    monkeypatch.setattr(
+        reading, "decode", lambda *a, **k: asked.append(a[4][a[5]]) or decode(*a, **k)
+    )
+    memory.ask(state, question)
+    answers = []
+    for places, targets in zip(episode.facts.places[:3], episode.facts.targets, strict=False):
+        row, column = divmod(places[-1], config.memory.chunk_tokens)
+        ids, segments = (each[row] for each in episode.prompts)
+        answer = targets[targets >= 0][:-1].tolist()
+        assert ids[segments == segments[column]].tolist() == asked[0].tolist() + answer
+        answers.append(memory.backbone.tokenizer.decode(answer).strip())
+    assert answers == ["Oslo", "Rome", "Bern"]
 
 
 def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, tiny_model):
