@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from jaxmem import settings
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.settings import require_at_least
-from jaxmem.train.config import TrainingConfig, read_settings
+from jaxmem.train.config import TrainingConfig
+from jaxmem.train.config_files import read_settings
 
 ARMS = ("none", "uniform", "prioritized", "distill", "gmr")
 

@@ -1,21 +1,17 @@
 """The settings of a training run, and the TOML files that hold them."""
 
 import dataclasses
-import tomllib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 from jaxmem import settings
 from jaxmem.backbone.model import DTYPES
-from jaxmem.data import StreamSpec, read_text
+from jaxmem.data import StreamSpec
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.files import user_path
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.settings import require_at_least
 from jaxmem.train.arms import ARMS
+from jaxmem.train.config_files import read_settings
 
-_SHIPPED = Path(__file__).parent.parent / "configs"
 # The other data sets have only test questions.
 _SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad")
 
@@ -196,41 +192,3 @@ def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingCon
     if "study" in values:
         raise InputError(f"{name_or_path} is the config of a study; run it with `jaxmem study`")
     return settings.build(TrainingConfig, values)
-
-
-def read_settings(name_or_path: str, overrides: Sequence[str]) -> dict[str, Any]:
-    path = user_path(name_or_path)
-    if not path.is_file():
-        shipped = {file.stem: file for file in _SHIPPED.glob("*.toml")}
-        if name_or_path not in shipped:
-            raise unknown_name("config file or name", name_or_path, shipped)
-        path = shipped[name_or_path]
-    try:
-        values = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
-    if not values:
-        raise InputError(f"{path} has no settings")
-    for override in overrides:
-        dotted, equals, value = override.partition("=")
-        if not equals:
-            raise InputError(f"give --config.{dotted} its value as --config.{dotted}=VALUE")
-        *groups, key = dotted.split(".")
-        group = values
-        for name in groups:
-            group = _member(group, name, dotted)
-        if not isinstance(group, dict):
-            raise InputError(f"unknown config key {dotted!r}: {groups[-1]} is not a group")
-        group[key] = value
-    return values
-
-
-def _member(group: Any, name: str, dotted: str) -> Any:
-    """A group's member, or a list's by its number. The number after the last adds one."""
-    if isinstance(group, dict):
-        return group.setdefault(name, [{}] if name in ("sources", "sizes", "trials") else {})
-    if not isinstance(group, list) or name not in map(str, range(len(group) + 1)):
-        raise InputError(f"unknown config key {dotted!r}: there is no group {name}")
-    if int(name) == len(group):
-        group.append({})
-    return group[int(name)]

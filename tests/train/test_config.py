@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError, settings
-from jaxmem.train.config import TrainingConfig, load_config
+from jaxmem.train.config import SourceConfig, TrainingConfig, load_config
 
 
 @pytest.mark.parametrize("name", ["smoke", "demo", "smollm2-135m"])
@@ -72,3 +72,45 @@ def test_any_override_is_taken_or_refused_by_name(key, value):
         before = settings.flatten(dataclasses.asdict(load_config("smoke")))
         after = settings.flatten(dataclasses.asdict(config))
         assert {name for name in after if after[name] != before[name]} <= {key}
+
+
+def test_a_config_extends_files_beside_it_and_shipped_ones(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "smollm2-135m"\n[train]\nsteps = 3\nrows = 5')
+    (tmp_path / "runs").mkdir()
+    mine = tmp_path / "runs" / "mine.toml"
+    mine.write_text('extends = "../base.toml"\n[train]\nrows = 6\n[[data.sources]]\nname = "babi"')
+    config, shipped = load_config(str(mine), ["train.batch=2"]), load_config("smollm2-135m")
+    assert config.train == dataclasses.replace(shipped.train, steps=3, rows=6, batch=2)
+    assert config.data == dataclasses.replace(shipped.data, sources=(SourceConfig("babi"),))
+    assert config.memory == shipped.memory
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "mine.toml"', r"circle: \S*mine.toml -> \S*mine.toml"),
+        ('extends = "smok"', "mine.toml extends an unknown config .* did you mean 'smoke'"),
+        ('extends = ["smoke", "demo"]', "one config's name or file"),
+        ('[train]\nextends = "smoke"', r"from \[train\] to the top"),
+    ],
+)
+def test_a_bad_extends_is_named(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_config(str(tmp_path / "mine.toml"))
+
+
+@pytest.mark.parametrize(
+    ("size", "taps", "read_layers"),
+    [("0.5b", (4, 8), (16, 20)), ("1.5b", (5, 9), (19, 24)), ("3b", (6, 12), (24, 30))],
+)
+def test_the_qwen_configs_differ_only_in_the_backbone_and_the_batches(size, taps, read_layers):
+    gpu, tpu = (load_config(f"qwen2.5-{size}-{where}") for where in ("gpu", "tpu"))
+    assert gpu.memory.backbone == f"Qwen/Qwen2.5-{size.upper()}-Instruct"
+    assert (gpu.memory.taps, gpu.memory.read_layers) == (taps, read_layers)
+    assert tpu == dataclasses.replace(
+        gpu,
+        warmup=dataclasses.replace(gpu.warmup, steps=1500, batch=32),
+        train=dataclasses.replace(gpu.train, steps=250, batch=32, accumulate=1),
+        shard_weights=size == "3b",
+    )
