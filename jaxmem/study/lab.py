@@ -11,28 +11,21 @@ from typing import Any, NamedTuple
 
 import filelock
 import jax
-import numpy as np
 
 import jaxmem
 from jaxmem import settings
 from jaxmem.backbone import Backbone
+from jaxmem.digests import digest
 from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_json
-from jaxmem.memory import Memory, storage
+from jaxmem.memory import Memory
 from jaxmem.memory.weights import WEIGHTS_FILE
-from jaxmem.study import ledger, probing
+from jaxmem.study import probing
 from jaxmem.study.config import Design, StudyConfig
-from jaxmem.train import teacher
-from jaxmem.train.arms import ARMS
 from jaxmem.train.config import TrainingConfig
-from jaxmem.train.episodes import Episode, has_anchor
-from jaxmem.train.features import FeatureStore, Frozen
+from jaxmem.train.ledger import Ledger
 from jaxmem.train.loop import train, training_backbone
-from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.planning import caches_features
-from jaxmem.train.recipe import Recipe
-from jaxmem.train.streams import Sources
-from jaxmem.train.workdir import FREE_SETTINGS, read_metrics
+from jaxmem.train.workdir import FREE_SETTINGS
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +34,6 @@ FREE = (*FREE_SETTINGS, "study.seeds")
 """What may change while a study is under way."""
 
 _CHOICES = ("arms", "sizes", "seeds", "trials", "controls")  # Of runs; they change none.
-_TEACHER_STREAMS = 8
 _TUNING_OFFSET = 10**6
 
 Record = dict[str, Any]
@@ -59,8 +51,8 @@ class Lab:
     def __init__(self, config: StudyConfig, folder: Path) -> None:
         self.config, self.folder = config, folder
         self._features = user_path(config.data.feature_cache or folder / "features")
-        self._held_out = functools.cache(
-            lambda split, seed: probing.held_out_episodes(config, self.backbone, split, seed)
+        self._exam = functools.cache(
+            lambda split, seed: probing.held_out_exam(config, self.backbone, split, seed)
         )
 
     @functools.cached_property
@@ -84,61 +76,19 @@ class Lab:
     def found(self, job: Job) -> Record | None:
         return _read(self._path(job)) if self._path(job).exists() else None
 
-    def flops_of_one_more_fact(self, config: TrainingConfig) -> float:
-        """What a run of `uniform` pays for each unit of B."""
-        count = config.loss.retained_facts + 1
-        more = dataclasses.replace(
-            config.loss, retained_facts=count, pool=max(config.loss.pool, count)
-        )
-        fixed = ledger.fixed_flops(dataclasses.replace(config, loss=more)) - ledger.fixed_flops(
-            config
-        )
-        lengths = [(e.facts.targets[has_anchor(e.facts)] >= 0).sum(axis=1) for e in self._episodes]
-        head = 2 * np.concatenate(lengths).mean() * ledger.head_flops(self.backbone.config)
-        return config.train.steps * (fixed + config.train.batch * float(head))
-
     @functools.cached_property
-    def _episodes(self) -> list[Episode]:
-        config = self.config
-        episodes = training_episodes(config, config.train, 2, self.backbone, Sources.open(config))
-        return [episodes[index] for index in range(len(episodes))]
-
-    @functools.cached_property
-    def _teacher(self) -> Record:
-        """How well the teacher answers the facts that it teaches."""
-        verdicts = [
-            (teacher.teach(self.backbone, episode).right | (episode.facts.targets < 0))[
-                has_anchor(episode.facts)
-            ]
-            for episode in self._episodes[:_TEACHER_STREAMS]
-        ]
-        right = np.concatenate(verdicts)
-        return {
-            "n": len(right),
-            "accuracy": float(right.all(axis=1).mean()),
-            "accuracy_but_for_the_end": float(right[:, :-1].all(axis=1).mean()),
-            "tokens": sum(teacher.tokens_read(self.backbone, each) for each in self._episodes),
-        }
+    def ledger(self) -> Ledger:
+        return Ledger(self.config, self.backbone)
 
     def _run(self, job: Job) -> Record:
         logger.info("Running %s.", self._path(job).stem)
-        held_out = self._held_out(job.split, job.config.seed)
+        exam = self._exam(job.split, job.config.seed)
         workdir, start = self._workdir(job), self._warm_up(job.config.seed)
         config = self._in_lab(job.config, warmup=0, init_from=str(start))
         if job.split == "validation":  # So that no run is both chosen and reported.
             config = dataclasses.replace(config, seed=config.seed + _TUNING_OFFSET)
         train(config, workdir, self.backbone)
-        network = Memory.load(workdir, backbone=self.backbone).network
-        phase, loss = probing.held_out_phase(self.config.study), type(config.loss)()
-        recipe = Recipe.main(dataclasses.replace(config, train=phase, loss=loss))
-        cached = caches_features(config, recipe, self.backbone.config)
-        store = FeatureStore(
-            self.backbone, network.basis, recipe, self._features if cached else None
-        )
-        frozen, streams = Frozen(self.backbone.decoder, network.basis), map(store.batch, held_out)
-        scores = probing.probe(network.learned, recipe, frozen, streams, self.config.study)
-        taught = self._teacher if ARMS[config.loss.arm].needs_teacher else None
-        log, tokens = read_metrics(workdir), taught["tokens"] if taught else 0
+        scores = probing.probe(exam, config, workdir, self.config.study)
         return {
             "format_version": FORMAT_VERSION,
             "jaxmem": jaxmem.__version__,
@@ -148,8 +98,7 @@ class Lab:
             "split": job.split,
             "loss": dataclasses.asdict(config.loss),
             "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
-            "cost": ledger.ledger(config, self.backbone.config, log, tokens),
-            "teacher": taught,
+            **self.ledger.account(config, workdir),
             "scores": scores,
             "machine": f"{jax.devices()[0].device_kind} {platform.processor()}".strip(),
         }
@@ -176,10 +125,8 @@ class Lab:
 
     def _path(self, job: Job) -> Path:
         """Named by all its settings, so that a record from another study is never taken up."""
-        digest = _digest(job.config, self.config.study)
-        name = (
-            f"{job.split}-{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{digest}"
-        )
+        key = _digest(job.config, self.config.study)
+        name = f"{job.split}-{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{key}"
         return self.folder / "runs" / f"{name}.json"
 
     def _workdir(self, job: Job) -> Path:
@@ -193,7 +140,7 @@ def _digest(*groups: TrainingConfig | Design) -> str:
         given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, type(group)()))
         fixed = given.keys() - {*FREE, *_CHOICES}
         changed |= {key: given[key] for key in fixed if given[key] != default.get(key)}
-    return storage.digest({}, changed)[:8]
+    return digest({}, changed)[:8]
 
 
 def _read(path: Path) -> Record:

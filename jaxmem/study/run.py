@@ -116,7 +116,7 @@ def _seed_runs(
     if not (runs := get([control("gmr_unpooled", "gmr", pool=budget), *jobs])):
         return []
     cost = {run["arm"]: run["cost"] for run in runs[: 1 + len(design.arms)]}
-    one_more = lab.flops_of_one_more_fact(control("uniform", "uniform").config)
+    one_more = lab.ledger.flops_of_one_more_fact(control("uniform", "uniform").config)
     raised = budget + max(round((cost["gmr"]["flops"] - cost["uniform"]["flops"]) / one_more), 0)
     pool = max(config.loss.pool, raised)
     # At GMR's weight, so that the two differ only in which facts get a gradient.

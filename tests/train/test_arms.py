@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from jaxmem import ops
-from jaxmem.study.ledger import count_flops
 from jaxmem.train.config import LossConfig
 from jaxmem.train.episodes import Episode, Probes
 from jaxmem.train.features import Batch
+from jaxmem.train.ledger import count_flops
 from jaxmem.train.likelihood import mean_log_likelihood, mean_shift
 from jaxmem.train.losses import retention_loss
 from jaxmem.train.objectives import Responses, state_history
