@@ -21,6 +21,7 @@ ODDITIES = {
     "queries_without_candidates": "queries with no candidate in the corpus (scored 0)",
     "unreachable_documents": "relevant documents that are not candidates (in the ideal ranking)",
     "trivial_queries": "queries whose candidates are all relevant (any ranking is right)",
+    "documents_without_text": "documents with no text (searched by their titles alone)",
     "repeated_ids": "repeated ids and judgements (the last one counts)",
     "malformed_evidence": "questions with empty or malformed evidence (left out)",
 }

@@ -20,6 +20,8 @@ from jaxmem.retrieval.collection import Collection, Document, Source, Subset, as
 QUERIES, QRELS = "queries.jsonl", "qrels.tsv"
 CORPUS, CANDIDATES = "corpus.jsonl", "candidates.jsonl"
 
+_CORPUS_KEYS = ("id", "_id", "title", "text", "timestamp")
+
 _T = TypeVar("_T")
 
 
@@ -111,7 +113,7 @@ def _load(home: _Home, folders: Mapping[str, Path], in_order: bool) -> Collectio
         oddities["repeated_ids"] += len(listed) - len(found := dict(listed))
         return found
 
-    documents = by_id(_read_corpus(home, in_order))
+    documents = by_id(_read_corpus(home, in_order, oddities))
     records = read_record_lines(home.corpus_folder / CANDIDATES) if home.key else ()
     lists = by_id(
         (record.text("scene_id"), record.texts("candidate_doc_ids")) for record in records
@@ -130,15 +132,33 @@ def _load(home: _Home, folders: Mapping[str, Path], in_order: bool) -> Collectio
     return assemble(documents, subsets, lists, home.key, oddities)
 
 
-def _read_corpus(home: _Home, in_order: bool) -> Iterator[tuple[str, Document]]:
+def _read_corpus(
+    home: _Home, in_order: bool, oddities: collections.Counter[str]
+) -> Iterator[tuple[str, Document]]:
+    """A document may lack its `text`, unless it has a key that seems to stand in its place."""
     path, has_text = home.corpus_folder / CORPUS, False
+    beside_text: set[str] = set()
+    without_text: dict[str, Record] = {}
     for number, record in enumerate(read_record_lines(path)):
-        text = " ".join(record.optional_text(key) or "" for key in ("title", "text")).strip()
+        title, body = (record.optional_text(key) or "" for key in ("title", "text"))
+        if body.strip():
+            beside_text.update(key for key, value in record.fields.items() if value)
+        else:
+            oddities["documents_without_text"] += 1
+            for key, value in record.fields.items():
+                if key not in _CORPUS_KEYS and value and isinstance(value, str | list | dict):
+                    without_text.setdefault(key, record)
+        text = f"{title} {body}".strip()
         has_text = has_text or bool(text)
         time = number if in_order else _time(record) if home.origin == "own" else None
         yield record.text("id"), Document(text, time)
     if not has_text:
         raise InputError(f"{path} has no document with a 'title' or a 'text'")
+    if keys := [key for key in without_text if key not in beside_text]:
+        raise without_text[keys[0]].error(
+            f"the document has no 'text', and its {', '.join(map(repr, keys)):.120} would not be "
+            "searched; put the body under 'text', or remove what is not the body"
+        )
 
 
 def _time(record: Record) -> float | None:

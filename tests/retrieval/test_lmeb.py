@@ -283,3 +283,26 @@ def test_missing_parts_are_named(tmp_path, score):
     (folder / "corpus.jsonl").unlink()
     with pytest.raises(InputError, match=r"no corpus\.jsonl"):
         score(folder)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"body": "apple"}, {"body": "pear"}], "line 1: .* its 'body' would not"),
+        ([{"text": "apple", "content": None}, {"content": ["pear"]}], "line 2: .* its 'content'"),
+        ([{"text": "", "Text": "apple", "url": "a"}], "line 1: .* its 'Text', 'url'"),
+    ],
+)
+def test_a_body_under_another_key_is_refused(tmp_path, score, rows, message):
+    rows = [{"id": f"d{n}", "title": "Fruit", **row} for n, row in enumerate(rows, 1)]
+    write_lines(write_task(tmp_path) / "corpus.jsonl", rows)
+    with pytest.raises(InputError, match=message):
+        score(tmp_path)
+
+
+def test_documents_that_have_only_a_title_are_counted(tmp_path, score):
+    rows = [{"id": "d1", "text": "apple", "url": "a"}, {"id": "d3", "title": "pear", "url": "b"}]
+    write_lines(write_task(tmp_path) / "corpus.jsonl", rows)
+    [dataset] = (run := score(tmp_path)).results["datasets"]
+    assert dataset["oddities"]["documents_without_text"] == 1
+    assert "by their titles alone" in str(text_blocks([run])[-1])
