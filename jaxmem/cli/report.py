@@ -2,7 +2,8 @@
 
 usage: jaxmem report DIR... --out=FILE
 
-If FILE ends in .png or .svg, it gets only the retention plot of STRATA runs.
+FILE is a page, such as report.html. If it ends in .png or .svg, it gets only the retention plot
+of STRATA runs.
 """
 
 from absl import flags
@@ -20,8 +21,6 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     if not arguments or not flag_values.out:
         raise InputError("report needs folders and a file: jaxmem report DIR... --out=FILE")
     out = user_path(flag_values.out)
-    if out.is_dir() or out.suffix.lower() in (".json", ".jsonl"):
-        raise InputError(f"--out must name a page, such as report.html, not {out}")
     is_plot = out.suffix.lower() in (".png", ".svg")
     if is_plot and flag_values.mteb is not None:
         raise InputError(f"--mteb needs a page, such as --out=report.html; {out.name} is a plot")

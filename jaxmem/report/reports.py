@@ -1,6 +1,7 @@
 """From the folders of finished runs to a page, a picture or text."""
 
 import contextlib
+import mimetypes
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -39,6 +40,8 @@ def write_report(
         path: By default, report.html in the folder of the only run.
         mteb: For LMEB runs, a file of MTEB scores to set beside them.
     """
+    if path is not None:
+        _check_page_path(user_path(path))
     with _reading(folders) as runs:
         if path is None and len(runs) > 1:
             raise InputError("a report of several runs needs a path")
@@ -79,6 +82,18 @@ def _reading(folders: Folders) -> Iterator[list[Run]]:
     except KeyError as error:
         names = ", ".join(map(str, paths))
         raise InputError(f"the results or items in {names} lack the key {error}") from error
+
+
+def _check_page_path(path: Path) -> None:
+    """Under a name that is not a page's, only an earlier page may be replaced."""
+    if path.suffix.lower() in (".html", ".htm") and not path.is_dir():
+        return
+    other = path.is_dir() or path.suffix.lower() == ".jsonl" or mimetypes.guess_type(path.name)[0]
+    if path.is_file() and not other:
+        with path.open("rb") as file:
+            other = not file.read(64).lstrip().startswith(b"<!doctype html>")
+    if other:
+        raise InputError(f"a report must name a page, such as report.html, not {path}")
 
 
 def _mteb_path(runs: Sequence[Run], mteb: str | Path | None) -> Path | None:

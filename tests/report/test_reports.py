@@ -96,3 +96,18 @@ def test_mistakes_are_named(tmp_path):
 def test_a_table_prints_as_markdown():
     lines = str(Table(["Name", "n"], [["a|b\nc", "1000"]])).splitlines()
     assert lines == ["| Name   |    n |", "| ------ | ---: |", r"| a\|b c | 1000 |"]
+
+
+@pytest.mark.parametrize("name", ["keep.csv", "keep.JSONL", "keep.txt", "keep.state", "keep"])
+def test_a_page_never_replaces_another_kind_of_file(tmp_path, capsys, name):
+    (kept := tmp_path / name).write_text("a,b")
+    assert run(["report", str(SAMPLES / "qa"), f"--out={kept}"]) == 2
+    assert "must name a page" in capsys.readouterr().err
+    assert kept.read_text() == "a,b"
+
+
+def test_a_page_without_a_suffix_can_be_written_again(tmp_path):
+    for _ in range(2):
+        assert "table" in Page(write_report(SAMPLES / "qa", tmp_path / "page")).tags
+    with pytest.raises(InputError, match="must name a page"):
+        write_report(SAMPLES / "qa", tmp_path / "new.csv")
