@@ -1,8 +1,10 @@
 """Writing files so that a crash leaves either the old content or the new."""
 
 import contextlib
+import glob
 import hashlib
 import json
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -18,15 +20,35 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()  # Write through a symbolic link, not over it.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
+    scratch.touch(0o600 if path.exists() else 0o666, exist_ok=False)
     try:
+        mode = (path if path.exists() else scratch).stat().st_mode
+        scratch.chmod(0o600)  # A kill leaves it behind, so nobody else may read it.
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        if path.exists():
-            scratch.chmod(path.stat().st_mode)
+        scratch.chmod(mode)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Waits for other writers of `path`, then deletes the scratch files that killed ones left."""
+    import filelock  # It imports asyncio, which `--help` should not wait for.
+
+    path = path.resolve()
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        turn = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        logging.getLogger(__name__).info("Waiting for another writer of %s.", path)
+        turn = lock.acquire()
+    with turn:
+        for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"):
+            scratch.unlink(missing_ok=True)
+        yield
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -1,5 +1,7 @@
 """Fills a decoder from Hugging Face tensors, using every one of them exactly once."""
 
+import contextlib
+import hashlib
 import math
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +17,7 @@ from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.hub import Tensors
 from jaxmem.digests import digest
 from jaxmem.errors import InputError
+from jaxmem.files import cache_dir, write_atomically
 from jaxmem.sharding import Placement, weight_shards
 
 _EMBEDDINGS, _NORM, _HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
@@ -59,6 +62,26 @@ def sample_digest(config: DecoderConfig, tensors: Tensors) -> str:
         sample[f"{i}.down"] = tensors.first_rows(f"model.layers.{i}.mlp.down_proj.weight", 1)
     # In the precision that every copy of a model has.
     return digest({name: rows.astype(jnp.bfloat16) for name, rows in sample.items()}, {})
+
+
+def full_digest(config: DecoderConfig, tensors: Tensors) -> str:
+    """Tells models apart by every weight, rounded to bfloat16. It is worked out once for a copy."""
+    settings = {name: getattr(config, name) for name in ("num_heads", "rope_theta", "norm_eps")}
+    note = cache_dir() / "digests" / digest({}, settings | {"files": tensors.stamps})
+    with contextlib.suppress(OSError):
+        return note.read_text()
+
+    def hashed(name: str) -> str:
+        return hashlib.sha256(tensors[name].astype(jnp.bfloat16, copy=False).view("u1")).hexdigest()
+
+    names = list(tensor_shapes(config))
+    with ThreadPoolExecutor(_READERS) as pool:
+        hashes = dict(zip(names, pool.map(hashed, names), strict=True))
+    hashes.setdefault(_HEAD, hashes[_EMBEDDINGS])  # Tied or stored twice, it is the same model.
+    whole = digest({}, settings | hashes)
+    with contextlib.suppress(OSError):  # Without the note, it is merely worked out again.
+        write_atomically(note, whole)
+    return whole
 
 
 def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -35,6 +35,10 @@ _SMALL_FILES = (
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
+class FetchError(InputError):
+    """The hub did not give a model's files."""
+
+
 @dataclasses.dataclass(frozen=True)
 class ModelFiles:
     name: str  # The hub name as given, or the absolute path of a folder.
@@ -45,6 +49,7 @@ class ModelFiles:
 def resolve(
     model: str | os.PathLike[str],
     *,
+    revision: str | None = None,
     extra_files: tuple[str, ...] = (),
     check: Callable[[Path], object] = lambda folder: None,
 ) -> ModelFiles:
@@ -52,6 +57,7 @@ def resolve(
 
     Args:
         model: a folder, or else a name on the hub.
+        revision: a commit, branch or tag on the hub. A folder has none.
         extra_files: patterns to fetch besides the configs, the tokenizer and the weights.
         check: called on the folder before weights are fetched, to refuse a model early.
     """
@@ -63,12 +69,12 @@ def resolve(
     if not name or folder.is_file() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"the model {name!r} is neither a folder nor a Hugging Face name")
     small_files = [*_SMALL_FILES, *extra_files]
-    if cached := _cached_snapshot(name, small_files):
+    if cached := _cached_snapshot(name, small_files, revision):
         folder = cached
         _top_up(name, folder, small_files)
         check(folder)
     else:
-        folder = _download(name, small_files)
+        folder = _download(name, small_files, revision)
         check(folder)
         logger.info("Fetching the weights of %s", name)
         _download(name, _weight_names(folder), revision=folder.name)
@@ -96,7 +102,12 @@ class Tensors(Mapping[str, np.ndarray]):
 
     def __init__(self, folder: Path) -> None:
         self._files: dict[str, Any] = {}
+        self.stamps: list[tuple[object, ...]] = []  # They differ once a file has been written to.
         for path in _weight_files(folder):
+            stat = path.stat()
+            self.stamps.append(
+                (str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            )
             try:
                 file = safetensors.safe_open(path, "np")
             except safetensors.SafetensorError as error:
@@ -164,11 +175,11 @@ def _fingerprint(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
-def _cached_snapshot(name: str, small_files: list[str]) -> Path | None:
+def _cached_snapshot(name: str, small_files: list[str], revision: str | None = None) -> Path | None:
     with contextlib.suppress(OSError, ValueError):
         folder = Path(
             huggingface_hub.snapshot_download(
-                name, allow_patterns=small_files, local_files_only=True
+                name, allow_patterns=small_files, revision=revision, local_files_only=True
             )
         )
         needed = ["config.json", "tokenizer.json", *_weight_names(folder)]
@@ -202,12 +213,13 @@ def _download(name: str, patterns: list[str], revision: str | None = None) -> Pa
     try:
         # Ask with a time limit first: snapshot_download has none.
         timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
-        huggingface_hub.HfApi().model_info(name, timeout=timeout)
+        if huggingface_hub.HfApi().model_info(name, timeout=timeout).sha == revision:
+            revision = None  # The same files, and the cache then finds them by the bare name too.
         return Path(
             huggingface_hub.snapshot_download(name, allow_patterns=patterns, revision=revision)
         )
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
-        raise InputError(f"cannot fetch the model {name!r}: {_cause(error)}") from error
+        raise FetchError(f"cannot fetch the model {name!r}: {_cause(error)}") from error
 
 
 def _cause(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone import hub
 from jaxmem.backbone.batching import BLOCK, bucket, generate_batch, read_context
 from jaxmem.backbone.cache import Cache
-from jaxmem.backbone.checkpoint import load_decoder, sample_digest
+from jaxmem.backbone.checkpoint import full_digest, load_decoder, sample_digest
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import SHAPES
@@ -52,6 +52,7 @@ class Backbone:
         digest: of a sample of its weights, the same wherever they are kept.
         folder: where its files are.
         end_ids: the tokens that end generation. The first is the one that ends a turn.
+        full_digest: of all its weights, and the settings that they are run with.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Backbone:
     end_ids: tuple[int, ...]
     decoder: Decoder = dataclasses.field(repr=False)
     placement: Placement = dataclasses.field(default_factory=Placement, repr=False)
+    full_digest: str = ""
 
     @property
     def config(self) -> DecoderConfig:
@@ -180,6 +182,7 @@ def load_backbone(
     *,
     devices: int = 1,
     shard_weights: bool = False,
+    revision: str | None = None,
 ) -> Backbone:
     """Loads a Qwen2 or Llama checkpoint from a folder or the Hugging Face hub.
 
@@ -188,15 +191,24 @@ def load_backbone(
         dtype: of the weights, "float32" or "bfloat16".
         devices: how many to divide batches among.
         shard_weights: divide the weights among them too, in place of a copy on each.
+        revision: for a name on the hub, a commit, branch or tag.
     """
     if dtype not in DTYPES:
         raise unknown_name("dtype", str(dtype), DTYPES)
     placement = Placement.on(devices, shard_weights)
-    files = hub.resolve(model, check=functools.partial(_read_config, model))
+    files = hub.resolve(model, revision=revision, check=functools.partial(_read_config, model))
     config, tensors = _read_config(model, files.folder), hub.Tensors(files.folder)
     decoder = load_decoder(config, tensors, DTYPES[dtype], placement)
-    digest, end_ids = sample_digest(config, tensors), _end_ids(files.folder)
-    return Backbone(files.name, files.revision, digest, files.folder, end_ids, decoder, placement)
+    return Backbone(
+        name=files.name,
+        revision=files.revision,
+        digest=sample_digest(config, tensors),
+        full_digest=full_digest(config, tensors),
+        folder=files.folder,
+        end_ids=_end_ids(files.folder),
+        decoder=decoder,
+        placement=placement,
+    )
 
 
 def shape_of(model: str) -> DecoderConfig:

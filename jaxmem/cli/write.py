@@ -1,10 +1,11 @@
 """jaxmem write --memory=MEMORY --state=FILE [TEXT_FILE...]
 
 Adds text files to a state file, which it makes if need be. With no file, or `-`, it reads
-standard input.
+standard input. Once a state is full, writing evicts some of what it held, and says so.
 """
 
 import logging
+import math
 import sys
 from collections.abc import Sequence
 
@@ -33,7 +34,7 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     memory = Memory.load(values.memory, backbone=values.backbone)
     share = memory.occupancy(memory.write_to_file(values.state, texts))
-    fullness = "" if share is None else f", which is {share:.0%} full"
+    fullness = "" if share is None else f", which is {math.floor(100 * share)}% full"
     logger.info("Wrote %d words to %s%s.", words, values.state, fullness)
 
 

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 from tqdm import tqdm
 
 from jaxmem import ops, settings
-from jaxmem.backbone import Backbone, Completion, load_backbone
+from jaxmem.backbone import Backbone, Completion
 from jaxmem.errors import InputError
-from jaxmem.files import user_path
+from jaxmem.files import sole_writer, user_path
 from jaxmem.memory import storage, weights
 from jaxmem.memory.associative import answering, writing
 from jaxmem.memory.associative.config import MemoryConfig
@@ -24,6 +23,7 @@ from jaxmem.memory.associative.network import Network, abstract_network
 from jaxmem.ops.registry import name_rule
 from jaxmem.ops.rule import check_state
 from jaxmem.text.tokens import Tokens, tokenize
+from jaxmem.text.words import UNKNOWN
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class Memory:
         self.network = network
         self._layout = Layout.of(backbone)
         self._chunker = self._layout.chunker(backbone.tokenizer, config.chunk_tokens)
+        self._warned_full = False
 
     @classmethod
     def load(
@@ -88,20 +89,13 @@ class Memory:
         }
         values = header["config"] | {key: new for key, new in changes.items() if new is not None}
         config = settings.build(MemoryConfig, values)
-        if isinstance(backbone, Backbone):
-            model = backbone
-        else:
-            model = load_backbone(
-                config.backbone, dtype, devices=devices, shard_weights=shard_weights
-            )
-        if model.digest != header["backbone_digest"]:
-            raise InputError(
-                f"{config.backbone} is not the model that {path} was trained on, which is "
-                f"{header['config']['backbone']} at revision {header['backbone_revision']}"
-            )
+        if not isinstance(backbone, Backbone):
+            loading = {"dtype": dtype, "devices": devices, "shard_weights": shard_weights}
+            backbone = weights.fetch_backbone(config.backbone, header, **loading)
+        weights.check_backbone(backbone, header, path)
         arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
-        network = storage.fill(abstract_network(config, model.config.hidden_size), arrays, path)
-        return cls(config, model, network)
+        network = storage.fill(abstract_network(config, backbone.config.hidden_size), arrays, path)
+        return cls(config, backbone, network)
 
     def save(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
         """Exports the memory, without its backbone, to a folder that `load` opens.
@@ -110,8 +104,7 @@ class Memory:
         """
         header = {
             "config": self.config.record() | {"backbone": self.backbone.name},
-            "backbone_revision": self.backbone.revision,
-            "backbone_digest": self.backbone.digest,
+            **weights.backbone_record(self.backbone),
         }
         arrays = storage.named_arrays(self.network)
         if half:
@@ -123,8 +116,18 @@ class Memory:
         return self.rule.init()
 
     def write(self, state: State, text: str) -> State:
-        """The state after `text`, of any length, with one update for each sentence."""
-        return self._write(state, _with_progress(self._chunker.sentences(text), len(text)))
+        """The state after `text`, of any length, with one update for each sentence.
+
+        The first write that finds no more room logs a warning.
+        """
+        state = self._write(state, _with_progress(self._chunker.sentences(text), len(text)))
+        if not self._warned_full and text.strip() and self.occupancy(state) == 1:
+            self._warned_full = True
+            logger.warning(
+                "The state is full, so writing evicts some of what it held, which is then lost. "
+                "To keep it all, divide the text among several states."
+            )
+        return state
 
     def write_chunks(self, state: State, texts: Iterable[str]) -> State:
         """The state after one update for each text, or several for one that does not `fit`."""
@@ -133,13 +136,17 @@ class Memory:
         return self._write(state, (piece for text in texts for piece in self._chunker.pieces(text)))
 
     def ask(self, state: State, question: str) -> str:
-        """The answer from `state` alone, or "unknown"."""
-        return self.answer([state], [question])[0].text
+        """The answer from `state` alone, or "unknown", as for a reply that never came to an end."""
+        [reply] = self.answer([state], [question])
+        return UNKNOWN if reply.truncated or not reply.text else reply.text
 
     def answer(
         self, states: Sequence[State], questions: Sequence[str], max_tokens: int = 32
     ) -> list[Completion]:
-        """`ask` in batches, with one state for each question. No answer is longer than a chunk."""
+        """Replies in batches, with one state for each question. None is longer than a chunk.
+
+        Unlike `ask`, this gives a reply that ran out of tokens as it is, marked `truncated`.
+        """
         if len(states) != len(questions):
             raise InputError(f"got {len(states)} states for {len(questions)} questions")
         if max_tokens < 1:
@@ -153,7 +160,8 @@ class Memory:
     def save_state(self, state: State, path: str | os.PathLike[str]) -> None:
         """Writes `state` to a file, replacing it in one step."""
         self._check(state)
-        storage.save(user_path(path), "state", storage.named_arrays(state), self._state_header)
+        with sole_writer(file := user_path(path)):
+            storage.save(file, "state", storage.named_arrays(state), self._state_header)
 
     def load_state(self, path: str | os.PathLike[str]) -> State:
         """Reads a state that this memory saved."""
@@ -168,16 +176,10 @@ class Memory:
     def write_to_file(self, path: str | os.PathLike[str], texts: Iterable[str]) -> State:
         """Adds texts to a state file, new or not. Writers take turns, so none loses its text."""
         file, texts = user_path(path).resolve(), [texts] if isinstance(texts, str) else texts
-        lock = filelock.FileLock(file.with_name(f".{file.name}.lock"))
-        try:
-            turn = lock.acquire(blocking=False)
-        except filelock.Timeout:
-            logger.info("Waiting for another writer of %s.", path)
-            turn = lock.acquire()
-        with turn:
+        with sole_writer(file):
             state = self.load_state(file) if file.exists() else self.empty()
             state = functools.reduce(self.write, texts, state)
-            self.save_state(state, file)
+            storage.save(file, "state", storage.named_arrays(state), self._state_header)
         return state
 
     @property
@@ -195,7 +197,7 @@ class Memory:
     def occupancy(self, state: State) -> float | None:
         """The share of slots in use, or None for a dense state."""
         share = self.rule.occupancy(state)
-        return None if share is None else float(share)
+        return None if share is None else round(float(share), 6)  # So that full is exactly 1.
 
     def describe(self) -> dict[str, Any]:
         """What identifies this memory in results."""

@@ -1,13 +1,24 @@
 """Where a memory's weights are, and the backbone that they belong to."""
 
+import logging
 import os
+import re
 from pathlib import Path
+from typing import Any
 
+from jaxmem.backbone import Backbone, load_backbone
+from jaxmem.backbone.hub import FetchError
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
+logger = logging.getLogger(__name__)
+
 WEIGHTS_FILE = "memory.safetensors"
 _SHIPPED = Path(__file__).parent / "shipped"
+
+# For files that record only a sample's digest, as the shipped memory does: that of all the weights,
+# by the hub commit that they record too.
+_FULL_DIGESTS = {"12fd25f77366fa6b3b4b768ec3050bf629380bac": "797e9f402ea5004f"}
 
 
 def find(name_or_path: str | os.PathLike[str]) -> Path:
@@ -23,3 +34,37 @@ def find(name_or_path: str | os.PathLike[str]) -> Path:
         f"no memory at {name_or_path}: expected a training workdir, a folder with {WEIGHTS_FILE}, "
         f"or a shipped memory ({shipped})"
     )
+
+
+def backbone_record(backbone: Backbone) -> dict[str, str]:
+    return {
+        "backbone_revision": backbone.revision,
+        "backbone_digest": backbone.digest,
+        "backbone_full_digest": backbone.full_digest,
+    }
+
+
+def fetch_backbone(name: str, header: dict[str, Any], **loading: Any) -> Backbone:
+    """The model `name`; if it is the one in `header` and on the hub, at the recorded commit."""
+    commit = header["backbone_revision"]
+    if name != header["config"]["backbone"] or not re.fullmatch("[0-9a-f]{40}", commit):
+        return load_backbone(name, **loading)
+    try:
+        return load_backbone(name, **loading, revision=commit)
+    except FetchError:  # A mirror or the cache may have the same weights under another commit.
+        backbone = load_backbone(name, **loading)
+    logger.warning("Cannot fetch %s at revision %s; trying %s.", name, commit, backbone.revision)
+    return backbone
+
+
+def check_backbone(backbone: Backbone, header: dict[str, Any], path: Path) -> None:
+    revision = header["backbone_revision"]
+    full = header.get("backbone_full_digest") or _FULL_DIGESTS.get(revision)
+    both_known = full and backbone.full_digest
+    if backbone.digest != header["backbone_digest"] or (
+        both_known and backbone.full_digest != full
+    ):
+        raise InputError(
+            f"{backbone.name} is not the model that {path} was trained on, which is "
+            f"{header['config']['backbone']} at revision {revision}"
+        )

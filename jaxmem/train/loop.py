@@ -62,9 +62,10 @@ def train(
     sources, path = Sources.open(config), user_path(workdir)
     backbone = backbone or training_backbone(config)
     report_coverage(config, backbone, sources)
+    digests = {"data": sources.digest, "backbone": backbone.full_digest}
     with contextlib.ExitStack() as stack:
         with failing_together():
-            folder = stack.enter_context(open_workdir(path, config, {"data": sources.digest}))
+            folder = stack.enter_context(open_workdir(path, config, digests))
         cache = user_path(config.data.feature_cache or path / "features")
         run = _Run(config, backbone, sources, folder, cache)
         step, network, opt_state = _start(run)

@@ -1,5 +1,6 @@
 """Downloads, from a stand-in for the hub on loopback."""
 
+import dataclasses
 import hashlib
 import http.server
 import json
@@ -9,10 +10,11 @@ import urllib.parse
 import huggingface_hub
 import pytest
 
-from jaxmem import InputError
+from jaxmem import InputError, Memory
 from jaxmem.backbone import load_backbone
 
 NAME, COMMIT = "someone/tiny", "c0ffee" + "0" * 34
+OLD, GONE = "1" * 40, "2" * 40
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -22,9 +24,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if hub.status is None:
             hub.closing.wait()
             return
-        body = self.body(path)
-        self.send_response(hub.status)
-        self.send_header("X-Repo-Commit", COMMIT)
+        commit = OLD if OLD in path else COMMIT
+        body = self.body(path, commit)
+        self.send_response(404 if GONE in path else hub.status)
+        self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -33,11 +36,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def body(self, path):
+    def body(self, path, commit):
         if "/resolve/" in path:
             return (self.server.folder / path.rpartition("/")[2]).read_bytes()
         if "/tree/" not in path:
-            return json.dumps({"id": NAME, "sha": COMMIT}).encode()
+            return json.dumps({"id": NAME, "sha": commit}).encode()
         files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
         listing = [
             {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
@@ -143,4 +146,18 @@ def test_offline_mode(hub, monkeypatch):
 @pytest.mark.parametrize("name", ["", "./absent", "a/b/c", "my model"])
 def test_what_cannot_be_a_name_never_reaches_the_hub(hub, name):
     assert_short_error("neither a folder nor", name)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(("recorded", "fetched"), [(OLD, OLD), (COMMIT, COMMIT), (GONE, COMMIT)])
+def test_a_memory_asks_for_the_revision_it_recorded(hub, tiny_memory, tmp_path, recorded, fetched):
+    memory = Memory.load(tiny_memory)
+    on_hub = dataclasses.replace(memory.backbone, name=NAME, revision=recorded)
+    Memory(memory.config, on_hub, memory.network).save(tmp_path)
+    assert Memory.load(tmp_path).backbone.revision == fetched
+    hub.requests.clear()
+    if recorded != GONE:
+        assert Memory.load(tmp_path).backbone.revision == fetched
+    if fetched == COMMIT:
+        assert load_backbone(NAME).revision == COMMIT
     assert hub.requests == []

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from safetensors.numpy import load_file, save_file
 
 from jaxmem import InputError
 from jaxmem.backbone import DecoderConfig, load_backbone
+from jaxmem.backbone.checkpoint import full_digest
+from jaxmem.backbone.hub import Tensors
 from tests.tiny import CONFIG, write_tiny_qwen
 
 NORM = "model.norm.weight"
@@ -131,3 +134,22 @@ def test_a_folder_is_known_by_its_content(folder, backbone, monkeypatch):
 def test_an_unknown_dtype(tiny_model):
     with pytest.raises(InputError, match="did you mean 'bfloat16'"):
         load_backbone(tiny_model, "bfloat")
+
+
+def test_the_full_digest_sees_one_weight_of_any_tensor_and_the_settings(backbone, folder):
+    path, config = folder / "model.safetensors", backbone.config
+    tensors = load_file(path)
+    digests = [full_digest(dataclasses.replace(config, rope_theta=7.0), Tensors(folder))]
+    for tensor in tensors.values():
+        tensor.flat[-1] += 1
+        save_file(tensors, path)
+        digests.append(full_digest(config, Tensors(folder)))
+    assert len({backbone.full_digest, *digests}) == len(tensors) + 2
+
+
+def test_the_full_digest_is_that_of_any_copy_and_is_worked_out_once(backbone, folder, monkeypatch):
+    path = folder / "model.safetensors"
+    save_file({name: x.astype(jax.numpy.bfloat16) for name, x in load_file(path).items()}, path)
+    assert full_digest(backbone.config, Tensors(folder)) == backbone.full_digest
+    monkeypatch.setattr(Tensors, "__getitem__", None)
+    assert full_digest(backbone.config, Tensors(folder)) == backbone.full_digest

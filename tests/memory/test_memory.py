@@ -1,6 +1,7 @@
 import concurrent.futures
 import io
 import json
+import shutil
 import sys
 import unicodedata
 from pathlib import Path
@@ -10,13 +11,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 
 from jaxmem import InputError, Memory
+from jaxmem.backbone import Completion
 from jaxmem.cli.main import run
-from jaxmem.memory import storage
+from jaxmem.memory import storage, weights
 from jaxmem.memory.associative import writing
 from jaxmem.memory.associative.layout import Packer
+from jaxmem.train import train
 from tests.tiny import write_tiny_qwen
+from tests.tiny_training import tiny_config
 
 SAMPLES = Path(__file__).parent / "samples"
 TEXTS = [f"Ship {n} sails {'far ' * (n % 9)}to port {n * n}." for n in range(70)]
@@ -46,18 +51,29 @@ def test_a_batch_of_chunks_equals_one_at_a_time(memory):
 
 def test_writing_and_asking_leave_a_state_as_it_was(slots):
     state = slots.write(slots.empty(), TEXTS[0])
-    copy, answer = jax.tree.map(np.array, state), slots.ask(state, "Where?")
+    copy, answer = jax.tree.map(np.array, state), slots.answer([state], ["Where?"])
     later = slots.write(state, TEXTS[1])
     assert_close(state, copy, atol=0)
-    assert slots.ask(state, "Where?") == answer
+    assert slots.answer([state], ["Where?"]) == answer
     assert slots.occupancy(later) > slots.occupancy(state) > slots.occupancy(slots.empty()) == 0
 
 
 def test_batched_answers_equal_single_ones(memory):
     states = [memory.write(memory.empty(), text) for text in TEXTS[:3]]
     questions = ["Who?", "Where does ship 1 sail?", "Which port?"]
-    batched = [completion.text for completion in memory.answer(states, questions)]
-    assert batched == list(map(memory.ask, states, questions))
+    single = [
+        memory.answer([state], [text])[0] for state, text in zip(states, questions, strict=True)
+    ]
+    assert memory.answer(states, questions) == single
+
+
+@pytest.mark.parametrize(
+    ("text", "truncated", "said"),
+    [("10", False, "10"), ("100", True, "unknown"), ("", False, "unknown")],
+)
+def test_only_a_whole_reply_is_an_answer(memory, monkeypatch, text, truncated, said):
+    monkeypatch.setattr(memory, "answer", lambda *_: [Completion(text, 32, truncated)])
+    assert memory.ask(memory.empty(), "How many?") == said
 
 
 def test_questions_to_one_state_equal_those_to_its_copies(slots):
@@ -125,6 +141,43 @@ def test_another_backbone_is_refused(tiny_memory, tmp_path):
         Memory.load(tiny_memory, backbone=str(write_tiny_qwen(tmp_path, seed=1)))
 
 
+def test_a_backbone_with_one_changed_weight_is_refused(memory, tiny_model, tmp_path, monkeypatch):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    config = tiny_config(model, "warmup.steps=0", "train.steps=0")
+    train(config, tmp_path / "run")
+    tensors = load_file(model / "model.safetensors")
+    tensors["model.layers.1.self_attn.v_proj.weight"][-1, -1] += 1
+    save_file(tensors, model / "model.safetensors")
+    with pytest.raises(InputError, match="not the model that"):
+        Memory.load(tmp_path / "run")
+    with pytest.raises(InputError, match="the backbone has changed since the run"):
+        train(config, tmp_path / "run")
+    # A file that has only a sample's digest, as the shipped memory's has.
+    revision = storage.load(SAMPLES / "v1" / weights.WEIGHTS_FILE, "memory")[1]["backbone_revision"]
+    monkeypatch.setitem(weights._FULL_DIGESTS, revision, memory.backbone.full_digest)
+    with pytest.raises(InputError, match="not the model that"):
+        Memory.load(SAMPLES / "v1", backbone=str(model))
+
+
+def test_write_says_once_that_it_evicts(slots, caplog):
+    memory = Memory(slots.config, slots.backbone, slots.network)
+    state = memory.write(memory.empty(), TEXTS[0])
+    assert "evicts" not in caplog.text
+    state = memory.write(memory.write(state, " ".join(TEXTS)), TEXTS[0])
+    assert memory.occupancy(state) == 1
+    assert caplog.text.count("evicts") == 1
+
+
+def test_saving_a_state_deletes_what_a_killed_save_left(memory, tmp_path):
+    path, left = tmp_path / "state", tmp_path / ".0123abcd.state"
+    left.touch()
+    memory.save_state(memory.empty(), path)
+    assert not left.exists()
+    left.touch()
+    memory.write_to_file(path, [])
+    assert not left.exists()
+
+
 def test_write_then_ask_from_the_command_line(memory, tiny_memory, tmp_path, capsys, monkeypatch):
     notes, state = tmp_path / "notes.txt", tmp_path / "new" / "notes.state"
     notes.write_bytes("Zoë lives in Köln.\r\n".encode("utf-16"))
@@ -176,7 +229,7 @@ def test_files_of_format_1_open_and_mean_the_same(tiny_model):
     state = memory.load_state(SAMPLES / "v1" / "notes.state")
     recorded = json.loads((SAMPLES / "v1" / "notes.json").read_text())
     assert_close(memory.write(memory.empty(), recorded["text"]), state, atol=1)  # One int8 step.
-    assert memory.ask(state, recorded["question"]) == recorded["answer"]
+    assert memory.answer([state], [recorded["question"]])[0].text == recorded["answer"]
 
 
 def test_weights_of_another_shape_are_named(tmp_path):

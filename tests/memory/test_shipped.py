@@ -1,8 +1,10 @@
 """The shipped memory on its real backbone, with sentences that the generator did not write."""
 
+import dataclasses
+
 import pytest
 
-from jaxmem import Memory
+from jaxmem import InputError, Memory
 
 pytestmark = pytest.mark.real
 
@@ -35,3 +37,13 @@ def test_a_new_value_replaces_the_old(memory):
     state = memory.write(memory.empty(), " ".join(FACTS))
     state = memory.write(state, "The vault code is now 2046.")
     assert answers(memory, state) == [ANSWERS[0], "2046", *ANSWERS[2:]]
+
+
+def test_a_reply_that_never_ends_is_no_answer(memory):
+    state = memory.write(memory.empty(), "The locker number is 1000.")
+    assert memory.ask(state, "What is the locker number?") == "unknown"
+
+
+def test_a_backbone_that_differs_beyond_the_recorded_sample_is_refused(memory):
+    with pytest.raises(InputError, match="not the model that"):
+        Memory.load("smollm2-135m", backbone=dataclasses.replace(memory.backbone, full_digest="0"))
