@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxmem.backbone import Backbone, DecoderConfig
 from jaxmem.backbone.shapes import parameter_count
+from jaxmem.ops.kernels import primitive
 from jaxmem.sharding import Placement
 from jaxmem.train import teacher
 from jaxmem.train.arms import ARMS
@@ -121,6 +122,8 @@ def count_flops(jaxpr: jax.extend.core.Jaxpr) -> float:
             (contracted, _), _ = params["dimension_numbers"]
             left, result = (var.aval.shape for var in (equation.invars[0], equation.outvars[0]))  # type: ignore[attr-defined]
             total += 2.0 * math.prod(result) * math.prod(left[axis] for axis in contracted)
+        elif name == "gated_delta":
+            total += primitive.flops(*(var.aval for var in equation.invars), **params)
         elif name != "while":
             inner = [count_flops(each) for each in jax.extend.core.jaxprs_in_params(params)]
             total += max(inner, default=0) * (params["length"] if name == "scan" else 1)

@@ -21,7 +21,8 @@ every_rule = pytest.mark.parametrize("rule", ALL.values(), ids=ALL)
 
 
 @pytest.mark.parametrize("name", ops.RULES)
-def test_values_and_gradients_equal_the_reference(name):
+@pytest.mark.parametrize("steep", [None, -16, -np.inf])
+def test_values_and_gradients_equal_the_reference(name, steep):
     def results(function, writes, queries):
         values, pull_back = jax.vjp(functools.partial(function, ALL[name]), writes, queries)
         to_writes, to_queries = pull_back(jnp.cos(values))
@@ -30,6 +31,8 @@ def test_values_and_gradients_equal_the_reference(name):
         return values, *to_writes, to_queries
 
     writes = stream()
+    if steep:  # On a third of the tokens, but not on the last few, or nothing would be left.
+        writes.log_decay.flat[2:42:3] = steep
     actual = results(recalled, writes, queries_for(writes))
     expected = results(getattr(ops, f"{name}_reference"), writes, queries_for(writes))
     for a, b in zip(actual, expected, strict=True):
@@ -102,9 +105,9 @@ def test_bad_shapes_are_refused(rule):
         rule.read(rule.init(), chunk.keys[0])
 
 
-@pytest.mark.parametrize("name", ["ridge", "slots", "slots-int8"])
-def test_the_state_of_another_size_or_rule_is_refused(name):
-    rule, chunk = ALL[name], part(stream(), 0)
+@every_rule
+def test_the_state_of_another_size_or_rule_is_refused(rule):
+    chunk = part(stream(), 0)
     for other in {*ALL.values(), dataclasses.replace(rule, size=23)} - {rule}:
         with pytest.raises(InputError, match="expected a state like"):
             rule.read(other.init(), chunk.keys)

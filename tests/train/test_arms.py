@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxmem import ops
+from jaxmem.ops.contract import stream, written
 from jaxmem.train.config import LossConfig
 from jaxmem.train.episodes import Episode, Probes
 from jaxmem.train.features import Batch
@@ -91,3 +92,9 @@ def test_flops_count_every_step_of_a_scan():
 
     jaxpr = jax.make_jaxpr(products)(jnp.ones((3, 4)), jnp.ones((7, 4, 4))).jaxpr
     assert count_flops(jaxpr) == 7 * 2 * 3 * 4 * 4
+
+
+def test_flops_count_the_products_of_the_delta_rule():
+    rule = ops.Delta(24, 16, 5)
+    jaxpr = jax.make_jaxpr(lambda writes: written(rule, writes))(stream()).jaxpr
+    assert count_flops(jaxpr) >= 6 * 8 * 2 * (2 * 24 * 5)  # Each token reads and writes the state.
