@@ -103,8 +103,10 @@ def _step(
     from_start, to_end = decay_over(so_far, log_decay), decay_over(~so_far, log_decay)
     overlaps = _overlaps_by_head if log_decay.shape[-1] == 1 else _overlaps_by_channel
 
-    errors = beta * (v - matmul(from_start * k, state))
-    corrections = matmul(invert_unit_lower(jnp.tril(beta * overlaps(k, k, log_decay), -1)), errors)
+    corrections = beta * (v - matmul(from_start * k, state))
+    if len(so_far) > 1:
+        earlier = jnp.tril(beta * overlaps(k, k, log_decay), -1)
+        corrections = matmul(invert_unit_lower(earlier), corrections)
     after = from_start[:, -1, :, None] * state + matmul((to_end * k).mT, corrections)
     if len(q) == 0:
         return after, v[:0].swapaxes(0, 1)

@@ -1,8 +1,8 @@
 """What the dense rules share: a matrix from key features to values."""
 
-import math
-
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxmem.ops.linalg import matmul, normalized, safe_sqrt
@@ -28,12 +28,24 @@ def key_features(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]
 
 def key_products(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]:
     """`key_features`, before they are normalised."""
-    shifts = range(1, math.ceil(size / keys.shape[1]) + 1)
+    width, twice = keys.shape[1], jnp.hstack([keys, keys])
+    counts = [min(width, size - start) for start in range(0, size, width)]
     # Unrolled: XLA vectorises fixed shifts on CPU, but not a gather or a strided reshape.
-    return jnp.hstack([keys * jnp.roll(keys, -shift, axis=1) for shift in shifts])[:, :size]
+    return jnp.hstack([keys[:, :n] * twice[:, s : s + n] for s, n in enumerate(counts, start=1)])
 
 
 def read_dense(weights: Float[Array, "size V"], queries: Float[Array, "Q K"]) -> Recall:
     """The values that `weights` maps the queries to, with their lengths as the confidence."""
-    values = matmul(key_features(queries, len(weights)), weights)
+    # Normalising the values in place of the features saves several passes over those.
+    squared = _squared_length_of_products(queries, len(weights))
+    values = matmul(key_products(queries, len(weights)), weights)
+    values *= jax.lax.rsqrt(squared + FEATURE_EPSILON)
     return Recall(values, safe_sqrt(jnp.sum(values**2, axis=-1)))
+
+
+def _squared_length_of_products(keys: Float[Array, "T K"], size: int) -> Float[Array, "T 1"]:
+    width = keys.shape[1]
+    shift, first = np.divmod(np.arange(size), width)
+    paired = np.zeros((width, width), np.float32)
+    paired[first, (first + shift + 1) % width] = 1
+    return jnp.sum(matmul(keys**2, jnp.asarray(paired)) * keys**2, axis=-1, keepdims=True)

@@ -1,6 +1,7 @@
 """The gated delta rule (Yang et al. 2024, arXiv 2412.06464), and which implementation runs it."""
 
 import functools
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -121,10 +122,19 @@ def _run(given: Operands, chunk_size: int, epsilon: float, implementation: str |
             *(x.astype(jnp.float32) for x in given[3:]),
         )
     )
+    run: Callable[[Operands], Results]
     if implementation == "native" or (implementation is None and _kernel_is_default()):
         options = primitive.Options(chunk_size, epsilon, insist=implementation == "native")
-        return primitive.gated_delta(operands, options)
-    return scan_chunks(operands, chunk_size, epsilon)
+        run = functools.partial(primitive.gated_delta, options=options)
+    else:
+        run = functools.partial(scan_chunks, chunk_size=chunk_size, epsilon=epsilon)
+    if any(any(jax.typeof(x).sharding.spec) for x in operands):
+        # On a mesh with explicit axes, the compiler places the work, and the results lie as `v`.
+        out = jax.typeof(operands.v).sharding
+        rows, _, heads, columns = out.spec
+        state = out.update(spec=jax.P(rows, heads, None, columns))
+        return jax.sharding.auto_axes(run, out_sharding=(out, state))(operands)
+    return run(operands)
 
 
 def _alike(operands: Operands) -> Operands:

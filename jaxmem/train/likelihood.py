@@ -1,11 +1,14 @@
 """Log-likelihoods under the frozen head, which is most of the cost of a training step."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-# A last block is paid for whole, and a CPU is already at full speed on a small one.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = 32, 256
+# Each block reads the whole head, so large ones are faster; but a last block is paid for whole.
+_CPU_BLOCKS, _ACCELERATOR_BLOCKS = (128, 32), (256,)
 
 
 @jax.custom_vjp
@@ -25,6 +28,18 @@ def mean_log_likelihood(
 ) -> Float[Array, " *B"]:
     """The score of each sequence: its mean over the positions that have a target."""
     return _over_answer(token_log_likelihood(hidden, head, targets), targets)
+
+
+def mean_log_likelihoods(
+    hidden: tuple[Float[Array, "... W D"], ...],
+    head: Float[Array, "vocab D"],
+    targets: tuple[Int[Array, "... W"], ...],
+) -> list[Float[Array, "..."]]:
+    """`mean_log_likelihood` of several sets of sequences, which then share their blocks."""
+    vectors = jnp.concatenate([each.reshape(-1, each.shape[-1]) for each in hidden])
+    values = token_log_likelihood(vectors, head, jnp.concatenate([x.ravel() for x in targets]))
+    parts = jnp.split(values, np.cumsum([each.size for each in targets[:-1]]))
+    return [_over_answer(x.reshape(y.shape), y) for x, y in zip(parts, targets, strict=True)]
 
 
 def mean_shift(
@@ -50,11 +65,12 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
     """The log-likelihoods and, since the logits are at hand, their gradients."""
     vectors, wanted = hidden.reshape(-1, hidden.shape[-1]), targets.ravel()
     count = len(wanted)
-    size = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
-    (order,) = jnp.nonzero(wanted >= 0, size=count + -count % size, fill_value=count)
+    *large, small = _CPU_BLOCKS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCKS
+    (order,) = jnp.nonzero(wanted >= 0, size=count + max([*large, small]), fill_value=count)
 
-    def add_block(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = jax.lax.dynamic_slice_in_dim(order, index * size, size)
+    def add_block(size: int, totals: tuple[Array, ...]) -> tuple[Array, ...]:
+        done, values, slopes = totals
+        rows = jax.lax.dynamic_slice_in_dim(order, done, size)
         block, chosen = vectors[rows].astype(head.dtype), head[wanted[rows]]
         # With the head on the left, neither product needs a transposed copy of it.
         logits = jnp.einsum("vd,bd->vb", head, block, preferred_element_type=jnp.float32)
@@ -66,13 +82,17 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
         )
         value = logits[wanted[rows], jnp.arange(size)] - peak - jnp.log(total)
         slope = chosen - expected / total[:, None]
-        return totals[0].at[rows].set(value, mode="drop"), totals[1].at[rows].set(
-            slope, mode="drop"
-        )
+        values = values.at[rows].set(value, mode="drop")
+        return done + size, values, slopes.at[rows].set(slope, mode="drop")
 
-    blocks = -(-jnp.sum(wanted >= 0) // size)
-    empty = (jnp.zeros(count), jnp.zeros(vectors.shape))
-    values, slopes = jax.lax.fori_loop(0, blocks, add_block, empty)
+    def more_than(least: int, totals: tuple[Array, ...]) -> Array:
+        return jnp.sum(wanted >= 0) - totals[0] > least
+
+    totals: tuple[Array, ...] = (jnp.int32(0), jnp.zeros(count), jnp.zeros(vectors.shape))
+    for size, least in [*((size, size // 2) for size in large if size <= count), (small, 0)]:
+        more, add = functools.partial(more_than, least), functools.partial(add_block, size)
+        totals = jax.lax.while_loop(more, add, totals)
+    _, values, slopes = totals
     return values.reshape(targets.shape), slopes.reshape(hidden.shape)
 
 

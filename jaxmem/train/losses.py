@@ -16,7 +16,7 @@ from jaxmem.train import arms
 from jaxmem.train.config import LossConfig
 from jaxmem.train.episodes import Probes, Rows
 from jaxmem.train.features import Batch, Frozen
-from jaxmem.train.likelihood import mean_log_likelihood, mean_shift
+from jaxmem.train.likelihood import mean_log_likelihood, mean_log_likelihoods, mean_shift
 from jaxmem.train.objectives import Responses, respond, sample_retained, state_history
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.teaching import masked_mean, move_loss, teaching_losses
@@ -123,10 +123,12 @@ def _state_losses(
 ) -> Metrics:
     facts, passages = batch.episode.facts, batch.episode.passages
     fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
-    anchors = mean_log_likelihood(fresh.hidden, head, facts.targets)
+    anchors, fluency = mean_log_likelihoods(
+        (fresh.hidden, prose.hidden), head, (facts.targets, passages.targets)
+    )
     retention = retention_loss(run, config, head, batch, anchors, keys)
     return retention | {
-        "lm": -mean_log_likelihood(prose.hidden, head, passages.targets).mean(),
+        "lm": -fluency.mean(),
         "absorption": -jax.vmap(masked_mean)(anchors, facts.targets[..., -1] >= 0).mean(),
         "state_moves": jax.vmap(move_loss, (0, 0, None))(
             fresh.moves, facts.moves, config.unknown

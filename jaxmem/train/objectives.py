@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmem import ops
 from jaxmem.backbone.decoder import Decoder
@@ -53,16 +53,17 @@ def state_history(rule: ops.Rule, chunks: ops.Writes, span: int = 0) -> Any:
     """
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def update(state: Any, step: tuple[ops.Writes, Bool[Array, ""]]) -> tuple[Any, Any]:
-        chunk, cut = step
-        source = jax.tree.map(lambda x: jnp.where(cut, jax.lax.stop_gradient(x), x), state)
-        return rule.write(source, chunk), state
+    def update(state: Any, step: tuple[ops.Writes, Int[Array, ""]]) -> tuple[Any, Any]:
+        chunk, index = step
 
-    count = len(chunks.gates)
-    last, before = jax.lax.scan(
-        update, rule.init(), (chunks, jnp.arange(count) % (span or count) == 0)
-    )
-    return jax.tree.map(lambda first, last: jnp.concatenate([first, last[None]]), before, last)
+        def cut(x: Array) -> Array:
+            return jnp.where(index % span == 0, jax.lax.stop_gradient(x), x) if span else x
+
+        return rule.write(jax.tree.map(cut, state), chunk), state
+
+    # One more chunk, of padding, puts the last state in the stack with no copy of the others.
+    padded = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), chunks)
+    return jax.lax.scan(update, rule.init(), (padded, jnp.arange(len(padded.gates))))[1]
 
 
 def sample_retained(

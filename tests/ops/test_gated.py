@@ -1,4 +1,4 @@
-"""The chunked scan against the token-by-token reference."""
+"""Every implementation of the gated delta rule against the token-by-token reference."""
 
 import functools
 
@@ -8,47 +8,30 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxmem import ops
 from jaxmem.errors import InputError
-from jaxmem.ops import chunked, gated_delta, gated_delta_reference
+from jaxmem.ops import chunked, gated, gated_delta_reference
 from jaxmem.ops.linalg import invert_unit_lower
+from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
 
 reference = jax.jit(gated_delta_reference)
 
 
-def inputs(length=75, decay=0.1, key_spread=10.0, first_state=1.0):
-    rng = np.random.default_rng(0)
-    shape = (2, length, 3)
-    k = rng.normal(size=8) + key_spread * rng.normal(size=(*shape, 8))
-    arrays = {
-        "q": rng.normal(size=(*shape, 8)),
-        "k": k / np.linalg.norm(k, axis=-1, keepdims=True),
-        "v": rng.normal(size=(*shape, 5)),
-        "log_decay": -decay * rng.random(shape),
-        "beta": np.minimum(1, 2 * rng.random(shape)),
-        "state": first_state * rng.normal(size=(2, 3, 8, 5)),
-    }
-    return {name: x.astype(np.float32) for name, x in arrays.items()}
+@pytest.fixture(scope="module", params=gated.IMPLEMENTATIONS)
+def gated_delta(request):
+    return functools.partial(ops.gated_delta, implementation=request.param)
 
 
 def span(arrays, tokens):
     return {name: x if name == "state" else x[:, tokens] for name, x in arrays.items()}
 
 
-def assert_close(actual, expected):
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert_allclose(a, b, rtol=0, atol=2e-5 * np.abs(b).max(initial=1), equal_nan=False)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def results_and_gradients(function, arrays):
-    results, pull_back = jax.vjp(lambda arrays: function(**arrays), arrays)
-    return results, pull_back(jax.tree.map(jnp.cos, results))
-
-
 @pytest.mark.parametrize("decay", [0, 0.1, 8])
 @pytest.mark.parametrize("key_spread", [10, 1e-3, 0], ids=["random", "near_equal", "equal"])
 @pytest.mark.parametrize("first_state", [0, 1])
-def test_outputs_state_and_gradients_equal_the_reference(decay, key_spread, first_state):
+def test_outputs_state_and_gradients_equal_the_reference(
+    gated_delta, decay, key_spread, first_state
+):
     arrays = inputs(decay=decay, key_spread=key_spread, first_state=first_state)
     assert_close(
         results_and_gradients(gated_delta, arrays),
@@ -57,7 +40,7 @@ def test_outputs_state_and_gradients_equal_the_reference(decay, key_spread, firs
 
 
 @pytest.mark.parametrize(("length", "chunk_size"), [(0, 32), (1, 32), (128, 64), (75, 19)])
-def test_any_length_and_chunk_size_from_no_state(length, chunk_size):
+def test_any_length_and_chunk_size_from_no_state(gated_delta, length, chunk_size):
     arrays = inputs(length) | {"state": None}
     assert_close(gated_delta(**arrays, chunk_size=chunk_size), reference(**arrays))
 
@@ -75,33 +58,33 @@ def test_the_reference_overwrites_a_key_and_decays_first():
     assert_allclose(state.ravel(), [3])
 
 
-def test_two_calls_equal_one():
+def test_two_calls_equal_one(gated_delta):
     arrays = inputs(150)
     first, state = gated_delta(**span(arrays, slice(75)))
     second, state = gated_delta(**span(arrays, slice(75, None)) | {"state": state})
     assert_close((np.concatenate([first, second], axis=1), state), gated_delta(**arrays))
 
 
-def test_batch_rows_do_not_touch_each_other():
+def test_batch_rows_do_not_touch_each_other(gated_delta):
     arrays = inputs()
     spoilt = {name: np.stack([np.full_like(x[0], np.nan), x[1]]) for name, x in arrays.items()}
     for actual, expected in zip(gated_delta(**spoilt), gated_delta(**arrays), strict=True):
         assert_array_equal(actual[1], expected[1])
 
 
-def test_padding_leaves_the_state_as_it_was():
+def test_padding_leaves_the_state_as_it_was(gated_delta):
     arrays = inputs(decay=0)
     arrays["beta"][:] = 0
     assert_array_equal(gated_delta(**arrays)[1], arrays["state"])
 
 
-def test_infinite_decay_resets_the_state():
+def test_infinite_decay_resets_the_state(gated_delta):
     arrays = inputs()
     arrays["log_decay"][:, 40] = -np.inf
     assert_close(gated_delta(**arrays), reference(**arrays))
 
 
-def test_bfloat16_inputs_keep_a_float32_state():
+def test_bfloat16_inputs_keep_a_float32_state(gated_delta):
     arrays = {name: jnp.asarray(x, jnp.bfloat16) for name, x in inputs().items()}
     out, state = gated_delta(**arrays)
     assert (out.dtype, state.dtype) == (jnp.bfloat16, jnp.float32)
@@ -118,13 +101,13 @@ def test_the_scan_for_accelerators_equals_the_reference():
     assert_close((out.reshape(arrays["v"].shape), state), reference(**arrays))
 
 
-def test_a_scale_equals_scaled_queries():
+def test_a_scale_equals_scaled_queries(gated_delta):
     arrays = inputs()
     assert_close(gated_delta(**arrays, scale=0.25), reference(**arrays | {"q": arrays["q"] / 4}))
 
 
 def test_it_lowers_for_accelerators():
-    exported = jax.export.export(gated_delta, platforms=["tpu", "cuda"])(**inputs())
+    exported = jax.export.export(ops.gated_delta, platforms=["tpu", "cuda"])(**inputs())
     assert exported.mlir_module().count("stablehlo.while") == 1
 
 
@@ -134,15 +117,101 @@ def test_the_inverse_is_exact_when_all_keys_are_equal():
 
 
 @pytest.mark.parametrize("name", ["q", "v", "log_decay", "beta", "state"])
-def test_a_shape_that_would_broadcast_is_refused(name):
+def test_a_shape_that_would_broadcast_is_refused(gated_delta, name):
     arrays = inputs()
     with pytest.raises(InputError, match=rf"expected {name} of shape \(2, .*got \(1, "):
         gated_delta(**arrays | {name: arrays[name][:1]})
 
 
-def test_a_missing_axis_and_an_empty_chunk_are_refused():
+def test_a_missing_axis_and_an_empty_chunk_are_refused(gated_delta):
     arrays = inputs()
     with pytest.raises(InputError, match=r"expected k \[B, T, H, K\]"):
         gated_delta(**arrays | {"k": arrays["k"][0]})
     with pytest.raises(InputError, match="chunk_size must be positive"):
         gated_delta(**arrays, chunk_size=0)
+
+
+def test_heads_that_do_not_group_and_other_mistakes_are_refused(gated_delta):
+    arrays = inputs()
+    with pytest.raises(InputError, match="a multiple of k's 3 heads, got 2"):
+        gated_delta(**arrays | {"v": arrays["v"][:, :, :2]})
+    with pytest.raises(InputError, match=r"log_decay of shape \(2, 75, 3, 8\), got \(2, 75, 3, 5"):
+        gated_delta(**arrays | {"log_decay": arrays["v"]})
+    with pytest.raises(InputError, match=r"segment_ids of shape \(2, 75\), got \(75,\)"):
+        gated_delta(**arrays, segment_ids=np.zeros(75, int))
+    with pytest.raises(InputError, match="unknown implementation 'nativ'; did you mean 'native'"):
+        gated_delta(**arrays, implementation="nativ")
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("log_decay", [-16, -60])
+def test_a_strong_decay_has_an_accurate_gradient(gated_delta, log_decay, per_channel):
+    arrays = inputs(per_channel=per_channel)
+    arrays["log_decay"][:, ::2] = log_decay
+    actual, expected = (
+        results_and_gradients(function, arrays)[1]["log_decay"][:, ::2] * np.exp(-log_decay)
+        for function in (gated_delta, gated_delta_reference)
+    )
+    assert np.abs(expected).max() > 1
+    assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_many_resets_cost_no_accuracy(gated_delta, per_channel):
+    arrays = inputs(per_channel=per_channel, resets=0.3)
+    actual = results_and_gradients(gated_delta, arrays)
+    assert_close(actual, results_and_gradients(gated_delta_reference, arrays), tolerance=2e-6)
+    assert not actual[1]["log_decay"][np.isinf(arrays["log_decay"])].any()
+
+
+@pytest.mark.parametrize("length", [1, 45])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_all_that_a_layer_needs_at_once(gated_delta, length, per_channel):
+    arrays = inputs(length, groups=2, per_channel=per_channel)
+    arrays["k"] *= 3
+    arrays["k"][:, 7:8] = 0
+    ids = np.random.default_rng(0).random((2, length)).cumsum(axis=1).astype(int) // 5
+    options = {"segment_ids": ids, "normalize_qk": True, "scale": 0.5}
+    assert_close(
+        results_and_gradients(gated_delta, arrays, **options),
+        results_and_gradients(gated_delta_reference, arrays, **options),
+    )
+
+
+def test_the_reference_packs_segments_as_separate_calls():
+    arrays = inputs(20)
+    first, _ = reference(**span(arrays, slice(7)))
+    second, state = reference(**span(arrays, slice(7, None)) | {"state": None})
+    ids = np.tile(np.where(np.arange(20) < 7, 5, 2), (2, 1))
+    expected = np.concatenate([first, second], axis=1), state
+    assert_close(reference(**arrays, segment_ids=ids), expected)
+
+
+def test_the_reference_gives_value_head_h_key_head_h_over_g():
+    arrays = inputs(9, groups=2)
+    ungrouped = {name: arrays[name][:, :, [0, 0, 1, 1, 2, 2]] for name in "qk"}
+    assert_close(reference(**arrays), reference(**arrays | ungrouped))
+
+
+def test_the_reference_decays_each_row_of_the_state_by_its_channel():
+    arrays = inputs(1, per_channel=True)
+    arrays["beta"][:] = 0
+    assert_close(
+        reference(**arrays)[1], np.exp(arrays["log_decay"][:, 0, ..., None]) * arrays["state"]
+    )
+
+
+def test_one_token_is_not_padded_to_a_chunk():
+    assert "32x" not in ops.gated_delta.lower(**inputs(1), implementation="xla").as_text()
+
+
+def test_a_scale_has_a_gradient_and_may_differ_by_head(gated_delta):
+    arrays = inputs(20) | {"scale": np.float32(0.5)}
+    assert_close(
+        results_and_gradients(gated_delta, arrays),
+        results_and_gradients(gated_delta_reference, arrays),
+    )
+    by_head = np.float32([1, 2, 3]).reshape(1, 1, 3, 1)
+    assert_close(
+        gated_delta(**arrays | {"scale": by_head})[0], 2 * by_head * reference(**arrays)[0]
+    )

@@ -48,11 +48,13 @@ def write(
 
 def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:
     """Unpacks the writes of rows, `[R, T, ...]`, into those of chunks, `[N, C, ...]`."""
-    taken = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:])[places], writes)
-    real = places >= 0
-    return taken._replace(
-        gates=jnp.where(real, taken.gates, 0), log_decay=jnp.where(real, taken.log_decay, 0)
-    )
+
+    def take(rows: Array) -> Array:
+        # Padding is zero throughout, which lets the kernel skip it in both passes.
+        flat = jax.lax.collapse(rows, 0, 2)
+        return flat.at[places].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+    return jax.tree.map(take, writes)
 
 
 @functools.partial(jax.jit, static_argnames="chunk_tokens")

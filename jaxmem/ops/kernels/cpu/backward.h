@@ -108,6 +108,10 @@ class Backward : public Worker {
       }
       Multiply<true>(update, first, first + count, columns);
     }
+    for (Index c = p_.key_dim; c % kLanes; ++c) {  // These lanes are summed with the rest.
+      d_kept_[0][c] = 0;
+      for (Index i = 0; i < rows; ++i) d_reading_[i][c] = d_writing_[i % n][c] = 0;
+    }
   }
 
   // From `reading`, `writing`, `kept` and `overlaps` back to the probes and the log-decays.

@@ -54,13 +54,12 @@ struct Matrix {
   Matrix From(Index row, Index column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
-// A matrix with its own memory, zeroed. An odd number of cache lines to a row spreads a column
+// A matrix with its own memory, not cleared. An odd number of cache lines to a row spreads a column
 // over all the cache's sets.
 struct Scratch : Matrix {
   Scratch(Index rows, Index columns)
       : Matrix{nullptr, 16 * (CeilDiv(columns, 16) | 1)}, floats(rows * stride) {
     data = floats.get();
-    std::memset(data, 0, 4 * rows * stride);
   }
   Floats floats;
 };

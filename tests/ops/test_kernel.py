@@ -1,0 +1,120 @@
+"""Every form of the C++ kernel that this processor runs. `make sanitize` runs these too."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxmem.ops import gated_delta_reference
+from jaxmem.ops.chunked import Operands
+from jaxmem.ops.kernels import native, primitive
+from jaxmem.ops.linalg import QK_EPSILON
+from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
+
+
+@functools.cache
+def kernel(instructions, threads=0, queries=True):
+    def run(q, k, v, log_decay, beta, state, scale=1.0, normalize_qk=False):
+        options = primitive.Options(32, QK_EPSILON * normalize_qk, True, instructions, threads)
+        gates = (x.reshape(*beta.shape, -1) for x in (log_decay, beta))
+        q = q if queries else q[:, :, :0]
+        operands = Operands(q, k, v, *gates, state, jnp.full(len(k), scale, jnp.float32))
+        out, state = primitive.gated_delta(operands, options)
+        return (out, state) if queries else state
+
+    return run
+
+
+def exact(q, k, v, **rest):
+    """The reference, which would round each grouped head's gradient to bfloat16 by itself."""
+    return gated_delta_reference(q=q.astype(jnp.float32), k=k.astype(jnp.float32), v=v, **rest)
+
+
+def exact_state(**arrays):
+    return exact(**arrays)[1]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_values_and_gradients_on_odd_shapes(seed):
+    rng = np.random.default_rng(seed)
+    arrays = inputs(
+        length=[1, 2, 15, 16, 17, 64, 65, 150][seed % 8],
+        decay=rng.choice([0, 0.1, 8]),
+        key_spread=[10, 1e-3, 0][seed % 3],
+        batch=rng.integers(1, 3),
+        heads=rng.integers(1, 3),
+        groups=rng.integers(1, 4),
+        widths=(rng.choice([1, 3, 16, 37, 70, 131]), rng.choice([1, 7, 16, 48, 61, 128, 150])),
+        per_channel=rng.random() < 0.5,
+        resets=rng.choice([0, 0.05]),
+        seed=seed,
+    )
+    for name in "qkv":
+        arrays[name] = arrays[name].astype(rng.choice([np.float32, jnp.bfloat16], p=[0.7, 0.3]))
+    options = {"scale": 0.7, "normalize_qk": seed % 4 == 1}
+    expected = results_and_gradients(exact, arrays, **options)
+    for instructions in native.instruction_sets():
+        for threads in (1, 7):  # More threads than heads divides each head.
+            actual = results_and_gradients(kernel(instructions, threads), arrays, **options)
+            assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("zero_keys", [False, True])
+def test_the_state_alone_with_padding_at_the_end(per_channel, zero_keys):
+    arrays = inputs(140, batch=5, heads=1, widths=(300, 40), per_channel=per_channel)
+    for row, used in enumerate([0, 5, 64, 70, 140]):
+        for name in ("beta", "log_decay", *["k"] * zero_keys):
+            arrays[name][row, used:] = 0
+    expected = results_and_gradients(exact_state, arrays)
+    for instructions in native.instruction_sets():
+        assert_close(results_and_gradients(kernel(instructions, 3, False), arrays), expected)
+
+
+def test_a_spoilt_row_leaves_nothing_behind_for_the_next():
+    arrays = inputs(70, widths=(5, 5))
+    spoilt = {name: np.stack([np.full_like(x[0], np.nan), x[1]]) for name, x in arrays.items()}
+    for instructions in native.instruction_sets():
+        both = (results_and_gradients(kernel(instructions, 1), x) for x in (spoilt, arrays))
+        for actual, expected in zip(*map(jax.tree.leaves, both), strict=True):
+            assert np.isnan(actual[0]).any()
+            assert_array_equal(actual[1], expected[1])
+
+
+def test_the_exponential_is_good_to_a_unit_or_two_in_the_last_place():
+    logs = -np.append(np.geomspace(1e-9, 86, 997), [0, 200, np.inf]).astype(np.float32)
+    arrays = inputs(1, batch=1, heads=1, widths=(1000, 1), per_channel=True)
+    arrays["log_decay"][:], arrays["beta"][:], arrays["state"][:] = logs, 0, 1
+    for instructions in native.instruction_sets():
+        decays = kernel(instructions)(**arrays)[1].ravel()
+        assert_allclose(decays, np.exp(logs), rtol=2.4e-7)
+        assert decays[-3:].tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("index", range(10))
+@pytest.mark.parametrize("damage", ["axis", "size", "type", "missing"])
+def test_the_handler_refuses_buffers_that_do_not_fit(index, damage):
+    def call(q, k, v, log_decay, beta, state, scale, *results):
+        given = [x for x in (q, k, v, log_decay, beta, state, scale) if x is not None]
+        results = [x for x in results if x is not None]
+        return jax.block_until_ready(native.call(given, results, backward=False, epsilon=0))
+
+    q, k, v, log_decay, beta, state = inputs(70).values()
+    arrays = [q, k, v, log_decay[..., None], beta[..., None], state, np.ones(2, np.float32)]
+    arrays += [v, state, state[:, :, None]]
+    native.instruction_sets()
+    assert len(call(*arrays)) == 3
+    x = arrays[index]
+    arrays[index] = {"axis": x[0], "size": x[:1], "type": x.astype(np.int8), "missing": None}[
+        damage
+    ]
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="buffers that do not fit"):
+        call(*arrays)
+
+
+def test_an_instruction_set_that_is_not_there_is_refused():
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="cannot run mmx"):
+        jax.block_until_ready(kernel("mmx")(**inputs(3)))
