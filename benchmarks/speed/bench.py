@@ -29,12 +29,13 @@ SHIPPED = "smollm2-135m"
 
 @dataclasses.dataclass(frozen=True)
 class Bench:
-    """`scale` shrinks the work, to try the suite out."""
+    """`scale` shrinks the work, to try the suite out. `earlier` is a git revision."""
 
     model: str
     dtype: str = "float32"
     real: bool = False
     scale: float = 1.0
+    earlier: str = ""
 
     def scaled(self, size: int, least: int = 1) -> int:
         return max(round(size * self.scale), least)

@@ -1,4 +1,4 @@
-"""`jaxmem.ops.gated_delta` beside transformers' and MaxText's chunked forms."""
+"""`jaxmem.ops.gated_delta` beside its own XLA form, ONNX Runtime, transformers and MaxText."""
 
 import functools
 import importlib.util
@@ -11,42 +11,92 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from benchmarks.speed import onnx_peer
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.harness import Work, agree
 from jaxmem.ops import gated_delta
+from jaxmem.ops.gated import default_implementation
 
-SHAPES = ((1, 8192, 4, 64), (1, 8192, 4, 128), (4, 2048, 8, 128))
+SHAPES = (
+    (1, 8192, 4, 64),
+    (1, 8192, 4, 128),
+    (4, 2048, 8, 128),
+    (1, 2048, 16, 128),
+    (2, 5003, 3, 96),
+    (1, 16384, 1, 128),
+)
+ONNX, XLA, HALF = "ONNX Runtime", "jaxmem, XLA form", "jaxmem, bfloat16"
 
 
 def works(bench: Bench) -> Iterator[Work]:
     for backward in (False, True):
         for batch, length, *rest in SHAPES:
             yield compare(bench, (batch, bench.scaled(length), *rest), backward)
+    yield token_by_token(bench, (1, bench.scaled(1000), 16, 128))
 
 
 def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
     inputs = _random_inputs(shape)
-    arrays = [jnp.asarray(x, bench.dtype if x.ndim == 4 else None) for x in inputs]
-    compiled = jax.jit(_with_gradients if backward else _forward)
-    rivals = {"jaxmem": functools.partial(compiled, *arrays)}
+    compiled = jax.jit(_with_gradients if backward else _forward, static_argnums=0)
+    arrays = _on_device(inputs, bench.dtype)
+    rivals = {"jaxmem": functools.partial(compiled, None, *arrays)}
+    if not backward and onnx_peer.runs(bench):
+        rivals[ONNX] = onnx_peer.whole_sequences(inputs)
+    if default_implementation() != "xla":
+        rivals[XLA] = functools.partial(compiled, "xla", *arrays)
     if bench.torch:
         rivals["transformers"] = _transformers(bench, inputs, backward)
     if importlib.util.find_spec("maxtext") and not backward:
         rivals["MaxText"] = functools.partial(_maxtext(bench.dtype), *arrays)
+    if bench.dtype == "float32" and not backward:
+        rivals[HALF] = functools.partial(compiled, None, *_on_device(inputs, "bfloat16"))
 
     def difference(outputs: Mapping[str, Any]) -> float:
-        return max(agree(outputs["jaxmem"], other, bench.tolerance) for other in outputs.values())
+        ours, rest = outputs["jaxmem"], dict(outputs)
+        agree(ours, rest.pop(HALF, ours), 2e-2)
+        return max(agree(ours, other, bench.tolerance) for other in rest.values())
 
     return Work(
         f"Gated delta, {'forward and backward' if backward else 'forward'}, {shape}",
         rivals,
-        {"transformers": 2 if backward else 3, "MaxText": 1.5},
+        {XLA: 2.5, "transformers": 2} if backward else {ONNX: 1.6 if shape[2] > 1 else 2.5},
         count=shape[0] * shape[1],
         unit="tokens",
         # The recurrence itself: three products with the state for each token and head.
         flops=6.0 * np.prod(shape) * shape[-1] * (3 if backward else 1),
         difference=difference if len(rivals) > 1 else None,
     )
+
+
+def token_by_token(bench: Bench, shape: tuple[int, ...]) -> Work:
+    """Decoding: a call from Python for each token, with the state updated in place."""
+    inputs = _random_inputs(shape)
+    tokens = [[x[:, t : t + 1].copy() for x in inputs] for t in range(shape[1])]
+    on_device = [_on_device(token, bench.dtype) for token in tokens]
+    step = jax.jit(
+        lambda state, *token: _forward(None, *token, state=state), donate_argnames="state"
+    )
+
+    def decode() -> tuple[Array, Array]:
+        state = jnp.zeros((shape[0], *shape[2:], shape[3]))
+        for token in on_device:
+            out, state = step(state, *token)
+        return out, state
+
+    rivals = {"jaxmem": decode}
+    if onnx_peer.runs(bench):
+        rivals[ONNX] = onnx_peer.token_by_token(tokens)
+
+    def difference(outputs: Mapping[str, Any]) -> float:
+        return agree(outputs["jaxmem"], outputs[ONNX], bench.tolerance)
+
+    name = f"Gated delta, a token at a time, {shape}"
+    check = difference if ONNX in rivals else None
+    return Work(name, rivals, {ONNX: 1}, shape[1], "tokens", difference=check)
+
+
+def _on_device(inputs: Sequence[np.ndarray], dtype: str) -> list[Array]:
+    return [jnp.asarray(x, dtype if x.ndim == 4 else None) for x in inputs]
 
 
 def _random_inputs(shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -57,12 +107,14 @@ def _random_inputs(shape: tuple[int, ...]) -> list[np.ndarray]:
     return [q, k / np.linalg.norm(k, axis=-1, keepdims=True), v, -0.05 * decay, beta]
 
 
-def _forward(q: Array, k: Array, v: Array, log_decay: Array, beta: Array) -> tuple[Array, Array]:
-    return gated_delta(q=q, k=k, v=v, log_decay=log_decay, beta=beta, scale=q.shape[-1] ** -0.5)
+def _forward(implementation: Any, *arrays: Array, state: Any = None) -> tuple[Array, Array]:
+    named = dict(zip(("q", "k", "v", "log_decay", "beta"), arrays, strict=True))
+    scale = arrays[0].shape[-1] ** -0.5
+    return gated_delta(**named, state=state, scale=scale, implementation=implementation)
 
 
-def _with_gradients(*arrays: Array) -> tuple[Array, ...]:
-    results, pull_back = jax.vjp(_forward, *arrays)
+def _with_gradients(implementation: Any, *arrays: Array) -> tuple[Array, ...]:
+    results, pull_back = jax.vjp(functools.partial(_forward, implementation), *arrays)
     return *results, *pull_back(results)
 
 

@@ -24,8 +24,9 @@ from benchmarks.speed import harness, results
 from benchmarks.speed.bench import Bench, cores
 from jaxmem.errors import InputError
 from jaxmem.files import user_path, write_atomically, write_json
+from jaxmem.ops.gated import default_implementation
 
-ALL = ("gated_delta", "writing", "backbone", "rules", "training", "scaling", "startup")
+ALL = ("gated_delta", "writing", "backbone", "rules", "training", "scaling", "startup", "earlier")
 
 
 def define_flags() -> None:
@@ -34,6 +35,7 @@ def define_flags() -> None:
     flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Whose shape to use.")
     flags.DEFINE_bool("real", False, "Use its real weights, and the shipped memory if that fits.")
     flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "On every side.")
+    flags.DEFINE_string("earlier", "", "A git revision of jaxmem to time beside this one.")
     flags.DEFINE_integer("runs", 5, "Timed runs of each side.", lower_bound=1)
     flags.DEFINE_float("scale", 1.0, "Shrinks the work, to try the suite out.", 0.001, 1.0)
 
@@ -47,8 +49,10 @@ def describe(bench: Bench) -> dict[str, Any]:
         "device": jax.devices()[0].device_kind,
         "processor": names[0] if names else platform.processor(),
         "cores": cores(),
+        "implementation": default_implementation(),
         "versions": {
-            name: installed.get(name) for name in ("jax", "torch", "transformers", "maxtext")
+            name: installed.get(name)
+            for name in ("jax", "onnxruntime", "torch", "transformers", "maxtext")
         },
     }
 
@@ -91,7 +95,7 @@ def main(argv: Sequence[str]) -> None:
     given = flags.FLAGS
     if stray := [*argv[1:], *(name for name in given.sections if name not in ALL)]:
         raise app.UsageError(f"unexpected {stray[0]!r}; the sections are {', '.join(ALL)}")
-    bench = Bench(given.model, given.dtype, given.real, given.scale)
+    bench = Bench(given.model, given.dtype, given.real, given.scale, given.earlier)
     try:
         print(results.table(run(bench, given.sections, given.runs, user_path(given.out))))
     except InputError as error:

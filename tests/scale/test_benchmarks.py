@@ -57,6 +57,18 @@ def test_outputs_state_and_gradients_equal_transformers():
 
 
 @pytest.mark.peers
+def test_outputs_and_state_equal_onnx_runtime():
+    pytest.importorskip("onnxruntime")
+    shape = (2, 40, 3, 8)
+    for work in (
+        gated_delta.compare(Bench(""), shape, False),
+        gated_delta.token_by_token(Bench(""), shape),
+    ):
+        assert gated_delta.ONNX in work.rivals
+        assert 0 < harness.measure(work, runs=1)["difference"] <= 1e-5
+
+
+@pytest.mark.peers
 def test_a_wrong_result_stops_the_benchmark(monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setattr(gated_delta, "gated_delta", lambda v, **_: (v, v[:, :1]))
@@ -70,6 +82,7 @@ def test_the_whole_suite_runs_on_random_weights(tiny_model, tmp_path):
     subprocess.run([sys.executable, "-m", "benchmarks.speed", *flags], check=True)
     sections = json.loads((tmp_path / "speed.json").read_text())["sections"]
     assert tuple(sections) == suite.ALL
+    assert sections.pop("earlier") == []
     assert all(sections.values())
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 #include <memory>
-#include <new>
 #include <string_view>
 #include <vector>
+
+#include "floats.h"
 
 namespace jaxmem {
 
@@ -63,20 +65,6 @@ struct Problem {
   // Every task writes its own share of the gradients of q, k, log_decay and beta, so those are
   // [B, T, H, parts, width] here.
   Arrays gradients = {};
-};
-
-// Uninitialised floats that start on a cache line.
-class Floats {
- public:
-  explicit Floats(Index count) : data_(static_cast<float*>(::operator new(4 * count, kLine))) {}
-  float* get() const { return data_.get(); }
-
- private:
-  static constexpr std::align_val_t kLine{64};
-  struct Free {
-    void operator()(float* data) const { ::operator delete(data, kLine); }
-  };
-  std::unique_ptr<float, Free> data_;
 };
 
 // Does tasks one after another on one thread, and owns the scratch memory for that.
