@@ -21,7 +21,7 @@ from jaxmem.memory import Memory
 from jaxmem.memory.associative.network import Network, abstract_network, initial_network
 from jaxmem.sharding import failing_together, from_first_process, most_of_any_process, to_host
 from jaxmem.train import interrupts
-from jaxmem.train.config import TrainingConfig
+from jaxmem.train.config import SourceConfig, TrainingConfig
 from jaxmem.train.coverage import report_coverage
 from jaxmem.train.features import FeatureStore, Frozen
 from jaxmem.train.losses import Metrics
@@ -115,7 +115,10 @@ def _start(run: _Run) -> tuple[int, Network, Any]:
 
 def _new_network(run: _Run) -> Network:
     # The basis comes from the first source alone, so that adding another keeps cached features.
-    data = dataclasses.replace(run.config.data, sources=run.config.data.sources[:1])
+    sources = run.config.data.sources[:1]
+    if sources[0].name == "file":  # It may have too few different words to measure a basis on.
+        sources = (SourceConfig(weight=sources[0].weight), *sources)
+    data = dataclasses.replace(run.config.data, sources=sources)
     config = dataclasses.replace(run.config, data=data)
     sample = dataclasses.replace(config.warmup, streams=_BASIS_ROWS // 16, rows=8, chunks=64)
     episodes = training_episodes(config, sample, 0, run.backbone, run.sources)

@@ -48,6 +48,7 @@ def join_taps(taps: Float[Array, "*B L D"]) -> Float[Array, "*B L*D"]:
 def fit_whitening(samples: Float[np.ndarray, "N D"], components: int) -> Whitening:
     mean, covariance = _moments(samples)
     variances, directions = np.linalg.eigh(covariance)
+    variances = variances.clip(min=0)  # Rounding can leave a flat direction below it.
     scaled = directions[:, ::-1] / np.sqrt(variances[::-1] + 1e-6 * variances.mean())
     return Whitening(jnp.asarray(mean), jnp.asarray(scaled[:, :components], jnp.float32))
 
