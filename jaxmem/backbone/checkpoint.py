@@ -72,7 +72,8 @@ def full_digest(config: DecoderConfig, tensors: Tensors) -> str:
         return note.read_text()
 
     def hashed(name: str) -> str:
-        return hashlib.sha256(tensors[name].astype(jnp.bfloat16, copy=False).view("u1")).hexdigest()
+        rounded = tensors[name].astype(jnp.bfloat16, copy=False)
+        return hashlib.sha256(rounded.view(np.uint8).data).hexdigest()
 
     names = list(tensor_shapes(config))
     with ThreadPoolExecutor(_READERS) as pool:

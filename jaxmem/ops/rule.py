@@ -4,8 +4,8 @@ import bisect
 import dataclasses
 import functools
 import numbers
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from collections.abc import Hashable, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -161,7 +161,7 @@ def check_shape(name: str, array: Array, expected: tuple[int, ...]) -> None:
 
 def check_state(rule: Rule[Any], state: Any) -> None:
     """Refuses the state of another rule, size or storage, which might be misread in silence."""
-    expected, given = _state_forms(rule), _form(state)
+    expected, given = _state_forms(cast(Hashable, rule)), _form(state)
     if given not in expected:
         raise InputError(f"expected a state like {expected[0]}, got {given}")
 

@@ -88,7 +88,8 @@ def _check_page_path(path: Path) -> None:
     """Under a name that is not a page's, only an earlier page may be replaced."""
     if path.suffix.lower() in (".html", ".htm") and not path.is_dir():
         return
-    other = path.is_dir() or path.suffix.lower() == ".jsonl" or mimetypes.guess_type(path.name)[0]
+    known_type = mimetypes.guess_type(path.name)[0] is not None or path.suffix.lower() == ".jsonl"
+    other = known_type or path.is_dir()
     if path.is_file() and not other:
         with path.open("rb") as file:
             other = not file.read(64).lstrip().startswith(b"<!doctype html>")
