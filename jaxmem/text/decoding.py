@@ -9,7 +9,10 @@ from jaxmem.text.normalizing import TERMINAL_COLOURS
 
 MAX_FILE_BYTES = 256 * 2**20
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+)
 _DOCUMENTS = {b"%PDF-": "a PDF file", b"PK\x03\x04": "a zip archive or an Office file"}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 # Almost any bytes are valid Windows-1252, but these are another script's, or damaged UTF-8.

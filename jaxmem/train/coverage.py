@@ -21,7 +21,6 @@ _REASONS = {
     Fate.LONG_ANSWER: "whose answer is too long",
     Fate.LONG_QUESTION: "whose question and answer do not fit in a row",
     Fate.NO_ROOM: "with no room in their episode (raise {phase}.rows and {phase}.chunks)",
-    Fate.NOT_DRAWN: "in episodes that are never drawn (raise {phase}.streams and {phase}.steps)",
 }
 
 
@@ -79,5 +78,11 @@ def _describe(phase: str, source: SourceConfig, scope: str, counts: Mapping[Fate
         for fate, reason in _REASONS.items()
         if counts[fate]
     )
-    left_out = f" {total - trained:,} cannot be trained on: {reasons}." if reasons else ""
-    return f"{name}: the {phase} phase uses {trained:,} of the {total:,} facts{scope}.{left_out}"
+    undrawn = counts[Fate.NOT_DRAWN]
+    said = [f"{name}: the {phase} phase uses {trained:,} of the {total:,} facts{scope}."]
+    if reasons:
+        said.append(f"{total - trained - undrawn:,} cannot be trained on: {reasons}.")
+    if undrawn:
+        advice = f"raise {phase}.streams and {phase}.steps"
+        said.append(f"{undrawn:,} are in episodes that are never drawn ({advice}).")
+    return " ".join(said)

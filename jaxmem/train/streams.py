@@ -8,6 +8,7 @@ from dataclasses import field
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.tokenizer import Tokenizer
@@ -62,7 +63,7 @@ class Sources:
             return self.datasets[source]
         length, key = self.config.memory.chunk_tokens, (source, phase.rows, phase.chunks)
         if source not in self._sized:
-            whole = self.datasets[source]
+            whole = tqdm(self.datasets[source], "Reading", unit="stream", leave=False, delay=5)
             self._sized[source] = [list(sized(stream, backbone, length)) for stream in whole]
         if key not in self._divided:
             self._divided[key] = [

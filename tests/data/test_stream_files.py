@@ -176,7 +176,7 @@ def test_loose_typing_is_no_shift(read, row, answer):
 def test_the_rules_of_a_drawn_table_are_no_facts(read, rule, edge):
     rows = ["statement | question | answer", '"Dune" is long. | What is long? | Dune', "Hi. | | -"]
     header, *body = (f"{edge} {row} {edge}" for row in rows)
-    (stream,) = read("t.md", "\n".join([header, rule, *body, rule]))
+    (stream,) = read("t.md", "\n".join(["```", header, rule, *body, rule, "```"]))
     assert stream.chunks == (
         Chunk('"Dune" is long.', (Fact("What is long?", "Dune"),)),
         Chunk("Hi."),

@@ -37,6 +37,14 @@ def test_an_article_is_a_stream_with_each_answer_where_the_file_says(name, tmp_p
     assert dataset.categories == {"a": "answerable", "b": "unanswerable", "c": "answerable"}
 
 
+@pytest.mark.parametrize("start", ["9", 9.0])
+def test_a_start_as_a_spreadsheet_exports_it(start, tmp_path):
+    qas = [{"question": "Who?", "answers": [{"text": "Ann", "answer_start": start}]}]
+    content = {"data": [{"paragraphs": [{"context": "Ann told Ann.", "qas": qas}]}]}
+    (stream,) = open_dataset("squad", saved(tmp_path / "mine.json", content))
+    assert stream.chunks[0].facts[0].evidence == (Evidence(0, 9, 12),)
+
+
 def test_titles_ids_and_starts_may_be_left_out(tmp_path):
     qas = [{"question": "Who?", "answers": [{"text": "Ann"}]}]
     content = {"data": [{"paragraphs": [{"context": "Ann came.", "qas": qas}]}]}

@@ -78,6 +78,6 @@ def _stream(
 def _span(text: str, question: Question) -> tuple[int, int] | None:
     """Where the first answer is, if it is where the file says."""
     for answer, start in question.answers[:1]:
-        if start is not None and start >= 0 and text.startswith(answer, start):
+        if start is not None and text.startswith(answer, start):
             return start, start + len(answer)
     return None

@@ -1,5 +1,6 @@
 """The articles of a file in SQuAD's layout (Rajpurkar et al., 2016 and 2018; CC BY-SA 4.0)."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -52,8 +53,8 @@ def _question(record: Record) -> Question:
 
 
 def _answer(record: Record) -> Answer:
-    start = record.fields.get("answer_start")
-    return Answer(_filled(record, "text"), start if type(start) is int else None)
+    start = str(record.fields.get("answer_start")).strip().removesuffix(".0")
+    return Answer(_filled(record, "text"), int(start) if re.fullmatch(r"\d{1,9}", start) else None)
 
 
 def _filled(record: Record, key: str) -> str:

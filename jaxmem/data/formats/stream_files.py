@@ -29,7 +29,8 @@ _COLUMNS = ("statement", "question", "answer")
 _OPTIONAL_COLUMNS = ("stream", "kind")
 _DELIMITERS = ",\t;|"
 _MAX_TITLE_LINES = 30
-_RULE = re.compile(r"[-=_:+|,; \t\u2013\u2014\u2500-\u257f]*")  # Such as Markdown's |---|:-:|
+# Such as Markdown's |---|:-:|, or the fence that closes a pasted table.
+_RULE = re.compile(r"[-=_:+|,;`~ \t\u2013\u2014\u2500-\u257f]*")
 _SQUAD = re.compile(r'"paragraphs"\s*:\s*\[')
 
 
