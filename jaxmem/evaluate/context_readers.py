@@ -49,6 +49,7 @@ class _ContextReader(Reader[State]):
         return {
             "model": self._backbone.name,
             "revision": self._backbone.revision,
+            "weights_digest": self._backbone.full_digest,
             "dtype": str(self._backbone.decoder.embeddings.dtype),
             "decoding": "greedy",
             "prompts": dataclasses.asdict(self._prompts),

@@ -40,6 +40,7 @@ class MemoryReader(Reader[Any]):
         return {
             "model": backbone.name,
             "revision": backbone.revision,
+            "weights_digest": backbone.full_digest,
             "dtype": str(backbone.decoder.dtype),
             "decoding": "greedy",
             "memory": self._memory.describe(),

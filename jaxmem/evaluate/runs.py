@@ -128,6 +128,10 @@ def _refuse_other_run(path: Path, identity: Json) -> None:
 
 
 def _differences(old: Any, new: Any, name: str) -> list[str]:
+    if name == "reader.memory.implementation":  # Which kernel ran changes scores only by rounding.
+        return []
+    if name == "reader.weights_digest" and old is None:  # Older runs did not record it.
+        return []
     if isinstance(old, dict) and isinstance(new, dict):
         return [
             change

@@ -12,6 +12,18 @@ def test_items_of_any_text_survive(tmp_path):
         assert list(folder.items()) == items
 
 
+def test_a_run_goes_on_with_another_kernel_but_not_with_other_weights(tmp_path):
+    def resume(**reader):
+        with open_run(tmp_path, "test", {"reader": reader}):
+            pass
+
+    resume(memory={})
+    resume(memory={"implementation": "xla"}, weights_digest="a")
+    resume(memory={"implementation": "native"}, weights_digest="a")
+    with pytest.raises(InputError, match="weights_digest was 'a', now 'b'"):
+        resume(memory={}, weights_digest="b")
+
+
 def test_one_writer_at_a_time(tmp_path):
     with (
         open_run(tmp_path, "test", {}),
