@@ -200,11 +200,12 @@ class Memory:
         return None if share is None else round(float(share), 6)  # So that full is exactly 1.
 
     def describe(self) -> dict[str, Any]:
-        """What identifies this memory in results."""
+        """What identifies this memory in results, and which implementation of its rule runs."""
         return self.config.record() | {
             "backbone_revision": self.backbone.revision,
             "fingerprint": self._state_header["fingerprint"],
             "state_bytes": self.state_bytes,
+            "implementation": self.config.implementation(self.backbone.placement.size),
         }
 
     @functools.cached_property

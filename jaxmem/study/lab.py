@@ -100,6 +100,7 @@ class Lab:
             "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
             **self.ledger.account(config, workdir),
             "scores": scores,
+            "implementation": config.memory.implementation(self.backbone.placement.size),
             "machine": f"{jax.devices()[0].device_kind} {platform.processor()}".strip(),
         }
 

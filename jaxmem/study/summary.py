@@ -31,6 +31,7 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
             "main": main_metric(record["scores"], main_ages[record["state_bytes"]]),
             **record["scores"],
             **{key: record[key] for key in ("cost", "loss", "first_weights", "machine")},
+            "implementation": record.get("implementation"),
         }
         for record in records
     ]

@@ -16,9 +16,11 @@ from safetensors.numpy import load_file, save_file
 from jaxmem import InputError, Memory
 from jaxmem.backbone import Completion
 from jaxmem.cli.main import run
+from jaxmem.evaluate.runs import open_run
 from jaxmem.memory import storage, weights
 from jaxmem.memory.associative import writing
 from jaxmem.memory.associative.layout import Packer
+from jaxmem.ops.gated import default_implementation
 from jaxmem.train import train
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
@@ -254,3 +256,14 @@ def test_decomposed_accents_are_written_and_asked_as_composed_ones(slots):
     assert_close(slots.write(slots.empty(), apart), state, atol=0)
     assert_close(slots.write_chunks(slots.empty(), [apart]), state, atol=0)
     assert slots.answer([state], [asked_apart]) == slots.answer([state], [question])
+
+
+def test_results_record_the_implementation_and_resume_on_another(memory, slots, tmp_path):
+    described = memory.describe()
+    assert described.pop("implementation") == default_implementation()
+    assert slots.describe()["implementation"] is None
+    assert "rule_options" not in described  # Which runs begun without any would not match.
+    for settings in (described, memory.describe(), described | {"implementation": "other"}):
+        with open_run(tmp_path, "strata", {"reader": {"memory": settings}}) as folder:
+            stored = folder.finish({})["settings"]["reader"]["memory"]
+        assert stored.get("implementation") == settings.get("implementation")

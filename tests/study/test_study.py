@@ -11,6 +11,7 @@ import jax
 import pytest
 
 from jaxmem.cli.main import run
+from jaxmem.ops.gated import default_implementation
 from jaxmem.study.config import ARMS
 from jaxmem.train import features, loop
 from tests.tiny_training import tiny_flags
@@ -64,6 +65,7 @@ def test_every_arm_and_control_runs_for_every_seed(study):
     assert [row["age"] for row in results["runs"][0]["ages"]] == [0, 1, 2]
     assert [len(row["by_seed"]) for row in results["differences"]] == [2] * 8
     assert results["teacher"]["n"] > 0
+    assert {run["implementation"] for run in results["runs"]} == {default_implementation()}
     assert "uniform_equal_flops" in (folder / "report.html").read_text()
 
 

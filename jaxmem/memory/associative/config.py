@@ -7,6 +7,7 @@ from typing import Any
 from jaxmem import ops
 from jaxmem.backbone import DecoderConfig
 from jaxmem.errors import InputError, unknown_name
+from jaxmem.ops.gated import default_implementation
 from jaxmem.ops.registry import DIMENSIONS, find_rule
 from jaxmem.ops.rule import traits_of
 from jaxmem.settings import convert, require_at_least
@@ -96,6 +97,12 @@ class MemoryConfig:
                 f"state_bytes must be at least {least}, so that the state can take one chunk"
             )
         return rule
+
+    def implementation(self, devices: int) -> str | None:
+        """Which form of `ops.gated_delta` writes here, if the rule is built on `Delta`."""
+        if not issubclass(find_rule(self.rule), ops.Delta):
+            return None
+        return default_implementation() if devices == 1 else "xla"
 
     def record(self) -> dict[str, Any]:
         """For files and results. Without options, it equals the records that never had any."""
