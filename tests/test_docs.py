@@ -44,9 +44,8 @@ def study_view(label, study):
 
 
 def qa_view(label, results):
-    return {
-        label: {"Questions": results["n"], "Score": [results["score"], *results["score_interval"]]}
-    }
+    headline = {results["metric"]: [results["score"], *results["score_interval"]]}
+    return {label: {"Questions": results["n"], **headline, **results["other_scores"]}}
 
 
 def speed_view(label, speed):
