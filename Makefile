@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KERNEL := $(wildcard jaxmem/ops/kernels/cpu/*.cc jaxmem/ops/kernels/cpu/*.h)
 
 .PHONY: demo test test-real lint
 
@@ -18,8 +19,10 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(KERNEL)
 
-.venv/.installed: pyproject.toml
+# Installing compiles the kernel.
+.venv/.installed: pyproject.toml hatch_build.py $(KERNEL)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e ".[dev]"
 	touch $@

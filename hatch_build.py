@@ -17,15 +17,16 @@ LIBRARY = "jaxmem/ops/kernels/cpu/gated_delta.so"
 _FLAGS = "-std=c++17 -O3 -ffp-contract=fast -fno-math-errno -fPIC -fvisibility=hidden -pthread"
 
 
-def compile_kernel(library: Path, *flags: str) -> None:
-    sources = sorted((Path(__file__).parent / LIBRARY).parent.glob("*.cc"))
+def compile_kernel(*flags: str) -> None:
+    library = Path(__file__).parent / LIBRARY
+    library.unlink(missing_ok=True)  # Neither keep a stale one, nor write into one that is loaded.
     jaxlib = importlib.util.find_spec("jaxlib")
     if jaxlib is None or jaxlib.origin is None:
         raise FileNotFoundError("jaxlib, which has XLA's headers, is not installed")
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     extra = [*shlex.split(os.environ.get("CXXFLAGS", "")), *flags]
     headers = Path(jaxlib.origin).with_name("include")
-    library.unlink(missing_ok=True)  # Never write into a library that a process has loaded.
+    sources = sorted(library.parent.glob("*.cc"))
     command = [*compiler, *_FLAGS.split(), *extra, "-isystem", headers, "-shared", *sources]
     subprocess.run([*command, "-o", library], check=True)
 
@@ -33,7 +34,7 @@ def compile_kernel(library: Path, *flags: str) -> None:
 class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         try:
-            compile_kernel(Path(self.root, LIBRARY))
+            compile_kernel()
         except (OSError, subprocess.CalledProcessError) as error:
             self.app.display_warning(f"jaxmem's CPU kernel was not built: {error}")
             return

@@ -1,5 +1,15 @@
+import os
+
 import jax
 import pytest
+
+from jaxmem.ops.kernels import native
+
+
+@pytest.fixture(scope="session")
+def needs_kernel():
+    if not native.available():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the C++ kernel was not built")
 
 
 @pytest.fixture(autouse=True)

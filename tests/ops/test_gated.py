@@ -19,6 +19,8 @@ reference = jax.jit(gated_delta_reference)
 
 @pytest.fixture(scope="module", params=gated.IMPLEMENTATIONS)
 def gated_delta(request):
+    if request.param == "native":
+        request.getfixturevalue("needs_kernel")
     return functools.partial(ops.gated_delta, implementation=request.param)
 
 

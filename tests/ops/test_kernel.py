@@ -1,4 +1,4 @@
-"""Every form of the C++ kernel that this processor runs. `make sanitize` runs these too."""
+"""Every form of the C++ kernel that this processor runs. `.ci/kernel` adds sanitizers."""
 
 import functools
 
@@ -13,6 +13,8 @@ from jaxmem.ops.chunked import Operands
 from jaxmem.ops.kernels import native, primitive
 from jaxmem.ops.linalg import QK_EPSILON
 from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
+
+pytestmark = pytest.mark.usefixtures("needs_kernel")
 
 
 @functools.cache

@@ -18,6 +18,8 @@ from jaxmem.ops.gated import default_implementation
 from jaxmem.ops.kernels import native
 from tests.ops.gated_cases import assert_close, inputs
 
+pytestmark = pytest.mark.usefixtures("needs_kernel")
+
 ARRAYS = inputs(70, heads=2, widths=(4, 3))
 DIRECTION = inputs(70, heads=2, widths=(4, 3), seed=1)
 
