@@ -47,7 +47,7 @@ def measures(memory: Memory, prose: Sequence[str], out: Path) -> Iterator[list[s
     yield row("Initial accuracy", once["ages"][0])
     first = strata("answer_first", only="answer_first", facts=2 * FACTS + 80)
     yield row("... answer before the subject", first["ages"][0])
-    yield row("... relations never trained on", strata("new", relations="new")["ages"][0])
+    yield row("... held-out relations", strata("new", relations="new")["ages"][0])
     yield row("Retention at age 1000", once["ages"][1], "retention")
     padded = strata("prose", 1000, facts=FACTS + 130, prose_words=50)
     yield row("... with book prose in every chunk", padded["ages"][1], "retention")
@@ -55,7 +55,7 @@ def measures(memory: Memory, prose: Sequence[str], out: Path) -> Iterator[list[s
     cloze = strata("cloze", 16, "cloze", facts=2 * FACTS, kinds=("cloze", "once"))
     yield row("A blank in unseen prose, age 16", cloze["ages"][1])
     updated = strata("updated", 64, kinds=("updated",))["ages"][1]
-    yield row("Updated facts at age 64: new value", updated)
+    yield row("Changed facts at age 64: new value", updated)
     yield row("... old value", updated, "stale_rate")
     yield row("Two-hop facts at age 16", strata("two_hop", 16, kinds=("multi_hop",))["ages"][1])
     absent = strata("absent", kinds=("absent",))

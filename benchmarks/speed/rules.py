@@ -11,6 +11,7 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.harness import Work, agree
 from jaxmem import ops
 from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.ops.rule import traits_of
 from jaxmem.report.tables import byte_size
 
 SIZES = (2**18, 2**20, 2**22)
@@ -42,7 +43,7 @@ def _compare(name: str, rule: ops.Rule, count: int) -> Work:
 
     read = float(count * ops.state_bytes(rule))
     # A dense state's float32 entries each meet each token twice: to recall, and to correct.
-    flops = 0 if isinstance(rule, ops.Slots) else 2 * 2 * TOKENS * read / 4
+    flops = 2 * 2 * TOKENS * read / 4 if traits_of(rule).dense else 0
     return Work(name, rivals, {}, count, "updates", flops, read, same)
 
 

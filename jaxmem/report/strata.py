@@ -47,7 +47,7 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
                 )
     blocks += [
         Heading("Tables"),
-        "Stale is how often an updated fact got an earlier value. Mentioned is how often the right "
+        "Stale is how often a changed fact got an earlier value. Mentioned is how often the right "
         "answer was anywhere in the reply, which a list of guesses would achieve too.",
     ]
     for label, run in zip(labels, results, strict=True):

@@ -95,7 +95,7 @@ def _scores(results: Json) -> Table:
             "GMR minus this": [gaps.get((arm["arm"], arm["state_bytes"]), MISSING) for arm in arms],
             "Initial": [percent(arm["initial_accuracy"]) for arm in arms],
             "Late, initial": [percent(arm["late"]["accuracy"]) for arm in arms],
-            "Updated: new": [percent(arm["updated"]["accuracy"]) for arm in arms],
+            "Changed: new": [percent(arm["updated"]["accuracy"]) for arm in arms],
             "old": [percent(arm["updated"]["stale"]) for arm in arms],
         },
     )
