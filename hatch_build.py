@@ -7,14 +7,15 @@ import importlib.util
 import os
 import shlex
 import subprocess
-import sysconfig
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.tags import platform_tags
 
 LIBRARY = "jaxmem/ops/kernels/cpu/gated_delta.so"
 _FLAGS = "-std=c++17 -O3 -ffp-contract=fast -fno-math-errno -fPIC -fvisibility=hidden -pthread"
+_AUDITED = ("manylinux", "musllinux")  # Tags that promise more than a local build can.
 
 
 def compile_kernel(*flags: str) -> None:
@@ -40,5 +41,5 @@ class KernelHook(BuildHookInterface):
             return
         if version != "editable":
             # It links to neither Python nor JAX, so one build serves every version of them.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            platform = next(tag for tag in platform_tags() if not tag.startswith(_AUDITED))
             build_data.update(artifacts=[LIBRARY], pure_python=False, tag=f"py3-none-{platform}")

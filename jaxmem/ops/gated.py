@@ -52,7 +52,8 @@ def gated_delta(
         implementation: `native`, the C++ kernel for CPUs, or `xla`. None takes the kernel wherever
             it can run.
         segment_ids: For packed sequences: the state is reset wherever the id changes. `state`
-            belongs to a row's first segment, and the state returned to its last.
+            belongs to a row's first segment, and the state returned to its last. A reset
+            multiplies by zero, so it does not clear a NaN.
         normalize_qk: Divides `q` and `k` by `sqrt(squared length + 1e-6)` first.
 
     Returns:

@@ -1,9 +1,9 @@
 // One chunk of n <= 16 tokens. With S the state before it, and a(j, t] the decay from after token
 // j to after token t, token t adds outer(k[t], correction[t]) to the state, where
 //
-//   miss[t]       = (k[t] a(-1, t]) S - v[t] + sum over j < t  of (k[t] a(j, t] . k[j])
-//   correction[j] correction[t] = -beta[t] miss[t] out[t]        = (q[t] a(-1, t]) S        + sum
-//   over j <= t of (q[t] a(j, t] . k[j]) correction[j]
+//   miss[t] = (k[t] a(-1, t]) S + sum over j < t of (k[t] a(j, t] . k[j]) correction[j] - v[t]
+//   correction[t] = -beta[t] miss[t]
+//   out[t] = (q[t] a(-1, t]) S + sum over j <= t of (q[t] a(j, t] . k[j]) correction[j]
 //
 // Keys and queries are treated alike, so they are stacked as 2n probes. Decays are only ever
 // multiplied, never divided, so a strong one or a reset costs no accuracy.
