@@ -26,10 +26,11 @@ def decode_text(data: bytes, source: str) -> str:
     for signature, kind in _DOCUMENTS.items():
         if data.startswith(signature):
             raise InputError(f"{source} is {kind}; save it as plain text first")
+    plain = data.replace(b"\x1b", b" ")  # Or a log that is full of colours passes for binary.
     found = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False
+        plain, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
-    encoding = found["encoding"] or "utf-8"  # It names none for a log that is full of colours.
+    encoding = found["encoding"] or "utf-8"  # It names none for text that starts "GIF89a".
     if _CONTROL.search(data.decode(encoding, errors="replace")):
         raise InputError(f"{source} is a binary file, not text")
     try:

@@ -63,7 +63,7 @@ def _unwrap(lines: list[str]) -> Iterator[str]:
     wraps = sum(kind in (_Break.WRAP, _Break.LIKELY_WRAP) for kind in breaks)
     has_stops = lines[-1][-1] in ":;,-\u2014" or any(map(_STOP.search, lines))
     is_prose = has_stops and wraps >= breaks.count(_Break.LIKELY_END)
-    is_wrapped = width >= _MIN_WRAP_WIDTH or wraps > 1
+    is_wrapped = (width >= _MIN_WRAP_WIDTH or wraps > 1) and not _is_list(lines, width)
     block = [lines[0]]
     for (previous, line), kind in zip(pairs, breaks, strict=True):
         runs_on = line[0].islower() or (is_wrapped and _is_full(previous, line, width))
@@ -72,6 +72,18 @@ def _unwrap(lines: list[str]) -> Iterator[str]:
             block = []
         block.append(line)
     yield " ".join(block)
+
+
+def _is_list(lines: list[str], width: int) -> bool:
+    """Whether more lines start with a capital, after no full stop, than names would explain."""
+    evidence = 0
+    for previous, line in itertools.pairwise(lines):
+        ending = previous[-12:]
+        if line[0].islower() or _UNFINISHED.search(ending) or _LEADS_ON.search(ending):
+            evidence -= 3
+        elif line[0].isupper() and not (line.isupper() or _CLOSED.search(ending)):
+            evidence += len(line) > width / 2 or bool(_STATEMENT.match(line))
+    return evidence >= 2
 
 
 def _judge(previous: str, line: str, width: int, uses_capitals: bool) -> _Break:
@@ -85,7 +97,9 @@ def _judge(previous: str, line: str, width: int, uses_capitals: bool) -> _Break:
     if _UNFINISHED.search(ending):
         return _Break.WRAP
     if _LIKELY_UNFINISHED.search(ending):
-        return _Break.LIKELY_END if follows_one and width < _NOTE_WIDTH else _Break.WRAP
+        starts_afresh = not is_full and line[0].isupper() == uses_capitals
+        is_note = follows_one and (width < _NOTE_WIDTH or starts_afresh)
+        return _Break.LIKELY_END if is_note else _Break.WRAP
     if _CARRIES_ON.match(line) and (is_full or uses_capitals):
         return _Break.LIKELY_WRAP
     if follows_one and (_NAMES_SUBJECT.match(line) or not uses_capitals):

@@ -17,46 +17,57 @@ _STOP = re.compile(
     rf"(?<![.!?\u2026])[.!?\u2026\u0964\u061f]++[{_CLOSERS}]*+ |[{_CJK_STOPS}]+[{_CLOSERS}]*+ ?"
 )
 _CONTEXT = 40  # The characters on either side of a full stop that decide what it is.
-_LAST_WORD = re.compile(r"(?<![\w'\u2019./-])\w[\w.]*$")
+_LAST_WORD = re.compile(r"(?<![\w.])(?<!\w['\u2019])\w[\w.]*$")
 _LIST_NUMBER = re.compile(r"\d{1,3}")
 
 _NEVER_LAST = re.compile(
     _any_of(
         """Mr Mrs Ms Mx Messrs Mme Mlle Smt Prof Rev Fr Hon Pres Sen Rep Gov Amb Atty Supt Insp Det
-        Adm Brig Capt Cdr Cmdr Col Cpl Gen Lt Lieut Maj Pvt Sgt v vs cf viz e.g i.e E.g I.e
-        approx Approx incl excl esp"""
+        Adm Brig Capt Cdr Cmdr Col Cpl Gen Lt Lieut Maj Pvt Sgt vs cf viz e.g i.e E.g I.e
+        incl excl esp"""
     )
 )
+_VERSUS = re.compile(r"[A-Z][a-z]+ v$")
 _BEFORE_A_NAME = re.compile(_any_of("Dr St Ste Mt Ft Pt"))
 _STREET = re.compile(r"(?:\d|\bon) (?:(?:[A-Z][a-z]+|\d+[a-z]{2}) ){1,2}St$")
-# These can also end a sentence. Any word without a vowel, such as Rs or Bldg, is taken for one.
+# These can also end a sentence. So can a capitalised word without a vowel, such as Rs or Bldg.
 _SHORT_FORM = re.compile(
     _any_of(
-        """No Nos Art Fig Figs Sec Sat Sun Wed Mar Co Re Op Ed Ex Est est Mon Tue Tues Thu Thur
-        Thurs Fri Jan Feb Apr Jun Jul Aug Sep Sept Oct Nov Dec Ave Hwy Pkwy Inc Corp Bros Esq Univ
-        Assn Assoc Inst al c ca p oz"""
+        """No Nos Art Fig Figs Sec Mar Co Re Op Ex Est est Jan Feb Apr Jun Jul Aug Sep Sept Oct Nov
+        Dec Ave Hwy Pkwy Inc Corp Bros Esq Univ Assn Assoc Inst al c ca p pp rs"""
     )
-    + "|(?i:"
-    + _any_of("apt avg chap dept eq etc ext govt max min misc para qty ref tel temp tbsp vol")
-    + r")|[B-DF-HJ-NP-TV-Zb-df-hj-np-tv-xz][b-df-hj-np-tv-xz]{1,4}"
+    + r"|(?i:approx|etc|ext|vol)|[B-DF-HJ-NP-TV-Z][b-df-hj-np-tv-xz]{1,4}"
     + r"|[ap]\.m|(?:Ph|Ed|[BM])\.(?:D|Sc|Ed|Eng|Phil)"
 )
-_INITIALS = re.compile(r"(?:[A-Z]\.)*[A-Z]|(?:[a-z]\.)+[a-z]")
+# These often end one, as names, units or passwords.
+_MAYBE_SHORT = re.compile(
+    "(?i:"
+    + _any_of(
+        """apt avg chap dept ed eq govt max min misc oz para qty ref tel temp
+        mon tue tues wed thu thur thurs fri sat sun"""
+    )
+    + ")|[b-df-hj-np-tv-xz]{2,5}"
+)
+_LINK = r"(?:and|or|of|per|in|on|at|by|for|with|from|to)\b"
+_GOES_ON = re.compile(rf"{_LINK}|\d++(?! (?!{_LINK})[a-z]+ [a-z])")
+_INITIALS = re.compile(rf"(?<![^ {_OPENERS}])(?:(?:[A-Z]\.-?)*[A-Z]|(?:[a-z]\.)+[a-z])$")
 # What stands before a letter that is a label, as in "row F", and so is nobody's initial.
 _BEFORE_A_LABEL = re.compile(
-    r"\b(?:(?:in|on|at|into) [a-z]+|an?|(?i:"
+    r"(?<![Tt]he )\b(?i:"
     + _any_of(
         """aisle annex appendix area bay bin block box building bus cabin category class column
-        concourse deck division dock door drive entrance exhibit exit figure flat floor form gate
-        grade group hepatitis item lab letter level line list locker lot model option part phase
-        pier plan platform rack room route row schedule seat section sector series shelf side site
-        size slot stage step suite table team terminal tier tower track type unit version vitamin
-        war ward wing zone"""
+        concourse court deck division dock door drawer drive entrance exhibit exit figure flat floor
+        folder form garage gate grade group hall hepatitis item lab lane letter level line list
+        locker lot model office option part phase pier plan platform rack room route row schedule
+        seat section sector series shelf side site size slot stage step studio suite table team
+        terminal tier tower track type unit version vitamin war ward warehouse wing zone"""
     )
-    + r")) [A-Z]$"
+    + r") [A-Z]$"
 )
-_LETTER_AS_VALUE = re.compile(r"\b(?:is|was|are|were) [A-Z]$")
-_NEW_CLAUSE = re.compile(r"(?:[A-Z]\w+ ?){1,2}(?:['\u2019]s|(?<= )(?:is|was|has|had|got)) ")
+_VALUE = re.compile(r"\b(?:is|was|are|were|got|gets|has|had) (?:an? )?\w+$")
+_NEW_CLAUSE = re.compile(
+    r"[A-Z]\w+(?: [A-Z]\w+)?(?:['\u2019]s(?: [a-z]+){0,2})? (?:is|was|has|had|got|gets|did) "
+)
 _SENTENCE_OPENER = re.compile(
     _any_of(
         """The A An It Its He His She Her They Their We Our You Your I My This That These Those
@@ -92,21 +103,25 @@ def _ends_sentence(before: str, stop: str, after: str) -> bool:
     if stop != ". ":
         return not after[:1].islower()
     word = found[0] if (found := _LAST_WORD.search(before)) else ""
-    if _NEVER_LAST.fullmatch(word) or _LIST_NUMBER.fullmatch(before):
+    if _NEVER_LAST.fullmatch(word) or _VERSUS.search(before) or _LIST_NUMBER.fullmatch(before):
         return False
     opens = bool(_SENTENCE_OPENER.match(after))
     if _BEFORE_A_NAME.fullmatch(word) and not _STREET.search(before):
         return opens
     if _SHORT_FORM.fullmatch(word):
         goes_on = word.endswith(".m") and _AFTER_A_TIME.match(after)
-        return bool(_LOWER_CASE_OPENER.match(after)) or (after[:1].isupper() and not goes_on)
-    if _INITIALS.fullmatch(word):
+        return after[:1].isupper() and not goes_on
+    if _MAYBE_SHORT.fullmatch(word):
+        # A writer who uses capitals would have marked a new sentence with one.
+        is_unmarked = after[:1].islower() and not (before.islower() or _VALUE.search(before))
+        return not (is_unmarked or _GOES_ON.match(after))
+    if _INITIALS.search(before):
         return opens or _ends_in_label(before, after)
     return True
 
 
 def _ends_in_label(before: str, after: str) -> bool:
-    if _LETTER_AS_VALUE.search(before):
+    if _VALUE.search(before):
         return bool(_NEW_CLAUSE.match(after) or _LOWER_CASE_OPENER.match(after))
     is_next = _LOWER_CASE_OPENER.match(after) or not (after[:1].islower() or after[1:2] == ".")
     return bool(is_next and _BEFORE_A_LABEL.search(before))

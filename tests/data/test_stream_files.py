@@ -145,6 +145,7 @@ def test_a_broken_file_is_refused_with_its_line_and_cause(read, text, message):
         "The rent is 1200.,What is the rent?,1,200",
         "Ann has two.,Which does Ann have?,red,blue,",
         "Ann likes tea, coffee, and cake.",
+        "Ann fed the cat, the dog, and the fish",
     ],
 )
 def test_an_unquoted_comma_does_not_shift_cells_into_an_optional_column(read, row, last):
@@ -162,11 +163,29 @@ def test_an_unquoted_comma_does_not_shift_cells_into_an_optional_column(read, ro
         ("Ann is 5.,How old is Ann?,5, once", "5"),
         ("Ann is 5.,How old is Ann?,5,101", "5"),
         ("Ann read Why Me?,Name the book,Why Me?,title", "Why Me?"),
+        ("Ann lives in Paris, Can Ann see the Louvre, yes", "yes"),
+        ("Ann has two cats, Number of cats Ann has, 2", "2"),
+        ("Ann lives in Paris, Country, France", "France"),
     ],
 )
-def test_loose_typing_is_no_shift(read, row, answer):
-    (stream,) = read("t.csv", f"statement,question,answer,kind\n{row}\n")
+@pytest.mark.parametrize("comma", [",", ", "])
+def test_loose_typing_is_no_shift(read, row, answer, comma):
+    header = comma.join(["statement", "question", "answer", "kind"])
+    (stream,) = read("t.csv", f"{header}\n{row}\n")
     assert stream.chunks[0].facts[0].answer == answer
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("question,statement,answer", "Where?,Ann lives in Paris, France.,Paris"),
+        ("question,statement,answer", "Where?, Ann lives in Paris, France., Paris"),
+        ("question,answer,statement", "Where?,Paris, France,Ann lives in Paris."),
+    ],
+)
+def test_a_shift_is_noticed_in_another_order_of_columns(read, header, row):
+    with pytest.raises(InputError, match="line 2: the cells seem to have shifted"):
+        read("t.csv", f"{header},kind\n{row}\n")
 
 
 @pytest.mark.parametrize("edge", ["|", ""])

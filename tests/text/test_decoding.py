@@ -33,8 +33,10 @@ def test_one_accent_at_the_end_of_a_long_file(encoding):
     assert decode_text(text.encode(encoding), "notes") == text
 
 
-def test_terminal_colours_are_dropped():
-    assert decode_text(b"\x1b[1;32mok\x1b[0m", "log") == "ok"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("rest", ["", " café\n"])
+def test_terminal_colours_are_dropped(rest, encoding):
+    assert decode_text(f"\x1b[1;32mok\x1b[0m{rest}".encode(encoding), "log") == f"ok{rest}"
 
 
 @pytest.mark.parametrize(

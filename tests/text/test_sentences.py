@@ -34,6 +34,17 @@ ABBREVIATIONS = [
     ["Ann has a B.Sc. in physics.", "Bob has a Ph.D."],
     ["The fee is Rp. 20000 or kr. 15.", "Pay Ann."],
     ["Pt. Reyes is foggy.", "Mt. Tam is not."],
+    ["ann's son is max.", "bob's son is tom."],
+    ["the trip is 5 km.", "bob drives."],
+    ["The trip is 5 km.", "3 people walk it."],
+    ["the wifi password is xkcd.", "bob set it."],
+    ["ann rents an apt.", "bob is the ref.", "cy plays."],
+    ["Ann drives a BMW.", "db-01 is down."],
+    ["We meet on Sat.", "3 people come."],
+    ["Ann's dog is Max.", "3 people feed it."],
+    ["The lift takes max. 8 people.", "Add 2 tsp. salt."],
+    ["At 5 p.m. the shop shuts.", "On 4 Jan. we left."],
+    ["Ann flew to Minneapolis-St. Paul.", "'Mr. Hale met her.'"],
 ]
 LETTERS = [
     ["Ann sits in row F.", "Bob sits in row G."],
@@ -52,6 +63,13 @@ LETTERS = [
     ["The painter J. Turner came.", "Ann left."],
     ["Ann is in seat 12A.", "Bob is in 12B."],
     ["The manager is T. Okafor.", "Ann reports to her."],
+    ["Ann works at AT&T.", "Bob works at IBM."],
+    ["The battery is 12 v.", "The model K. Moss charged it."],
+    ["Ann leads R&D.", "Bob leads sales."],
+    ["The oven is at 180°C.", "Bake for an hour."],
+    ["She appeared in director J. Abrams's film.", "Ann studied in professor J. Smith's lab."],
+    ["He is a J. Crew model.", "The manager is T. Okafor's brother."],
+    ["Ann's blood type is O.", "Bob's blood type is A."],
 ]
 LINES = [
     ["the vault code is 7391", "the wifi password is tulip", "the gate code is 2468."],
@@ -85,6 +103,28 @@ LINES = [
     [
         "Ann: did you move the spare key from under the blue flowerpot",
         "Bob: yes, it is in the shed now, behind the old tins of paint.",
+    ],
+    [
+        "Ann Miller from accounting parks her car on level three",
+        "Bob Stone from marketing parks his car on level two",
+        "Cy Young from engineering parks his van on level five.",
+    ],
+    [
+        "Went to see Dr. Lee about the knee and got a new brace",
+        "Took the car to the garage for its yearly oil change",
+        "Paid the rent and the water bill at the post office",
+    ],
+    [
+        "Ann Miller from accounting parks her car on level three",
+        "Bob Stone from marketing parks his car on level two.",
+        "Cy Young from engineering parks his van on level five",
+        "Di Moreno from purchasing parks her bike on level one",
+    ],
+    [
+        "the vault code is 7391",
+        "the porch light is on",
+        "the wifi password for guests is tulip",
+        "the gate code is 2468.",
     ],
 ]
 PROSE = [
@@ -141,6 +181,9 @@ def test_wrapped_prose_is_joined(width):
     [
         "Ann lives in\nOslo.",
         "Ann lives\nin Oslo.",
+        "Ann keeps the spare key in\nthe garden shed behind the house, next to the old paint tins.",
+        "The contract was signed last week by Ann Miller and her boss\n"
+        "Tom Hale at the head office of the Northern Pacific Railway\nCompany in Seattle.",
         "The vault code, which Ann changed\nlast week, is 7391.",
         "Marta Okonkwo keeps her spare key under the blue flowerpot behind\nTom Hale's shed.",
         "- The staging database listens on the second\n  port of the gateway.",
