@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxmem.ops.dense import FEATURE_EPSILON, key_products, max_features, read_dense
-from jaxmem.ops.gated import delta_update
+from jaxmem.ops.dense import max_features, read_dense
+from jaxmem.ops.gated import write_features
 from jaxmem.ops.rule import (
     Recall,
     Writes,
@@ -47,16 +47,7 @@ class Delta:
 
     def write(self, state: DeltaState, writes: Writes) -> DeltaState:
         check_state(self, state)
-        keys, values, gates, log_decay = checked_chunk(self, writes)
-        weights = delta_update(
-            state.weights,
-            k=key_products(keys, self.size),
-            v=values,
-            log_decay=log_decay,
-            beta=gates,
-            epsilon=FEATURE_EPSILON,
-        )
-        return DeltaState(weights)
+        return DeltaState(write_features(state.weights, checked_chunk(self, writes)))
 
     def read(self, state: DeltaState, queries: Float[Array, "Q K"]) -> Recall:
         check_state(self, state)

@@ -16,7 +16,7 @@ def max_features(key_dim: int) -> int:
     return key_dim * (key_dim - 1) // 2
 
 
-def key_features(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]:
+def key_features(keys: Float[Array, "*T K"], size: int) -> Float[Array, "*T size"]:
     """The first `size` products `k[i] * k[i + s]`, for shifts s = 1, 2, ..., at unit length.
 
     Two keys' features have a dot product near the square of the keys' own, so different keys
@@ -26,12 +26,13 @@ def key_features(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]
     return normalized(key_products(keys, size), FEATURE_EPSILON)
 
 
-def key_products(keys: Float[Array, "T K"], size: int) -> Float[Array, "T size"]:
-    """`key_features`, before they are normalised."""
-    width, twice = keys.shape[1], jnp.hstack([keys, keys])
+def key_products(keys: Float[Array, "*T K"], size: int) -> Float[Array, "*T size"]:
+    """`key_features`, before they are normalised. kernels/cpu/tall.h makes the same."""
+    width, twice = keys.shape[-1], jnp.concatenate([keys, keys], axis=-1)
     counts = [min(width, size - start) for start in range(0, size, width)]
     # Unrolled: XLA vectorises fixed shifts on CPU, but not a gather or a strided reshape.
-    return jnp.hstack([keys[:, :n] * twice[:, s : s + n] for s, n in enumerate(counts, start=1)])
+    shifted = [keys[..., :n] * twice[..., s : s + n] for s, n in enumerate(counts, start=1)]
+    return jnp.concatenate(shifted, axis=-1)
 
 
 def read_dense(weights: Float[Array, "size V"], queries: Float[Array, "Q K"]) -> Recall:

@@ -1,7 +1,6 @@
 """The gated delta rule (Yang et al. 2024, arXiv 2412.06464), and which implementation runs it."""
 
 import functools
-from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -9,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.ops.chunked import Operands, Results, scan_chunks
+from jaxmem.ops.chunked import Operands, Results
+from jaxmem.ops.dense import FEATURE_EPSILON
 from jaxmem.ops.kernels import native, primitive
 from jaxmem.ops.linalg import QK_EPSILON
-from jaxmem.ops.rule import check_shape
+from jaxmem.ops.rule import Writes, check_shape
 
 IMPLEMENTATIONS = ("native", "xla")
 
@@ -84,27 +84,21 @@ def gated_delta(
         log_decay = jnp.where((segment_ids != before)[..., None, None], -jnp.inf, log_decay)
     inner, outer = (scale, 1) if jnp.ndim(scale) == 0 else (1, scale)
     operands = Operands(q, k, v, log_decay, beta[..., None], state, jnp.full(batch, inner))
-    out, state = _run(operands, chunk_size, QK_EPSILON * normalize_qk, implementation)
+    options = primitive.Options(chunk_size, QK_EPSILON * normalize_qk)
+    out, state = _run(operands, options, implementation)
     return (outer * out).astype(v.dtype), state
 
 
-@functools.partial(jax.jit, static_argnames="epsilon")
-def delta_update(
-    state: Float[Array, "K V"],
-    *,
-    k: Float[Array, "T K"],
-    v: Float[Array, "T V"],
-    log_decay: Float[Array, " T"],
-    beta: Float[Array, " T"],
-    epsilon: float,
-) -> Float[Array, "K V"]:
-    """One head's state after `gated_delta`, with no outputs, and `k` normalised with `epsilon`.
+@jax.jit
+def write_features(state: Float[Array, "size V"], writes: Writes) -> Float[Array, "size V"]:
+    """One head's state after `gated_delta` on the `key_features` of a chunk, with no outputs.
 
     The kernel skips padding at the end; its backward pass does so where the keys are zero too.
     """
-    k, v, log_decay, beta = (x.reshape(1, len(k), 1, -1) for x in (k, v, log_decay, beta))
+    k, v, beta, log_decay = (x.reshape(1, len(x), 1, -1) for x in writes)
     operands = Operands(k[:, :, :0], k, v, log_decay, beta, state[None, None], jnp.ones(1))
-    return _run(operands, k.shape[1], epsilon, None)[1][0, 0]
+    options = primitive.Options(k.shape[1], FEATURE_EPSILON, products=True)
+    return _run(operands, options, None)[1][0, 0]
 
 
 def default_implementation() -> str:
@@ -116,19 +110,18 @@ def _kernel_is_default() -> bool:
     return jax.default_backend() == "cpu" and native.available()
 
 
-def _run(given: Operands, chunk_size: int, epsilon: float, implementation: str | None) -> Results:
+def _run(given: Operands, options: primitive.Options, implementation: str | None) -> Results:
     operands = _alike(
         Operands(
             *(x if x.dtype == jnp.bfloat16 else x.astype(jnp.float32) for x in given[:3]),
             *(x.astype(jnp.float32) for x in given[3:]),
         )
     )
-    run: Callable[[Operands], Results]
-    if implementation == "native" or (implementation is None and _kernel_is_default()):
-        options = primitive.Options(chunk_size, epsilon, insist=implementation == "native")
-        run = functools.partial(primitive.gated_delta, options=options)
-    else:
-        run = functools.partial(scan_chunks, chunk_size=chunk_size, epsilon=epsilon)
+    kernel = implementation == "native" or (implementation is None and _kernel_is_default())
+    run = functools.partial(
+        primitive.gated_delta if kernel else primitive.by_xla,
+        options=options._replace(insist=implementation == "native"),
+    )
     if any(any(jax.typeof(x).sharding.spec) for x in operands):
         # On a mesh with explicit axes, the compiler places the work, and the results lie as `v`.
         out = jax.typeof(operands.v).sharding

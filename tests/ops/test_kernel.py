@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxmem.ops import gated_delta_reference
 from jaxmem.ops.chunked import Operands
+from jaxmem.ops.dense import FEATURE_EPSILON, key_features
 from jaxmem.ops.kernels import native, primitive
 from jaxmem.ops.linalg import QK_EPSILON
 from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
@@ -74,6 +75,34 @@ def test_the_state_alone_with_padding_at_the_end(per_channel, zero_keys):
     expected = results_and_gradients(exact_state, arrays)
     for instructions in native.instruction_sets():
         assert_close(results_and_gradients(kernel(instructions, 3, False), arrays), expected)
+
+
+@pytest.mark.parametrize(
+    ("length", "width", "size", "columns"),
+    [(1, 2, 1, 16), (31, 7, 21, 48), (64, 37, 301, 32), (75, 16, 100, 144), (20, 9, 30, 5)],
+)
+@pytest.mark.parametrize("key_spread", [10, 1e-3], ids=["random", "near_equal"])
+def test_keys_that_are_products_of_the_given_ones(length, width, size, columns, key_spread):
+    def by_kernel(instructions, threads, q, k, v, log_decay, beta, state):
+        options = primitive.Options(32, FEATURE_EPSILON, True, instructions, threads, products=True)
+        gates = log_decay[..., None], beta[..., None]
+        return primitive.gated_delta(
+            Operands(q[:, :, :0], k, v, *gates, state, jnp.ones(3)), options
+        )[1]
+
+    def by_reference(q, k, **rest):
+        return exact_state(q=(features := key_features(k, size)), k=features, **rest)
+
+    shape = {"batch": 3, "heads": 1, "resets": 0.02}
+    arrays = inputs(length, key_spread=key_spread, widths=(width, columns), **shape)
+    arrays["state"] = inputs(widths=(size, columns), **shape)["state"]
+    for name in ("beta", "log_decay"):
+        arrays[name][0] = arrays[name][1, length // 3 :] = 0
+    expected = results_and_gradients(by_reference, arrays)
+    for instructions in native.instruction_sets():
+        run = functools.partial(by_kernel, instructions)
+        assert_close(jax.jit(run, static_argnums=0)(7, **arrays), expected[0])
+        assert_close(results_and_gradients(functools.partial(run, 1), arrays), expected)
 
 
 def test_a_spoilt_row_leaves_nothing_behind_for_the_next():

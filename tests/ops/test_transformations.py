@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 
@@ -107,6 +108,13 @@ def test_the_kernel_is_the_default_in_both_passes_and_in_a_rules_scan():
     rule, gates = ops.Delta(6, 4, 3), ARRAYS["beta"][..., 0]
     writes = ops.Writes(ARRAYS["k"][:, :, 0], ARRAYS["v"][:, :, 0], gates, 0 * gates)
     assert kernel_calls(functools.partial(ops.scan_writes, rule), rule.init(), writes) == 1
+
+
+def test_a_scan_copies_its_state_once_for_all_its_chunks():
+    rule = ops.Delta(77, 16, 16)
+    writes = ops.Writes(*np.ones((2, 3, 8, 16), np.float32), *np.ones((2, 3, 8), np.float32))
+    compiled = ops.scan_writes.lower(rule, rule.init(), writes).compile().as_text()
+    assert len(re.findall(r"77,16\]\S* copy\(", compiled)) == 1
 
 
 def test_an_export_needs_no_kernel_and_may_leave_sizes_open():

@@ -54,6 +54,7 @@ def call(
     *,
     backward: bool,
     epsilon: float,
+    tall: bool = False,
     instructions: str = "",
     threads: int = 0,
     aliases: dict[int, int] | None = None,
@@ -63,6 +64,7 @@ def call(
     return jax.ffi.ffi_call(_TARGET, shapes, input_output_aliases=aliases)(
         *arguments,
         backward=backward,
+        tall=tall,
         epsilon=np.float32(epsilon),
         instructions=instructions,
         threads=np.int64(threads),

@@ -22,6 +22,7 @@ from jaxtyping import Array
 
 from jaxmem.errors import InputError
 from jaxmem.ops.chunked import Operands, Results, scan_chunks
+from jaxmem.ops.dense import key_products
 from jaxmem.ops.kernels import native
 
 _COUNT = len(Operands._fields)
@@ -29,13 +30,20 @@ _STATE, _SCALE = map(Operands._fields.index, ("state", "scale"))
 
 
 class Options(NamedTuple):
-    """`insist` takes the kernel even over a mesh or in an export. The last two are for tests."""
+    """The static arguments.
+
+    Attributes:
+        insist: Takes the kernel even over a mesh or in an export.
+        instructions, threads: For tests, in place of the best.
+        products: The keys are `key_products` of `k`, as many as the state has rows.
+    """
 
     chunk_size: int
     epsilon: float
     insist: bool = False
     instructions: str = ""
     threads: int = 0
+    products: bool = False
 
 
 class Pass(NamedTuple):
@@ -49,9 +57,20 @@ class Pass(NamedTuple):
 def gated_delta(operands: Operands, options: Options) -> Results:
     native.instruction_sets()
     if operands.v.size == 0 or operands.k.size == 0:
-        return scan_chunks(operands, options.chunk_size, options.epsilon)
+        return by_xla(operands, options)
     out, state, _ = _bind(Pass(options), *operands)
     return out, state
+
+
+def by_xla(operands: Operands, options: Options) -> Results:
+    return scan_chunks(_expanded(operands, options), options.chunk_size, options.epsilon)
+
+
+def _expanded(operands: Operands, options: Options) -> Operands:
+    if not options.products:
+        return operands
+    k = key_products(operands.k, operands.state.shape[2])
+    return operands._replace(q=k[:, :, :0], k=k)
 
 
 def _bind(step: Pass, *arrays: Array) -> Sequence[Array]:
@@ -91,15 +110,15 @@ def _result_types(*types: Any, step: Pass) -> list[Any]:
 
 def flops(*types: Any, step: Pass) -> float:
     """The products with the state that a pass stands for, which a jaxpr no longer shows."""
-    q, k, v = (each.shape for each in types[:3])
-    forward = 2.0 * math.prod(v) * k[-1] * (3 if q[2] else 2)
+    q, _, v, _, _, state = (each.shape for each in types[:_SCALE])
+    forward = 2.0 * math.prod(v) * state[2] * (3 if q[2] else 2)
     return forward if step.kind == "forward" else 3 * forward  # It runs the forward pass again.
 
 
-def _by_xla(*arrays: Array, step: Pass) -> list[Array]:
+def _pass_by_xla(*arrays: Array, step: Pass) -> list[Array]:
     def run(*moved: Array) -> Results:
         operands = dict(enumerate(arrays[:_COUNT])) | dict(zip(step.moving, moved, strict=True))
-        return scan_chunks(Operands(*operands.values()), *step.options[:2])
+        return by_xla(Operands(*operands.values()), step.options)
 
     moving, linear = tuple(arrays[index] for index in step.moving), arrays[_COUNT + 1 :]
     if step.kind == "tangent":
@@ -110,7 +129,7 @@ def _by_xla(*arrays: Array, step: Pass) -> list[Array]:
     return [*run(*moving), ad.zeros_like_aval(checkpoints)]
 
 
-def _by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
+def _pass_by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
     options = step.options
     call = functools.partial(
         native.call,
@@ -118,22 +137,32 @@ def _by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
         instructions=options.instructions,
         threads=options.threads,
     )
+    operands = Operands(*arrays[:_COUNT])
+    expanded, pull_back = jax.vjp(functools.partial(_expanded, options=options), operands)
     if step.kind == "backward":
-        *operands, checkpoints, d_out, d_state = arrays
-        arguments = [*operands, d_out, d_state, checkpoints]
-        gradients = call(arguments, operands[:_SCALE], backward=True)
+        checkpoints, d_out, d_state = arrays[_COUNT:]
+        found = call([*expanded, d_out, d_state, checkpoints], expanded[:_SCALE], backward=True)
+        (gradients,) = pull_back(Operands._make([*found, operands.scale]))
         return [gradients[index] for index in step.moving]
     # The state is updated in place, unless the backward pass will need it.
     aliases = {} if step.moving else {_STATE: 1}
     results = _result_types(*map(jax.typeof, arrays), step=step)
-    return call(arrays, results, backward=False, aliases=aliases)
+    # The kernel makes the products itself for whole vectors of values, if it keeps no checkpoint.
+    tall = options.products and operands.v.shape[3] % 16 == 0 and results[2].size == 0
+    given = operands if tall else expanded
+    if options.products and len(given.state) == 1:
+        # As the rule holds it: XLA would copy a state that is reshaped, twice in a scan's step.
+        given = given._replace(state=given.state.squeeze((0, 1)))
+        results[1] = given.state
+    out, state, checkpoints = call(given, results, backward=False, tall=tall, aliases=aliases)
+    return out, state.reshape(operands.state.shape), checkpoints
 
 
 def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: Pass) -> tuple[Any, Any]:
     moving = tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
     if step.kind != "forward" or not moving:
         tangents = [ad.instantiate_zeros(tangent) for tangent in tangents]
-        return jax.jvp(functools.partial(_by_xla, step=step), list(arrays), tangents)
+        return jax.jvp(functools.partial(_pass_by_xla, step=step), list(arrays), tangents)
     out, state, checkpoints = _bind(step._replace(moving=moving), *arrays)
     linear = (tangents[index] for index in moving)
     changes = _bind(Pass(step.options, "tangent", moving), *arrays, checkpoints, *linear)
@@ -166,7 +195,7 @@ def _batch(axis: Any, arrays: Sequence[Array], dims: Sequence[Any], *, step: Pas
         results = _bind(step, *arrays)
         return results, [None] * len(results)
     if axis.size == 0 or axis.explicit_mesh_axis:
-        results = jax.vmap(functools.partial(_by_xla, step=step), tuple(dims))(*arrays)
+        results = jax.vmap(functools.partial(_pass_by_xla, step=step), tuple(dims))(*arrays)
         return results, [0] * len(results)
     stacked = [batching.bdim_at_front(*pair, axis.size) for pair in zip(arrays, dims, strict=True)]
     results = _bind(step, *(jax.lax.collapse(x, 0, 2) for x in stacked))
@@ -178,14 +207,14 @@ def _lower_on_cpu(context: mlir.LoweringRuleContext, *values: Any, step: Pass) -
     # An export must run without this library, and XLA cannot divide a foreign call over a mesh.
     suits = not module.lowering_parameters.for_export and _on_one_device(module.axis_context)
     able = step.kind == "forward" or (step.kind == "backward" and _SCALE not in step.moving)
-    function = _by_kernel if able and (suits or step.options.insist) else _by_xla
+    function = _pass_by_kernel if able and (suits or step.options.insist) else _pass_by_xla
     return mlir.lower_fun(function)(context, *values, step=step)
 
 
 def _lower_elsewhere(context: mlir.LoweringRuleContext, *values: Any, step: Pass) -> Any:
     if step.options.insist:
         raise InputError("implementation='native' runs on CPUs only; leave it out, or pass 'xla'")
-    return mlir.lower_fun(_by_xla)(context, *values, step=step)
+    return mlir.lower_fun(_pass_by_xla)(context, *values, step=step)
 
 
 def _on_one_device(axes: Any) -> bool:

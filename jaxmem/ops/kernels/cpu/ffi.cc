@@ -25,7 +25,10 @@ struct Checker {
     const auto dimensions = buffer.dimensions();
     const bool half = may_be_half && buffer.element_type() == ffi::BF16;
     fine &= half || buffer.element_type() == ffi::F32;
-    fine &= std::equal(shape.begin(), shape.end(), dimensions.begin(), dimensions.end());
+    // Leading axes of 1 may be left out.
+    const auto missing = std::max<Index>(0, shape.size() - dimensions.size());
+    fine &= std::all_of(shape.begin(), shape.begin() + missing, [](Index n) { return n == 1; });
+    fine &= std::equal(shape.begin() + missing, shape.end(), dimensions.begin(), dimensions.end());
     return {buffer.untyped_data(), *(shape.end() - 1), half};
   }
 
@@ -35,10 +38,10 @@ struct Checker {
   }
 
   // The first six of `buffers`.
-  Arrays Inputs(const Problem& p, const Buffer* buffers, Index decay_dim) {
+  Arrays Inputs(const Problem& p, const Buffer* buffers, Index given_dim, Index decay_dim) {
     auto& check = *this;
-    return {check(buffers[0], {p.batch, p.length, p.key_heads * p.has_queries, p.key_dim}, true),
-            check(buffers[1], {p.batch, p.length, p.key_heads, p.key_dim}, true),
+    return {check(buffers[0], {p.batch, p.length, p.key_heads * p.has_queries, given_dim}, true),
+            check(buffers[1], {p.batch, p.length, p.key_heads, given_dim}, true),
             check(buffers[2], {p.batch, p.length, p.heads, p.value_dim}, true),
             check(buffers[3], {p.batch, p.length, p.heads, decay_dim}, false),
             check(buffers[4], {p.batch, p.length, p.heads, 1}, false),
@@ -51,7 +54,7 @@ struct Checker {
 // The buffers are the inputs, scale, out, last_state and checkpoints, then any gradients.
 // Whichever of them the pass reads are its arguments, and the rest its results.
 ffi::ErrorOr<Problem> Describe(ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                               bool backward, float epsilon) {
+                               bool backward, bool tall, float epsilon) {
   const auto refusal = ffi::Unexpected(ffi::Error::InvalidArgument(
       "gated_delta got buffers that do not fit; if jaxmem was updated, install it again"));
   if (arguments.size() != (backward ? 10 : 7) || results.size() != (backward ? 6 : 3)) {
@@ -64,21 +67,27 @@ ffi::ErrorOr<Problem> Describe(ffi::RemainingArgs arguments, ffi::RemainingRets 
   Checker check;
   Problem p;
   p.batch = check.Size(all[1], 0), p.length = check.Size(all[1], 1);
-  p.key_heads = check.Size(all[1], 2), p.key_dim = check.Size(all[1], 3);
+  p.key_heads = check.Size(all[1], 2),
+  p.key_dim = check.Size(all[5], all[5].dimensions().size() - 2);
   p.heads = check.Size(all[2], 2), p.value_dim = check.Size(all[2], 3);
   p.has_queries = check.Size(all[0], 2) > 0, p.epsilon = epsilon;
   p.num_checkpoints = check.Size(all[9], 2);
   const Index decay_dim = check.Size(all[3], 3);
-  p.in = check.Inputs(p, &all[0], decay_dim);
+  const Index given_dim = tall ? check.Size(all[1], 3) : p.key_dim;
+  p.in = check.Inputs(p, &all[0], given_dim, decay_dim);
   p.scale = check(all[6], {p.batch}, false).At<float>(0);
   p.out = check(all[7], {p.batch, p.length, p.heads * p.has_queries, p.value_dim}, true);
   p.last_state = check(all[8], {p.batch, p.heads, p.key_dim, p.value_dim}, false);
   p.checkpoints =
       check(all[9], {p.batch, p.heads, p.num_checkpoints, p.key_dim, p.value_dim}, false);
-  if (backward) p.gradients = check.Inputs(p, &all[10], decay_dim);
+  if (backward) p.gradients = check.Inputs(p, &all[10], given_dim, decay_dim);
   if (!check.fine || all[1].element_count() == 0 || all[2].element_count() == 0 ||
       p.heads % p.key_heads != 0 || (decay_dim != 1 && decay_dim != p.key_dim) ||
       (p.num_checkpoints != (p.length - 1) / kBlock && (backward || p.num_checkpoints != 0))) {
+    return refusal;
+  }
+  if (tall && (backward || p.has_queries || p.num_checkpoints > 0 || decay_dim != 1 ||
+               p.in.v.bfloat16 || p.value_dim % 16 != 0 || p.key_dim == 0)) {
     return refusal;
   }
   return p;
@@ -155,7 +164,8 @@ struct Summer : Worker {
   const Index pieces;
 };
 
-bool RunBackward(ffi::ThreadPool& pool, Index threads, const Form& form, Problem& p) try {
+bool RunBackward(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem& p) {
+  Divide(p, threads);
   const Index tokens = p.batch * p.length, per_key = p.heads / p.key_heads * p.parts;
   Shares shares;
   shares.Redirect(p.gradients.q, tokens * p.key_heads * p.has_queries, per_key);
@@ -163,38 +173,55 @@ bool RunBackward(ffi::ThreadPool& pool, Index threads, const Form& form, Problem
   shares.Redirect(p.gradients.log_decay, tokens * p.heads, p.parts);
   shares.Redirect(p.gradients.beta, tokens * p.heads, p.parts);
   const Index pieces = Min(threads, CeilDiv(shares.size, kWorkForAThread));
-  return RunTasks(pool, threads, p.batch * p.heads * p.parts, [&] { return form.backward(p); }) &&
+  return RunTasks(pool, threads, p.batch * p.heads * p.parts, [&] { return passes.backward(p); }) &&
          RunTasks(pool, threads, pieces, [&] { return new Summer(shares, pieces); });
-} catch (const std::bad_alloc&) {
-  return false;
+}
+
+bool RunForward(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem& p) {
+  Divide(p, threads);
+  return RunTasks(pool, threads, p.batch * p.heads * p.parts, [&] { return passes.forward(p); });
+}
+
+bool RunTall(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem& p) {
+  p.part_width = p.value_dim, p.row_parts = CeilDiv(threads, p.batch * p.heads);
+  const Index tasks = p.batch * p.heads * p.row_parts, width = p.value_dim + kTallChunk + 16;
+  const Floats partials(tasks * kTallChunk * width);
+  p.partials = {partials.get(), width};
+  for (; p.start < p.length; p.start += kTallChunk) {
+    for (const Passes::Hire hire : {passes.recall, passes.correct}) {
+      if (!RunTasks(pool, threads, tasks, [&] { return hire(p); })) return false;
+    }
+  }
+  return true;
 }
 
 // An empty `instructions` takes the best form, and a `threads` of 0 as many as pay.
 ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                  bool backward, float epsilon, std::string_view instructions, Index threads) {
+                  bool backward, bool tall, float epsilon, std::string_view instructions,
+                  Index threads) {
   const auto form = std::find_if(Forms().begin(), Forms().end(), [&](const Form& each) {
     return instructions.empty() || each.name == instructions;
   });
   if (form == Forms().end()) {
     return ffi::Error::InvalidArgument("this processor cannot run " + std::string(instructions));
   }
-  ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, epsilon);
+  ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, tall, epsilon);
   if (described.has_error()) return described.error();
   Problem& p = described.value();
   if (threads < 1) {
     const Index work = 3 * p.batch * p.heads * p.length * p.key_dim * p.value_dim;
     threads = std::max<Index>(1, Min(pool.num_threads(), work / kWorkForAThread));
   }
-  Divide(p, threads);
   for (size_t i = 0; i < results.size(); ++i) {
     const Buffer result = *results.get<Buffer>(i).value();
     PreferLargePages(result.untyped_data(), result.size_bytes());
   }
-  const bool done = backward ? RunBackward(pool, threads, *form, p)
-                             : RunTasks(pool, threads, p.batch * p.heads * p.parts,
-                                        [&] { return form->forward(p); });
-  return done ? ffi::Error::Success()
-              : ffi::Error(ffi::ErrorCode::kResourceExhausted, "gated_delta ran out of memory");
+  try {
+    const auto run = tall ? RunTall : backward ? RunBackward : RunForward;
+    if (run(pool, threads, form->passes, p)) return ffi::Error::Success();
+  } catch (const std::bad_alloc&) {
+  }
+  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "gated_delta ran out of memory");
 }
 
 }  // namespace
@@ -208,6 +235,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_gated_delta, jaxmem::Handle,
                                   .RemainingArgs()
                                   .RemainingRets()
                                   .Attr<bool>("backward")
+                                  .Attr<bool>("tall")
                                   .Attr<float>("epsilon")
                                   .Attr<std::string_view>("instructions")
                                   .Attr<std::int64_t>("threads"));

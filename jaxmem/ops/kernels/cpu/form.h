@@ -9,9 +9,12 @@
 #include "chunk.h"
 #include "forward.h"
 #include "backward.h"
+#include "tall.h"
 // clang-format on
 
 template <typename Pass>
 Worker* Hire(const Problem& problem) {
   return new Pass(problem);
 }
+
+constexpr Passes kPasses = {Hire<Forward>, Hire<Backward>, Hire<Recall>, Hire<Correct>};

@@ -53,14 +53,13 @@ const std::vector<Form>& Forms() {
 #if defined(__x86_64__)
     if (JAXMEM_SUPPORTS("avx512f") && JAXMEM_SUPPORTS("avx512bw") && JAXMEM_SUPPORTS("avx512dq") &&
         JAXMEM_SUPPORTS("avx512vl")) {
-      found.push_back({"avx512", avx512::Hire<avx512::Forward>, avx512::Hire<avx512::Backward>});
+      found.push_back({"avx512", avx512::kPasses});
     }
     if (JAXMEM_SUPPORTS("avx2") && JAXMEM_SUPPORTS("fma")) {
-      found.push_back({"avx2", avx2::Hire<avx2::Forward>, avx2::Hire<avx2::Backward>});
+      found.push_back({"avx2", avx2::kPasses});
     }
 #endif
-    found.push_back(
-        {"portable", portable::Hire<portable::Forward>, portable::Hire<portable::Backward>});
+    found.push_back({"portable", portable::kPasses});
     return found;
   }();
   return forms;

@@ -19,9 +19,8 @@ class Forward : public Worker {
         const float* out = chunk_.results[chunk_.n + t];
         Write(p_.out, head.Row(start + t), head.first_column, head.columns, head.scale, out);
       }
-      // A long run keeps its state apart from other threads'; a short one has no use for a copy.
-      const bool in_output = start + kChunk >= head.length || head.length <= kBlock;
-      const Matrix next = in_output && head.IsWhole() ? last : state_;
+      // The state is read from the input and written to the output with no copy at either end.
+      const Matrix next = start + kChunk >= head.length && head.IsWhole() ? last : state_;
       chunk_.Advance(head, state, next);
       state = next;
     }

@@ -1,7 +1,6 @@
 // Matrix products, in which nearly all the time is spent.
 
-// into = diag(kept) onto + a b. Without `onto` the sum starts from zero; without `kept`, from
-// `onto`.
+// into = diag(kept) onto + a b. `kept`, or the whole first term, may be left out.
 struct Product {
   Matrix a, b;
   Index depth;

@@ -14,8 +14,9 @@ namespace jaxmem {
 
 using Index = std::int64_t;
 
-constexpr Index kChunk = 16;  // Tokens that are solved together.
-constexpr Index kBlock = 64;  // Tokens between the states that are kept for the backward pass.
+constexpr Index kChunk = 16;      // Tokens that are solved together.
+constexpr Index kTallChunk = 32;  // The same, in tall.h.
+constexpr Index kBlock = 64;      // Tokens between the states that are kept for the backward pass.
 
 constexpr Index CeilDiv(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index RoundUp(Index a, Index b) { return CeilDiv(a, b) * b; }
@@ -65,6 +66,10 @@ struct Problem {
   // Every task writes its own share of the gradients of q, k, log_decay and beta, so those are
   // [B, T, H, parts, width] here.
   Arrays gradients = {};
+
+  // For tall.h, where `key_dim` counts products of the channels of `in.k`.
+  Index row_parts = 1, start = 0;
+  Tensor partials = {};  // [B, H, row_parts, kTallChunk, width]
 };
 
 // Does tasks one after another on one thread, and owns the scratch memory for that.
@@ -73,11 +78,15 @@ struct Worker {
   virtual void Run(Index task) = 0;
 };
 
+struct Passes {
+  using Hire = Worker* (*)(const Problem&);
+  Hire forward, backward, recall, correct;
+};
+
 // The kernel, compiled for one instruction set.
 struct Form {
-  using Hire = Worker* (*)(const Problem&);
   std::string_view name;
-  Hire forward, backward;
+  Passes passes;
 };
 
 // The forms that this processor can run, best first.
