@@ -15,7 +15,6 @@ import pytest
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/results"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES.remove(ROOT / "docs/performance.md")
 
 TABLE = re.compile(r"(?:^<!-- record: (\S+) -->\n+)?((?:^\|.*\n?)+)", re.MULTILINE)
 NUMBER = re.compile(r"(?<![\w.])[+-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-?\d+)?")
@@ -48,21 +47,33 @@ def qa_view(label, results):
     return {label: {"Questions": results["n"], **headline, **results["other_scores"]}}
 
 
+def strata_view(label, results):
+    def shares(age, name):
+        return [age[name], *age[f"{name}_interval"]]
+
+    return {
+        f"age {age['age']}": {"Facts": age["n"], "Accuracy": shares(age, "accuracy")}
+        for age in results["ages"]
+        if age["n"]
+    }
+
+
 def speed_view(label, speed):
     """A row for each work, and one for each of its rivals; ratios are to the first rival."""
     rows = {}
     for work in (work for section in speed["sections"].values() for work in section):
-        row = rows[work["name"]] = {}
+        title = work["name"].removeprefix("Gated delta, ")
+        row = rows[title] = {}
         for rival in work["rivals"]:
             name, seconds = rival["name"], rival["seconds"]
             ms = [1000 * time for time in (seconds, min(rival["runs"]), max(rival["runs"]))]
             ratio = seconds / work["rivals"][0]["seconds"]
             row |= {f"{name}, ms": ms, f"Against {name}": ratio}
-            rows[f"{work['name']} / {name}"] = {"ms": ms, "Ratio": ratio}
+            rows[f"{title} / {name}"] = {"ms": ms, "Ratio": ratio}
     return rows
 
 
-VIEWS = {"study": study_view, "qa": qa_view, "speed": speed_view}
+VIEWS = {"study": study_view, "qa": qa_view, "strata": strata_view, "speed": speed_view}
 
 
 def read_json(path):
@@ -147,7 +158,7 @@ def test_links_lead_somewhere(page):
 SAMPLE = """<!-- record: sample -->
 | Work | jaxmem, ms | Against transformers | Score |
 |---|--:|--:|--:|
-| Gated delta, forward, (1, 8192, 4, 64) | 24.2 (23-25) | 3.1x | |
+| forward, (1, 8192, 4, 64) | 24.2 (23-25) | 3.1x | |
 | Recall | | | 89.0% (86-92) |
 """
 

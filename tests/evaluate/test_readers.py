@@ -1,4 +1,6 @@
+import json
 import re
+import sys
 from pathlib import Path
 
 import jax
@@ -8,6 +10,7 @@ import pytest
 import jaxmem
 from jaxmem import InputError
 from jaxmem.backbone import Backbone, Completion
+from jaxmem.cli.main import run
 from jaxmem.evaluate import (
     FullContext,
     MemoryReader,
@@ -145,8 +148,15 @@ def test_the_reader_in_the_docs_runs(tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[2] / "docs" / "readers.md").read_text()
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(example, namespace := {})
-    accuracy = [row["accuracy"] for row in namespace["results"]["ages"]]
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "mine.py").write_text(example)
+    [command] = re.findall(r"^jaxmem (strata --reader=mine.*)", page, re.MULTILINE)
+    try:
+        assert run(command.split()) == 0
+    finally:
+        sys.modules.pop("mine", None)
+    results = json.loads((tmp_path / "runs" / "notebook" / "results.json").read_text())
+    accuracy = [row["accuracy"] for row in results["ages"]]
     assert accuracy[0] > 0.5
     assert accuracy[-1] == 0
     assert "Notebook" in capsys.readouterr().out

@@ -45,4 +45,8 @@ def test_the_docs_give_the_results_of_the_shipped_config(tmp_path):
     results = json.loads((ROOT / "docs" / "results" / "study.json").read_text())
     assert settings.build(StudyConfig, results["settings"]) == load_study("study")
     scores = next(x for x in write_study_report(results, tmp_path).split("\n\n") if "Main" in x)
-    assert scores in (ROOT / "docs" / "study.md").read_text()
+    # tests/test_docs.py holds every cell to the record; this holds the report to the page.
+    page = (ROOT / "docs" / "study.md").read_text().replace("`", "")
+    rows = [[cell.strip() for cell in row.split("|")] for row in scores.splitlines()[2:]]
+    assert len(rows) == len(results["arms"])
+    assert all(f"| {arm} | {main} |" in page for _, _, arm, main, *_ in rows)
