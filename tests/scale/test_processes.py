@@ -100,7 +100,10 @@ def test_eight_devices_with_sharded_weights_give_the_same_losses(start, unbroken
 
 
 def test_a_bfloat16_backbone_trains_float32_weights_to_like_losses(start, unbroken, tmp_path):
-    finish(start(tmp_path, "--config.dtype=bfloat16", "--config.data.cache_gib=0"))
+    # From the same first weights: a basis measured in bfloat16 may have other signs.
+    finish(start(first := tmp_path / "first", "--config.train.steps=0"))
+    flags = "--config.dtype=bfloat16", "--config.data.cache_gib=0", f"--config.init_from={first}"
+    finish(start(tmp_path := tmp_path / "half", *flags))
     assert losses(unbroken) != losses(tmp_path) == pytest.approx(losses(unbroken), rel=0.05)
     arrays, _ = storage.load(tmp_path / "memory" / "memory.safetensors", "memory")
     assert {array.dtype.name for array in arrays.values()} == {"float32"}
