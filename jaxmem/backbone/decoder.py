@@ -22,7 +22,7 @@ from jaxmem.errors import InputError
 _FEW_ROWS = 64
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     """Where the new tokens stand and what they may attend to: the same in every layer."""
 
     cos: Float[Array, "B 1 T K"]
@@ -68,7 +68,7 @@ class Layer(nnx.Module):
     def __call__(
         self,
         hidden: Float[Array, "B T D"],
-        view: _View,
+        view: View,
         past: KeyValues | None,
         shared: SharedContext | None,
     ) -> tuple[Float[Array, "B T D"], KeyValues]:
@@ -160,12 +160,7 @@ class Decoder(nnx.Module):
         if start == stop:
             return hidden, cache
         mask = jnp.asarray(mask, bool)
-        view = _view(self.config, mask, cache)
-        if segments is not None:
-            if cache is not None:
-                raise InputError("rows of several segments cannot be cached")
-            together = segments[:, :, None] == segments[:, None, :]
-            view = view._replace(visible=view.visible & together)
+        view = view_of(self.config, mask, cache, segments)
         if cache is None:
             for i in range(start, stop):
                 hidden, _ = _apply(self.layers[i], hidden, view, None, None)
@@ -223,7 +218,12 @@ def _slot_mask(cache: Cache, mask: Bool[Array, "B T"]) -> Bool[Array, "B S"]:
     return jax.lax.dynamic_update_slice_in_dim(cache.mask, mask, cache.cursor, 1)
 
 
-def _view(config: DecoderConfig, mask: Bool[Array, "B T"], cache: Cache | None) -> _View:
+def view_of(
+    config: DecoderConfig,
+    mask: Bool[Array, "B T"],
+    cache: Cache | None,
+    segments: Int[Array, "B T"] | None,
+) -> View:
     cursor: Array | int
     positions, slots = jnp.cumsum(mask, axis=1) - 1, jnp.arange(mask.shape[1])
     filled, cursor = mask, 0
@@ -231,14 +231,18 @@ def _view(config: DecoderConfig, mask: Bool[Array, "B T"], cache: Cache | None) 
         positions, slots = positions + cache.lengths[:, None], slots + cache.cursor
         filled, cursor = _slot_mask(cache, mask), cache.cursor
     visible = filled[:, None, :] & (jnp.arange(filled.shape[1]) <= slots[:, None])
+    if segments is not None:
+        if cache is not None:
+            raise InputError("rows of several segments cannot be cached")
+        visible &= segments[:, :, None] == segments[:, None, :]
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
     exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
     angles = positions[:, None, :, None] * jnp.tile(1 / config.rope_theta**exponents, 2)
     # Without the barrier, XLA computes these anew for every head of every layer.
     cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
-    return _View(cos, sin, visible, cursor)
+    return View(cos, sin, visible, cursor)
 
 
-def _rotate(x: Float[Array, "B H T K"], view: _View) -> Float[Array, "B H T K"]:
+def _rotate(x: Float[Array, "B H T K"], view: View) -> Float[Array, "B H T K"]:
     first, second = jnp.split(x, 2, axis=-1)
     return x * view.cos + jnp.concatenate([-second, first], axis=-1) * view.sin

@@ -215,8 +215,11 @@ def _download(name: str, patterns: list[str], revision: str | None = None) -> Pa
         timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
         if huggingface_hub.HfApi().model_info(name, timeout=timeout).sha == revision:
             revision = None  # The same files, and the cache then finds them by the bare name too.
+        # A mirror may announce a newer commit than it serves. A file says which it does serve.
+        config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
+        commit = Path(config).parent.name
         return Path(
-            huggingface_hub.snapshot_download(name, allow_patterns=patterns, revision=revision)
+            huggingface_hub.snapshot_download(name, allow_patterns=patterns, revision=commit)
         )
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
         raise FetchError(f"cannot fetch the model {name!r}: {_cause(error)}") from error

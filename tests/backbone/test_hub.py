@@ -40,7 +40,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if "/resolve/" in path:
             return (self.server.folder / path.rpartition("/")[2]).read_bytes()
         if "/tree/" not in path:
-            return json.dumps({"id": NAME, "sha": commit}).encode()
+            return json.dumps({"id": NAME, "sha": self.server.announced or commit}).encode()
         files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
         listing = [
             {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
@@ -56,6 +56,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def hub(folder, tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.folder, server.status, server.requests = folder, 200, []
+    server.announced = None
     server.closing = threading.Event()
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
@@ -83,6 +84,11 @@ def test_a_model_is_fetched_once(hub, backbone):
     hub.requests.clear()
     assert load_backbone(NAME).revision == COMMIT
     assert hub.requests == []
+
+
+def test_a_mirror_may_announce_a_commit_that_it_does_not_serve(hub):
+    hub.announced = GONE
+    assert load_backbone(NAME).revision == COMMIT
 
 
 def test_an_interrupted_download_is_completed(hub):
