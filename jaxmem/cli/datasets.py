@@ -20,7 +20,10 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
     common: dict[str, Any] = {"flag_values": flag_values, "module_name": module_name}
     text = functools.partial(flags.DEFINE_string, default=None, **common)
     size = functools.partial(flags.DEFINE_integer, default=None, lower_bound=1, **common)
-    text("dataset", help="babi, babilong, fairytaleqa, locomo, longmemeval or squad.")
+    text(
+        "dataset",
+        help="babi, babilong, fairytaleqa, friendsqa, locomo, longmemeval, molweni, qed or squad.",
+    )
     flags.DEFINE_list("tasks", None, "Of babi or babilong, such as qa1,qa2.", **common)
     flags.DEFINE_list("lengths", None, "Of babi or babilong, in tokens, such as 0k,4k.", **common)
     text("books", help="What lengthens babi: a folder of books to share among the splits, or one.")

@@ -131,6 +131,10 @@ class JaxmemFairytaleqa(_StreamBuilder):
     SOURCE, SPLITS = "fairytaleqa", SPLITS
 
 
+class JaxmemFriendsqa(_StreamBuilder):
+    SOURCE = "friendsqa"
+
+
 class JaxmemLocomo(_StreamBuilder):
     SOURCE = "locomo"
 
@@ -138,6 +142,14 @@ class JaxmemLocomo(_StreamBuilder):
 class JaxmemLongmemeval(_StreamBuilder):
     SOURCE = "longmemeval"
     BUILDER_CONFIGS: ClassVar = [Config(name=v, options={"variant": v}) for v in LONGMEMEVAL_FILES]
+
+
+class JaxmemMolweni(_StreamBuilder):
+    SOURCE = "molweni"
+
+
+class JaxmemQed(_StreamBuilder):
+    SOURCE = "qed"
 
 
 class JaxmemSquad(_StreamBuilder):

@@ -79,6 +79,11 @@ def _of_answer(score: Callable[[str, str], float]) -> Metric:
     return _or_abstention(lambda fact, output: score(output, fact.answer))
 
 
+def _like_squad(remark: str) -> Scoring:
+    scores = {"f1": _squad(metrics.squad_f1), "exact_match": _squad(metrics.squad_exact_match)}
+    return Scoring(scores, remark, graded=True)
+
+
 _BABILONG = Scoring(
     {"accuracy": _babilong},
     "Accuracy is by BABILong's official rule, and its headline is the mean over the categories.",
@@ -93,6 +98,7 @@ _SCORINGS = {
         "ROUGE-L is the best F1 against either annotator's answer, without stemming.",
         graded=True,
     ),
+    "friendsqa": _like_squad("F1 is SQuAD's token F1, and each question is asked of ten scenes."),
     "locomo": Scoring(
         {"f1": _locomo, "f1_any_abstention": _or_abstention(_locomo)},
         "F1 is LoCoMo's official score, which accepts only two phrases on adversarial questions; "
@@ -107,9 +113,9 @@ _SCORINGS = {
         "These string scores are not LongMemEval's official accuracy. For that, give "
         "hypotheses.jsonl to its judge model.",
     ),
-    "squad": Scoring(
-        {"f1": _squad(metrics.squad_f1), "exact_match": _squad(metrics.squad_exact_match)},
-        "F1 is SQuAD's token F1, but each question is asked of a whole article, not a paragraph.",
-        graded=True,
+    "molweni": _like_squad("F1 is SQuAD's token F1; abstaining is right where there is no answer."),
+    "qed": _like_squad("F1 is SQuAD's token F1, and each question is asked of 40 paragraphs."),
+    "squad": _like_squad(
+        "F1 is SQuAD's token F1, but each question is asked of a whole article, not a paragraph."
     ),
 }

@@ -154,6 +154,9 @@ def write_all(folder):
     write_fairytaleqa(folder / "fairytaleqa")
     write(folder / "locomo/locomo10.json", locomo())
     write(folder / "longmemeval/longmemeval_oracle.json.gz", longmemeval())
+    write(folder / "friendsqa/friendsqa_dev.json", friendsqa())
+    write(folder / "molweni/test.json.gz", molweni())
+    write(folder / "qed/qed-dev.jsonlines.gz", qed())
     return folder
 
 
@@ -191,3 +194,60 @@ def squad():
             {"title": "Bridge", "paragraphs": [{"context": "It is old.", "qas": []}, bridge]},
         ]
     }
+
+
+def molweni():
+    turns = [("Ann_", "my  WiFi drops"), ("bo", "try wifi off , then WiFi on"), ("Ann_", "thanks")]
+    context = " ".join(f"{speaker}: {text}" for speaker, text in turns).lower()
+
+    def question(id_, text, answer=None, start=None):
+        start = context.rfind(answer or "") if start is None else start
+        answers = [{"text": answer, "answer_start": start}] if answer else []
+        return {"id": id_, "question": text, "answers": answers, "is_impossible": not answer}
+
+    qas = [
+        question("a", "What goes on ?", "wifi"),
+        question("b", "Who helps ?", "bo"),
+        question("c", "Which card is it ?"),
+        question("d", "What happens ?", "drops bo: try"),
+        question("e", "What is the fault ?", "drops", start=0),
+    ]
+    edus = [{"speaker": speaker, "text": text} for speaker, text in turns]
+    return {"data": {"dialogues": [{"edus": edus, "context": context, "qas": qas}]}}
+
+
+def friendsqa(scenes=1):
+    turns = [
+        (["#NOTE#"], "( Ida enters . )"),
+        (["Ida Roe"], "I ca n't pay , Jo . It 's Jo 's turn !"),
+        (["Jo Lund", "Al"], "No ."),
+    ]
+
+    def question(id_, text, *answers):
+        keys = ("answer_text", "utterance_id", "inner_start", "is_speaker")
+        listed = [dict(zip(keys, (*each, each[2] < 0), strict=True)) for each in answers]
+        return {"id": id_, "question": text, "answers": listed}
+
+    def scene(title):
+        said = [{"uid": n, "speakers": s, "utterance": u} for n, (s, u) in enumerate(turns)]
+        qas = [
+            question(f"{title}_Whose", "Whose turn is it ?", ("Jo", 1, 9), ("Jo 's turn !", 1, 9)),
+            question(f"{title}_Who", "Who wo n't pay ?", ("Al", 2, -1)),
+        ]
+        return {"title": title, "paragraphs": [{"utterances:": said, "qas": qas}]}
+
+    return {"data": [scene(f"c{number}") for number in range(scenes)]}
+
+
+def qed(examples=1):
+    text = "Elm Hall , by Ede and Fox , was sold to Fox ."
+    ede, fox, buyer = (
+        {"start": at, "end": at + 3, "string": text[at : at + 3]} for at in (14, 22, 40)
+    )
+    example = {
+        "title_text": "Elm Hall",
+        "question_text": "who owns elm hall",
+        "paragraph_text": text,
+        "original_nq_answers": [[ede, fox], [buyer]],
+    }
+    return "".join(f"{json.dumps({'example_id': -n, **example})}\n" for n in range(1, examples + 1))

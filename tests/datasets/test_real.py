@@ -94,3 +94,19 @@ def test_longmemeval(real_data):
     for streams, count, abstentions in ((dataset, 500, 30), (sample, 29, 4)):
         kinds = [fact.kind for stream in streams for fact, *_ in asked(stream)]
         assert (len(kinds), kinds.count("absent")) == (count, abstentions)
+
+
+@pytest.mark.parametrize(
+    ("name", "streams", "questions", "absent"),
+    [("molweni", 100, 2871, 311), ("friendsqa", 14, 1182, 0), ("qed", 34, 1355, 0)],
+)
+def test_answers_that_are_spans(real_data, name, streams, questions, absent):
+    dataset = open_dataset(name, real_data / name)
+    found = [each for stream in dataset for each in asked(stream)]
+    assert (len(dataset), len(found), sizes(dataset)["unanswerable"]) == (
+        streams,
+        questions,
+        absent,
+    )
+    quoted = sum(spans == [fact.answer] for fact, _, spans in found)
+    assert quoted > 0.9 * (questions - absent)

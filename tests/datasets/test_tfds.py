@@ -32,6 +32,9 @@ def contents(streams):
         ("fairytaleqa", {}, 3),
         ("locomo", {}, 1),
         ("longmemeval", {}, 1),
+        ("friendsqa", {}, 1),
+        ("molweni", {}, 1),
+        ("qed", {}, 1),
     ],
 )
 def test_a_builder_gives_back_the_streams(data, monkeypatch, name, options, splits):

@@ -11,10 +11,13 @@ from jaxmem.data.datasets.babilong import BABILONG_TASKS, load_babilong
 from jaxmem.data.datasets.dataset import Contents, Dataset
 from jaxmem.data.datasets.download import advice, fetch
 from jaxmem.data.datasets.fairytaleqa import load_fairytaleqa
+from jaxmem.data.datasets.friendsqa import load_friendsqa
 from jaxmem.data.datasets.homes import CREDITS, LONGMEMEVAL_FILES, data_dir, downloads
 from jaxmem.data.datasets.lengths import parse_length
 from jaxmem.data.datasets.locomo import load_locomo
 from jaxmem.data.datasets.longmemeval import load_longmemeval
+from jaxmem.data.datasets.molweni import load_molweni
+from jaxmem.data.datasets.qed import load_qed
 from jaxmem.data.datasets.squad import load_squad
 from jaxmem.data.synthetic.lexicon import SPLITS
 from jaxmem.errors import InputError, unknown_name
@@ -32,14 +35,18 @@ class _Loader(NamedTuple):
     options: tuple[str, ...] = ()
     file_names: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
+    suffix: str = ".json"
 
 
 _LOADERS = {
     "babi": _Loader(load_babi, ("split", "tasks", "lengths", "books", "seed"), tasks=BABI_TASKS),
     "babilong": _Loader(load_babilong, ("tasks", "lengths"), tasks=BABILONG_TASKS),
     "fairytaleqa": _Loader(load_fairytaleqa, ("split",)),
+    "friendsqa": _Loader(load_friendsqa, file_names=("friendsqa_dev",)),
     "locomo": _Loader(load_locomo, file_names=("locomo10",)),
     "longmemeval": _Loader(load_longmemeval, ("variant",), tuple(LONGMEMEVAL_FILES.values())),
+    "molweni": _Loader(load_molweni, file_names=("test",)),
+    "qed": _Loader(load_qed, file_names=("qed-dev",), suffix=".jsonlines"),
     "squad": _Loader(load_squad, ("split",)),
 }
 DATASETS = tuple(_LOADERS)
@@ -119,7 +126,7 @@ def _load(
     """A loader raises `FileNotFoundError` for what a download could supply."""
     loader, arguments = _LOADERS[name], dict(options)
     try:
-        located = _locate(place, loader.file_names, arguments.pop("variant", None))
+        located = _locate(place, loader, arguments.pop("variant", None))
         return loader.load(located, chunk_words, **arguments)
     except FileNotFoundError as error:
         choice = {key: options[key] for key in _CHOOSE_FILES if key in options}
@@ -133,7 +140,8 @@ def _load(
     return _load(name, place, chunk_words, options, may_fetch=False)
 
 
-def _locate(place: Path, names: Sequence[str], variant: str | None) -> Path:
+def _locate(place: Path, loader: _Loader, variant: str | None) -> Path:
+    names: Sequence[str] = loader.file_names
     if not place.exists():
         raise FileNotFoundError(f"{place} does not exist")
     if variant and not place.is_dir():
@@ -141,10 +149,10 @@ def _locate(place: Path, names: Sequence[str], variant: str | None) -> Path:
     if not (names and place.is_dir()):
         return place
     names = [LONGMEMEVAL_FILES[variant]] if variant else names
-    found = sorted([*place.rglob("[!.]*.json"), *place.rglob("[!.]*.json.gz")])
+    found = sorted(file for gz in ("", ".gz") for file in place.rglob(f"[!.]*{loader.suffix}{gz}"))
     files = [file for file in found if file.name.partition(".")[0] in names]
     if not (files := files if files or variant else found):
-        raise FileNotFoundError(f"{place} has no {names[0]}.json")
+        raise FileNotFoundError(f"{place} has no {names[0]}{loader.suffix}")
     if len(files) > 1:
         raise InputError(f"{place} holds both {files[0].name} and {files[1].name}; choose one")
     return files[0]

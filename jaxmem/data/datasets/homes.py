@@ -16,8 +16,11 @@ CREDITS = {
     "babilong": "BABILong, Kuratov et al. (2024), Apache-2.0",
     "books": "books from Project Gutenberg, public domain in the United States",
     "fairytaleqa": "FairytaleQA, Xu et al. (2022), Apache-2.0",
+    "friendsqa": "FriendsQA, Yang and Choi (2019), Apache-2.0; its text is television transcripts",
     "locomo": "LoCoMo, Maharana et al. (2024), CC BY-NC 4.0: non-commercial use only",
     "longmemeval": "LongMemEval, Wu et al. (2025), MIT",
+    "molweni": "Molweni, Li et al. (2020), Apache-2.0",
+    "qed": "QED, Lamm et al. (2020), on Natural Questions, Kwiatkowski et al. (2019), CC BY-SA 3.0",
     "squad": "SQuAD, Rajpurkar et al. (2016, 2018), CC BY-SA 4.0",
 }
 LONGMEMEVAL_FILES = {
@@ -38,6 +41,9 @@ _BOOKS = {
 }
 _BABILONG = "RMT-team/babilong/resolve/ee0d588794c7ac098062ee0d247c733d62e94fe2"
 _FAIRYTALEQA = "uci-soe/FairytaleQAData/archive/a24ddc17364666b7c13a425b9970c87368b03417.zip"
+_FRIENDSQA = "emorynlp/FriendsQA/raw/9ce6c98a6acf13c87d96b6811e4409b5de43bdfe/dat"
+_MOLWENI = "HIT-SCIR/Molweni/raw/2eb681d7e610ee3fda4ab3b4cc364554bd17ee67/MRC(withDiscourse)"
+_QED = "google-research-datasets/QED/raw/2492920337122918bbfc7d12c1268b9af796c6cf"
 _LOCOMO = "snap-research/locomo/raw/3eb6f2c585f5e1699204e3c3bdf7adc5c28cb376/data/locomo10.json"
 
 
@@ -73,6 +79,9 @@ def downloads(
     path, target = {
         "babi": ("booydar/babilong/raw/main/data/tasks_1-20_v1-2.zip", "tasks_1-20_v1-2"),
         "fairytaleqa": (_FAIRYTALEQA, "data-by-train-split"),
+        "friendsqa": (f"{_FRIENDSQA}/friendsqa_dev.json", "friendsqa_dev.json"),
         "locomo": (_LOCOMO, "locomo10.json"),
+        "molweni": (f"{_MOLWENI}/test.json", "test.json"),
+        "qed": (f"{_QED}/qed-dev.jsonlines", "qed-dev.jsonlines"),
     }[name]
     return [Download(f"{GITHUB}/{path}", target)]

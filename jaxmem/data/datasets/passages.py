@@ -22,6 +22,7 @@ class Cited(NamedTuple):
 
     Attributes:
         span: Where its one passage has the answer, once its words are one space apart.
+            Negative positions reach back into the heading, for an answer that is the speaker.
     """
 
     fact: Fact
@@ -78,7 +79,7 @@ def _within(
     line, at = " ".join(passage.split()), 0
     for chunk, low, high in extents:
         at = line.index(texts[chunk][low:high], at)
-        if at <= start < end <= at + high - low:
+        if (at or -low) <= start < end <= at + high - low:
             return Evidence(chunk, low + start - at, low + end - at)
         at += high - low
     return None

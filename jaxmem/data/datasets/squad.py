@@ -5,12 +5,12 @@ import functools
 from pathlib import Path
 
 from jaxmem.data.datasets.dataset import Contents, Entry
+from jaxmem.data.datasets.extractive import fact_of
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream
 from jaxmem.data.formats.squad_files import Article, Question, read_squad
-from jaxmem.data.stream import Fact, Stream
+from jaxmem.data.stream import Stream
 from jaxmem.errors import InputError
-from jaxmem.text.normalizing import normalize, one_line, span_in_one_line
-from jaxmem.text.words import UNKNOWN
+from jaxmem.text.normalizing import normalize, span_in_one_line
 
 _VALIDATION_EVERY = 20  # SQuAD's own test set is secret, so its dev set is the test split.
 
@@ -63,11 +63,7 @@ def _stream(
 ) -> Stream:
     cited = []
     for id_, (index, question) in asked.items():
-        first, *others = dict.fromkeys(one_line(each.text) for each in question.answers) or [
-            UNKNOWN
-        ]
-        kind = "once" if question.answers else "absent"
-        fact = Fact(one_line(question.text), first, kind, id=id_, other_answers=tuple(others))
+        fact = fact_of(id_, question.text, (each.text for each in question.answers))
         text = article.paragraphs[index].text
         span = _span(text, question)
         cited.append(Cited(fact, [index], span and span_in_one_line(text, *span)))

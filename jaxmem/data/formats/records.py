@@ -6,8 +6,9 @@ import datetime
 import gzip
 import io
 import json
+import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import ijson
 
 from jaxmem.errors import InputError
 from jaxmem.text.decoding import MAX_FILE_BYTES, decode_text, read_text
+from jaxmem.text.normalizing import normalize
 
 # A file up to this size is read whole, in any encoding. A larger one is streamed, as UTF-8.
 _SMALL_FILE_BYTES = 16 * 2**20
@@ -44,6 +46,17 @@ class Record:
     def text(self, key: str) -> str:
         """A string, or a number as one."""
         return self._as_text(self._require(key), key)
+
+    def filled(self, key: str) -> str:
+        """Text that is not blank."""
+        if not normalize(text := self.text(key)):
+            raise self.error(f"{key!r} is empty")
+        return text
+
+    def position(self, key: str) -> int | None:
+        """A count from 0, also as a spreadsheet exports it; None for anything else."""
+        text = str(self.fields.get(key)).strip().removesuffix(".0")
+        return int(text) if re.fullmatch(r"\d{1,9}", text) else None
 
     def optional_text(self, key: str) -> str | None:
         return None if self.fields.get(key) is None else self.text(key)
@@ -79,15 +92,8 @@ class Record:
 def read_record(path: Path) -> Record:
     """The one object of a JSON file, gzipped or not, which is read whole."""
     with _open(path) as file:
-        if not file.peek(2).startswith(_GZIP):
-            return Record(_parse(read_text(path), path, 1), str(path))
-        try:
-            data = gzip.GzipFile(fileobj=file).read(MAX_FILE_BYTES + 1)
-        except (EOFError, OSError, zlib.error) as error:
-            raise InputError(f"{path} is damaged or cut short ({error})") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} unpacks to over {MAX_FILE_BYTES // 2**20} MiB; split it")
-    return Record(_parse(decode_text(data, str(path)), path, 1), str(path))
+        text = _unzip(file, path) if file.peek(2).startswith(_GZIP) else read_text(path)
+    return Record(_parse(text, path, 1), str(path))
 
 
 def read_records(path: Path) -> Iterator[Record]:
@@ -105,7 +111,7 @@ def read_records(path: Path) -> Iterator[Record]:
 
 
 def read_record_lines(path: Path) -> Iterator[Record]:
-    """The objects of a JSON Lines file."""
+    """The objects of a JSON Lines file, gzipped or not."""
     for number, line in read_lines(path):
         yield Record(_parse(line, path, number), f"{path}, line {number}")
 
@@ -136,7 +142,11 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Record]:
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     with _open(path) as file:
-        lines = read_text(path).split("\n") if _is_small(path) else _stream_lines(file, path)
+        lines: Iterable[str]
+        if file.peek(2).startswith(_GZIP):
+            lines = _unzip(file, path).split("\n")
+        else:
+            lines = read_text(path).split("\n") if _is_small(path) else _stream_lines(file, path)
         yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
@@ -145,6 +155,16 @@ def _open(path: Path) -> io.BufferedReader:
         return path.open("rb")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _unzip(file: io.BufferedReader, path: Path) -> str:
+    try:
+        data = gzip.GzipFile(fileobj=file).read(MAX_FILE_BYTES + 1)
+    except (EOFError, OSError, zlib.error) as error:
+        raise InputError(f"{path} is damaged or cut short ({error})") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_FILE_BYTES // 2**20} MiB; split it")
+    return decode_text(data, str(path))
 
 
 def _is_small(path: Path) -> bool:

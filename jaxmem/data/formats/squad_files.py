@@ -1,12 +1,10 @@
 """The articles of a file in SQuAD's layout (Rajpurkar et al., 2016 and 2018; CC BY-SA 4.0)."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxmem.data.formats.records import Record, read_record
-from jaxmem.text.normalizing import normalize
 
 
 class Answer(NamedTuple):
@@ -42,22 +40,15 @@ def read_squad(path: Path) -> Iterator[Article]:
 
 
 def _paragraph(record: Record) -> Paragraph:
-    questions = tuple(map(_question, record.children("qas")))
-    return Paragraph(_filled(record, "context") if questions else record.text("context"), questions)
+    questions = tuple(map(parse_question, record.children("qas")))
+    return Paragraph(record.filled("context") if questions else record.text("context"), questions)
 
 
-def _question(record: Record) -> Question:
+def parse_question(record: Record) -> Question:
     answers = () if record.fields.get("is_impossible") is True else record.children("answers")
-    text = _filled(record, "question")
+    text = record.filled("question")
     return Question(record.optional_text("id"), text, tuple(map(_answer, answers)))
 
 
 def _answer(record: Record) -> Answer:
-    start = str(record.fields.get("answer_start")).strip().removesuffix(".0")
-    return Answer(_filled(record, "text"), int(start) if re.fullmatch(r"\d{1,9}", start) else None)
-
-
-def _filled(record: Record, key: str) -> str:
-    if not normalize(text := record.text(key)):
-        raise record.error(f"{key!r} is empty")
-    return text
+    return Answer(record.filled("text"), record.position("answer_start"))
