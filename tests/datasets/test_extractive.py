@@ -50,6 +50,7 @@ def test_friendsqa_reads_as_it_was_written(data):
     [
         ('She said " go , now ! " and " stay " .', 'She said "go, now!" and "stay".'),
         ("We 're gon na pay $ 5 , or .5 % ...", "We're gonna pay $5, or .5%..."),
+        ("Jo ’s cat ca n’t", "Jo’s cat can’t"),
         ("I - I got tape , 'cause I 'd got ta", "I - I got tape, 'cause I'd gotta"),
     ],
 )

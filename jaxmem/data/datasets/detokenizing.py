@@ -5,7 +5,7 @@ import re
 _QUOTED = re.compile(r'" ([^"]*?) "')
 _ADDED_SPACE = re.compile(
     r"""
-      [ ] (?= [,.!?;:%)\]}]+ (?!\w) | (?: '(?:s|m|d|re|ve|ll) | n't ) \b )
+      [ ] (?= [,.!?;:%)\]}]+ (?!\w) | (?: ['\u2019](?:s|m|d|re|ve|ll) | n['\u2019]t ) \b )
     | (?<= [(\[{$] ) [ ]
     | (?<= \bgon | \bwan ) [ ] (?= na\b )
     | (?<= \bgot ) [ ] (?= ta\b )
