@@ -1,5 +1,7 @@
 """A recurrent memory on a frozen backbone."""
 
+from jaxmem.memory.episodic.answering import Answer
+from jaxmem.memory.episodic.contents import Episode
 from jaxmem.memory.memory import Memory
 
-__all__ = ["Memory"]
+__all__ = ["Answer", "Episode", "Memory"]

@@ -1,54 +1,53 @@
 """The `Memory` object: text in, answers out."""
 
 import functools
-import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from tqdm import tqdm
 
 from jaxmem import ops, settings
 from jaxmem.backbone import Backbone, Completion
 from jaxmem.errors import InputError
 from jaxmem.files import sole_writer, user_path
 from jaxmem.memory import storage, weights
-from jaxmem.memory.associative import answering, writing
 from jaxmem.memory.associative.config import MemoryConfig
-from jaxmem.memory.associative.layout import Layout
-from jaxmem.memory.associative.network import Network, abstract_network
+from jaxmem.memory.associative.kind import Associative
+from jaxmem.memory.associative.network import abstract_network
+from jaxmem.memory.episodic import editing, network as episodic_network
+from jaxmem.memory.episodic.config import EpisodicConfig
+from jaxmem.memory.episodic.contents import Episode
+from jaxmem.memory.episodic.kind import Episodic, Time
+from jaxmem.memory.kind import Kind, State
 from jaxmem.ops.registry import name_rule
-from jaxmem.ops.rule import check_state
-from jaxmem.text.tokens import Tokens, tokenize
 from jaxmem.text.words import UNKNOWN
 
-logger = logging.getLogger(__name__)
-
-State = Any
-"""A pytree of arrays of a fixed size. No method changes one."""
-
-_PROMPT_TOKENS = 512
+_ANSWER_TOKENS, _EPISODIC_ANSWER_TOKENS = 32, 512
 
 
 class Memory:
     """A trained memory on its backbone. It holds no text: that goes into states, which you keep.
 
-    >>> memory = Memory.load("smollm2-135m")
+    An episodic memory's state holds token ids, and an associative one's only vectors.
+
+    >>> memory = Memory.load("episodic")
     >>> state = memory.write(memory.empty(), "Project Kestrel uses Python 3.11.")
     >>> memory.ask(state, "What does Project Kestrel use?")
     """
 
-    def __init__(self, config: MemoryConfig, backbone: Backbone, network: Network) -> None:
-        self.config = config
+    def __init__(
+        self, config: MemoryConfig | EpisodicConfig, backbone: Backbone, network: Any
+    ) -> None:
+        self.config: Any = config
         self.backbone = backbone
-        self.rule = config.make_rule()
         self.network = network
-        self._layout = Layout.of(backbone)
-        self._chunker = self._layout.chunker(backbone.tokenizer, config.chunk_tokens)
-        self._warned_full = False
+        self.kind: Kind = (
+            Episodic(config, backbone, network)
+            if isinstance(config, EpisodicConfig)
+            else Associative(config, backbone, network)
+        )
 
     @classmethod
     def load(
@@ -67,8 +66,8 @@ class Memory:
 
         Args:
             state_bytes: Another size of state for the same weights.
-            rule: Another update rule for the same weights, which were not trained for it: a name,
-                or a class of your own.
+            rule: Another update rule for the same associative weights, which were not trained for
+                it: a name, or a class of your own.
             rule_options: Values for the rule's own fields, in place of the recorded ones.
             backbone: Where the memory's backbone is, if it has moved, or one that is loaded
                 already. It must be the same model.
@@ -77,9 +76,11 @@ class Memory:
         path = weights.find(name_or_path)
         arrays, header = storage.load(path, "memory")
         name = backbone.name if isinstance(backbone, Backbone) else backbone
+        if (is_episodic := "kind" in header["config"]) and (rule or rule_options):
+            raise InputError(f"{name_or_path} is an episodic memory, which has no choice of rule")
         if rule is not None and not isinstance(rule, str):
             rule = name_rule(rule)
-        if rule_options is None and rule not in (None, header["config"]["rule"]):
+        if rule_options is None and rule not in (None, header["config"].get("rule")):
             rule_options = {}
         changes = {
             "state_bytes": state_bytes,
@@ -88,14 +89,18 @@ class Memory:
             "backbone": name,
         }
         values = header["config"] | {key: new for key, new in changes.items() if new is not None}
-        config = settings.build(MemoryConfig, values)
+        config: Any = settings.build(EpisodicConfig if is_episodic else MemoryConfig, values)
         if not isinstance(backbone, Backbone):
             loading = {"dtype": dtype, "devices": devices, "shard_weights": shard_weights}
             backbone = weights.fetch_backbone(config.backbone, header, **loading)
         weights.check_backbone(backbone, header, path)
         arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
-        network = storage.fill(abstract_network(config, backbone.config.hidden_size), arrays, path)
-        return cls(config, backbone, network)
+        shapes = (
+            episodic_network.abstract_network(config, backbone.decoder)
+            if is_episodic
+            else abstract_network(config, backbone.config.hidden_size)
+        )
+        return cls(config, backbone, storage.fill(shapes, arrays, path))
 
     def save(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
         """Exports the memory, without its backbone, to a folder that `load` opens.
@@ -113,55 +118,84 @@ class Memory:
 
     def empty(self) -> State:
         """The state before anything is written."""
-        return self.rule.init()
+        return self.kind.empty()
 
-    def write(self, state: State, text: str) -> State:
+    def write(
+        self,
+        state: State,
+        text: str,
+        speaker: str | None = None,
+        time: Time | None = None,
+        source: str | None = None,
+    ) -> State:
         """The state after `text`, of any length, with one update for each sentence.
 
-        The first write that finds no more room logs a warning.
+        The first write that finds no more room logs a warning. An episodic memory keeps the labels
+        with each sentence. Without them, it takes speakers and times from lines like "Ann: ...".
+
+        Args:
+            time: A date, or text that spells one with its year.
+            source: Any name, by which the text can be cited and forgotten.
         """
-        state = self._write(state, _with_progress(self._chunker.sentences(text), len(text)))
-        if not self._warned_full and text.strip() and self.occupancy(state) == 1:
-            self._warned_full = True
-            logger.warning(
-                "The state is full, so writing evicts some of what it held, which is then lost. "
-                "To keep it all, divide the text among several states."
-            )
-        return state
+        if not isinstance(text, str):
+            raise InputError(f"write takes text, not {type(text).__name__}")
+        if speaker is time is source is None:
+            return self.kind.write(self._checked(state), text)
+        episodic = self.episodic("keep a speaker, a time or a source")
+        return episodic.write(self._checked(state), text, speaker, time, source)
 
     def write_chunks(self, state: State, texts: Iterable[str]) -> State:
         """The state after one update for each text, or several for one that does not `fit`."""
         if isinstance(texts, str):
             raise InputError("write_chunks takes a list of texts; for one text, use write")
-        return self._write(state, (piece for text in texts for piece in self._chunker.pieces(text)))
+        return self.kind.write_chunks(self._checked(state), texts)
 
     def ask(self, state: State, question: str) -> str:
         """The answer from `state` alone, or "unknown", as for a reply that never came to an end."""
-        [reply] = self.answer([state], [question])
+        allowance = _EPISODIC_ANSWER_TOKENS if self.is_episodic else _ANSWER_TOKENS
+        [reply] = self.answer([state], [question], allowance)
         return UNKNOWN if reply.truncated or not reply.text else reply.text
 
     def answer(
-        self, states: Sequence[State], questions: Sequence[str], max_tokens: int = 32
+        self, states: Sequence[State], questions: Sequence[str], max_tokens: int = _ANSWER_TOKENS
     ) -> list[Completion]:
-        """Replies in batches, with one state for each question. None is longer than a chunk.
+        """Replies in batches, with one state for each question.
 
-        Unlike `ask`, this gives a reply that ran out of tokens as it is, marked `truncated`.
+        Unlike `ask`, this gives a reply that ran out of tokens as it is, marked `truncated`. An
+        episodic memory's are `Answer`s, with a `confidence` and the `episodes` behind them.
         """
         if len(states) != len(questions):
             raise InputError(f"got {len(states)} states for {len(questions)} questions")
         if max_tokens < 1:
             raise InputError(f"max_tokens must be at least 1, but is {max_tokens}")
-        for state in states:
-            self._check(state)
-        prompts = [self._prompt(question) for question in questions]
-        allowance = min(max_tokens, self.chunk_tokens)
-        return answering.answer(self.backbone, self.network, self.rule, states, prompts, allowance)
+        return list(self.kind.answer(list(map(self._checked, states)), questions, max_tokens))
+
+    def recall(self, state: State, query: str, limit: int = 5) -> list[Episode]:
+        """The episodes that best match `query`, best first."""
+        return self.episodic("recall episodes").recall(self._checked(state), query, limit)
+
+    def episodes(self, state: State) -> list[Episode]:
+        """All that the state holds, oldest first."""
+        return self.episodic("list what it holds").episodes(self._checked(state))
+
+    def forget(
+        self, state: State, ids: Iterable[int] | int | None = None, source: str | None = None
+    ) -> State:
+        """The state without those episodes, or all from that source, and with no trace of them."""
+        self.episodic("forget on request")
+        return editing.forget(self._checked(state), ids, source)
+
+    def merge(self, state: State, other: State) -> State:
+        """One state with the episodes of both in order of time, under new ids.
+
+        An episode without a date takes that of the one before it. On a tie, `state` comes first.
+        """
+        return self.episodic("merge states").merge(self._checked(state), self._checked(other))
 
     def save_state(self, state: State, path: str | os.PathLike[str]) -> None:
         """Writes `state` to a file, replacing it in one step."""
-        self._check(state)
         with sole_writer(file := user_path(path)):
-            storage.save(file, "state", storage.named_arrays(state), self._state_header)
+            self._save_state(state, file)
 
     def load_state(self, path: str | os.PathLike[str]) -> State:
         """Reads a state that this memory saved."""
@@ -171,77 +205,74 @@ class Memory:
                 raise InputError(
                     f"{path} belongs to another memory: its {key} is {header[key]}, not {ours}"
                 )
-        return storage.fill(jax.eval_shape(self.rule.init), arrays, Path(path))
+        return self.kind.from_arrays(arrays, Path(path))
+
+    def update_file(self, path: str | os.PathLike[str], change: Callable[[State], State]) -> State:
+        """Applies `change` to a state file, new or not. Writers take turns, so none loses text."""
+        with sole_writer(file := user_path(path).resolve()):
+            state = change(self.load_state(file) if file.exists() else self.empty())
+            self._save_state(state, file)
+        return state
 
     def write_to_file(self, path: str | os.PathLike[str], texts: Iterable[str]) -> State:
-        """Adds texts to a state file, new or not. Writers take turns, so none loses its text."""
-        file, texts = user_path(path).resolve(), [texts] if isinstance(texts, str) else texts
-        with sole_writer(file):
-            state = self.load_state(file) if file.exists() else self.empty()
-            state = functools.reduce(self.write, texts, state)
-            storage.save(file, "state", storage.named_arrays(state), self._state_header)
-        return state
+        """Adds texts to a state file, as `update_file` does."""
+        texts = [texts] if isinstance(texts, str) else texts
+        return self.update_file(path, lambda state: functools.reduce(self.write, texts, state))
+
+    @property
+    def is_episodic(self) -> bool:
+        return isinstance(self.kind, Episodic)
+
+    @property
+    def rule(self) -> ops.Rule:
+        """An associative memory's update rule."""
+        if not isinstance(self.kind, Associative):
+            raise AttributeError("an episodic memory has no update rule to choose")
+        return self.kind.rule
 
     @property
     def chunk_tokens(self) -> int:
-        return self.config.chunk_tokens
+        return self.kind.chunk_tokens
 
-    @functools.cached_property
+    @property
     def state_bytes(self) -> int:
-        return ops.state_bytes(self.rule)
+        return self.kind.state_bytes
 
     def fits(self, text: str) -> bool:
         """Whether `text` makes a single update."""
-        return len(self._chunker.pieces(text)) <= 1
+        return self.kind.fits(text)
 
     def occupancy(self, state: State) -> float | None:
         """The share of slots in use, or None for a dense state."""
-        share = self.rule.occupancy(state)
-        return None if share is None else round(float(share), 6)  # So that full is exactly 1.
+        return self.kind.occupancy(state)
 
     def describe(self) -> dict[str, Any]:
-        """What identifies this memory in results, and which implementation of its rule runs."""
+        """What identifies this memory in results."""
         return self.config.record() | {
             "backbone_revision": self.backbone.revision,
             "fingerprint": self._state_header["fingerprint"],
             "state_bytes": self.state_bytes,
-            "implementation": self.config.implementation(self.backbone.placement.size),
+            **self.kind.describe(),
         }
+
+    def episodic(self, to: str) -> Episodic:
+        """`kind`, or a refusal that says what an associative memory cannot be used `to` do."""
+        if not isinstance(self.kind, Episodic):
+            raise InputError(
+                f"an associative memory holds only vectors, so it cannot {to}; "
+                "use the memory `episodic`"
+            )
+        return self.kind
 
     @functools.cached_property
     def _state_header(self) -> dict[str, Any]:
         fingerprint = storage.digest(storage.named_arrays(self.network), {})
-        return {"fingerprint": fingerprint, "rule": self.config.rule, "size": self.rule.size}
+        return {"fingerprint": fingerprint, **self.kind.state_header}
 
-    def _check(self, state: State) -> None:
-        try:
-            check_state(self.rule, state)
-        except InputError as error:
-            raise InputError(
-                "that is not a state of this memory; start from memory.empty()"
-            ) from error
+    def _save_state(self, state: State, file: Path) -> None:
+        storage.save(file, "state", self.kind.to_arrays(self._checked(state)), self._state_header)
 
-    def _write(self, state: State, updates: Iterable[Tokens]) -> State:
-        self._check(state)
-        chunks = (self._layout.chunk(update.ids) for update in updates)
-        decoder, placement = self.backbone.decoder, self.backbone.placement
-        return writing.write(
-            decoder, self.network, self.rule, state, chunks, self.chunk_tokens, placement
-        )
-
-    def _prompt(self, question: str) -> list[int]:
-        tokens = tokenize(self.backbone.tokenizer, question)
-        if not tokens.text:
-            raise InputError("the question is empty")
-        if len(ids := self._layout.prompt(tokens.ids)) > _PROMPT_TOKENS:
-            raise InputError(f"a question may have {_PROMPT_TOKENS} tokens, not {len(ids)}")
-        return ids
-
-
-def _with_progress(updates: Iterable[Tokens], characters: int) -> Iterator[Tokens]:
-    # Shown on a terminal only, and only once the wait is noticeable.
-    bar = tqdm(None, "writing", characters, leave=False, unit_scale=True, delay=3, disable=None)
-    with bar:
-        for update in updates:
-            yield update
-            bar.update(len(update.text))
+    def _checked(self, state: State) -> State:
+        if not self.kind.is_state(state):
+            raise InputError("that is not a state of this memory; start from memory.empty()")
+        return state

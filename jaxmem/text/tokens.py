@@ -36,10 +36,15 @@ def tokenize(tokenizer: Tokenizer, text: str) -> Tokens:
 
 @dataclasses.dataclass(frozen=True)
 class Chunker:
-    """Makes updates of at most `limit` tokens. A text that fits is tokenized once."""
+    """Makes updates of at most `limit` tokens. A text that fits is tokenized once.
+
+    Attributes:
+        closes: Adds a missing full stop, at which an associative memory learns to end its answers.
+    """
 
     tokenizer: Tokenizer
     limit: int
+    closes: bool = True
 
     def sentences(self, text: str) -> Iterator[Tokens]:
         """An update for each sentence, together with any that follow it with a pronoun."""
@@ -64,8 +69,7 @@ class Chunker:
         return pieces
 
     def _statement(self, line: str) -> Tokens:
-        # A memory learns to end its answers at a full stop.
-        return _tokens(self.tokenizer, f"{line}." if line[-1:].isalnum() else line)
+        return _tokens(self.tokenizer, f"{line}." if self.closes and line[-1:].isalnum() else line)
 
 
 def _tokens(tokenizer: Tokenizer, line: str) -> Tokens:

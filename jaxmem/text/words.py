@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import regex
 import Stemmer
@@ -30,6 +31,10 @@ _WORD = regex.compile(
     | [\p{{Sc}}\p{{So}}\p{{N}}]
     """,
     regex.VERBOSE | regex.VERSION1,
+)
+_UNBREAKABLE = regex.compile(
+    rf"(?:[\w--[{_UNSPACED}]]|(?<=\d)[.,:](?=\d)|(?<=\w)['\u2019](?=[^\Ws]))+|(?!\s)\X",
+    regex.VERSION1,
 )
 _ARTICLE = regex.compile(r"(?<![\w'-])(?:a|an|the)\s+(?=[\"'*(\u2018\u201c]*\w)")
 
@@ -58,3 +63,25 @@ def find(phrase: Sequence[str], text: Sequence[str]) -> list[int]:
     """Where the words `phrase` start in the words `text`."""
     size = len(phrase)
     return [i for i in range(len(text) - size + 1) if size and text[i : i + size] == phrase]
+
+
+class Word(NamedTuple):
+    """A word in lower case, and where it stands in its text."""
+
+    text: str
+    start: int
+    end: int
+
+
+def content_words(text: str) -> list[Word]:
+    """The words of `text` that are not `FUNCTION_WORDS`."""
+    found = (
+        Word(unicodedata.normalize("NFKC", match[0]).casefold(), *match.span())
+        for match in _WORD.finditer(text)
+    )
+    return [word for word in found if word.text not in FUNCTION_WORDS]
+
+
+def unbreakable(text: str) -> list[tuple[int, int]]:
+    """The spans that a quotation takes whole or not at all: words, numbers, single signs."""
+    return [match.span() for match in _UNBREAKABLE.finditer(text)]

@@ -2,23 +2,28 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jaxmem import settings
 from jaxmem.backbone.model import DTYPES
 from jaxmem.data import StreamSpec
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.settings import require_at_least
 from jaxmem.train.arms import ARMS
 from jaxmem.train.config_files import read_settings
 
 # The other data sets have only test questions.
-_SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad")
+_SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad", "molweni")
+_EPISODIC_SOURCES = ("everyday", "documents")
 
 
 @dataclasses.dataclass(frozen=True)
 class SourceConfig:
     """One part of the mixture: `synthetic`, a `file` of your streams, or a data set's train split.
+
+    An episodic memory may also have `everyday`, which is generated, and the model-written `documents`.
 
     Attributes:
         weight: Its share of the streams, relative to the others.
@@ -33,12 +38,13 @@ class SourceConfig:
     books: str = ""
 
     def __post_init__(self) -> None:
-        if self.name not in _SOURCES:
-            raise InputError(f"name: {unknown_name('source for training', self.name, _SOURCES)}")
+        if self.name not in (known := _SOURCES + _EPISODIC_SOURCES):
+            raise InputError(f"name: {unknown_name('source for training', self.name, known)}")
         if self.weight <= 0:
             raise InputError(f"weight must be above 0, but is {self.weight}")
-        if self.name == "synthetic" and (self.path or self.tasks or self.lengths or self.books):
-            raise InputError("name is synthetic, which takes only a weight")
+        has_options = self.path or self.tasks or self.lengths or self.books
+        if self.name in ("synthetic", *_EPISODIC_SOURCES) and has_options:
+            raise InputError(f"name is {self.name}, which takes only a weight")
         if self.name == "file" and (not self.path or self.tasks or self.lengths or self.books):
             raise InputError("name is file, which takes a path and a weight")
 
@@ -184,6 +190,34 @@ class TrainingConfig:
         require_at_least(0, self, "seed")
         if self.dtype not in DTYPES:
             raise InputError(f"dtype: {unknown_name('dtype', self.dtype, DTYPES)}")
+        for source in self.data.sources:
+            if source.name in _EPISODIC_SOURCES and isinstance(self.memory, MemoryConfig):
+                raise InputError(f"data.sources has {source.name}, which is for episodic memories")
+
+
+@dataclasses.dataclass(frozen=True)
+class EpisodicTrainingConfig(TrainingConfig):
+    """`warmup` trains the finder, on streams of `rows` slots with `chunks` questions. `train` trains
+    the reader, on `batch` rows of `memory.context_tokens`. No phase uses its other sizes.
+
+    Attributes:
+        calibration: How many held-out questions the confidence is fitted on.
+    """
+
+    memory: EpisodicConfig = dataclasses.field(default_factory=EpisodicConfig)  # type: ignore[assignment]
+    calibration: int = 1000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "calibration")
+        if self.warmup.steps and self.warmup.rows < 32:
+            raise InputError(f"warmup.rows must be at least 32 slots, but is {self.warmup.rows}")
+
+
+def build_config(values: Any) -> TrainingConfig:
+    memory = values.get("memory") if isinstance(values, dict) else None
+    is_episodic = isinstance(memory, dict) and "kind" in memory
+    return settings.build(EpisodicTrainingConfig if is_episodic else TrainingConfig, values)
 
 
 def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingConfig:
@@ -191,4 +225,4 @@ def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingCon
     values = read_settings(name_or_path, overrides)
     if "study" in values:
         raise InputError(f"{name_or_path} is the config of a study; run it with `jaxmem study`")
-    return settings.build(TrainingConfig, values)
+    return build_config(values)

@@ -11,7 +11,7 @@ from jaxmem.backbone import DecoderConfig
 from jaxmem.backbone.model import DTYPES, shape_of
 from jaxmem.backbone.shapes import abstract_decoder, parameter_count
 from jaxmem.errors import InputError
-from jaxmem.memory.associative.config import HEADS
+from jaxmem.memory.associative.config import HEADS, MemoryConfig
 from jaxmem.memory.associative.network import Learned, abstract_network
 from jaxmem.memory.storage import leaf_name
 from jaxmem.sharding import Placement, weight_shards
@@ -43,7 +43,8 @@ def devices_for(config: TrainingConfig, available: int, processes: int = 1) -> i
         raise InputError(
             f"each phase's batch must be a multiple of {available} devices x accumulate"
         )
-    if processes > 1 and ARMS[config.loss.arm].needs_teacher:
+    has_teacher = ARMS[config.loss.arm].needs_teacher and isinstance(config.memory, MemoryConfig)
+    if processes > 1 and has_teacher:
         raise InputError(f"the arm {config.loss.arm} runs in one process only")
     return devices
 

@@ -1,6 +1,7 @@
 """The static part of a training step, and its optimiser."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -38,23 +39,28 @@ class Recipe:
         return self.rule is not None
 
     def optimizer(self) -> optax.GradientTransformation:
-        steps, peak = max(self.phase.steps, 2), self.phase.learning_rate
-        rise = min(50, steps // 2)
-        schedule = optax.join_schedules(
-            [
-                optax.linear_schedule(peak / rise, peak, rise),
-                optax.linear_schedule(peak, peak / 50, steps - rise),
-            ],
-            [rise],
-        )
-        muon = optax.contrib.muon(
-            schedule,
-            weight_decay=0.05,
-            consistent_rms=0.2,
-            adam_b2=0.98,
-            muon_weight_dimension_numbers=_hidden_matrices,
-        )
-        return optax.chain(optax.clip_by_global_norm(1.0), muon)
+        return optimizer(self.phase, _hidden_matrices)
+
+
+def optimizer(phase: PhaseConfig, matrices: Callable[[Any], Any]) -> optax.GradientTransformation:
+    """Muon for the `matrices` that it is given dimension numbers for, and Adam for the rest."""
+    steps, peak = max(phase.steps, 2), phase.learning_rate
+    rise = min(50, steps // 2)
+    schedule = optax.join_schedules(
+        [
+            optax.linear_schedule(peak / rise, peak, rise),
+            optax.linear_schedule(peak, peak / 50, steps - rise),
+        ],
+        [rise],
+    )
+    muon = optax.contrib.muon(
+        schedule,
+        weight_decay=0.05,
+        consistent_rms=0.2,
+        adam_b2=0.98,
+        muon_weight_dimension_numbers=matrices,
+    )
+    return optax.chain(optax.clip_by_global_norm(1.0), muon)
 
 
 def _hidden_matrices(learned: Learned) -> Any:

@@ -22,16 +22,20 @@ from jaxmem.data import (
     read_streams,
 )
 from jaxmem.data.evidence import with_evidence
+from jaxmem.data.synthetic.documents import documents
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.train.annotation import OWN, is_teachable
-from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
+from jaxmem.train.config import EpisodicTrainingConfig, PhaseConfig, SourceConfig, TrainingConfig
 from jaxmem.train.dividing import Sized, divided, sized
+
+GENERATED = ("synthetic", "everyday")
 
 DIVIDED = ("file", "squad")
 """The sources whose streams are divided among episodes. Of any other, an episode has the start."""
 
 _LONG_STATEMENT = "According to Oscar Dixon, Alan Szabo has a ticket to Branokas, I am told."
+_PARAGRAPH_WORDS = 120
 _WORDS_PER_TOKEN = 15 / 32  # Low enough that a chunk of dialogue still fits.
 
 
@@ -49,7 +53,7 @@ class Sources:
     def open(cls, config: TrainingConfig) -> "Sources":
         """Reads every file that `config` names, so that a bad one fails before any training."""
         prose = [line for name in config.data.prose for line in read_prose(_existing(name))]
-        chosen = [source for source in config.data.sources if source.name != "synthetic"]
+        chosen = [source for source in config.data.sources if source.name not in GENERATED]
         datasets = {source: _open(source, config) for source in chosen}
         own = [_existing(each.path) for each in chosen if each.name in DIVIDED and each.path]
         digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in own if path.is_file()]
@@ -97,7 +101,10 @@ def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
     path = _existing(source.path) if source.path else None
     if path and source.name == "file":
         return _own_streams(path)
-    is_one_file = source.name == "squad" and path and path.is_file()
+    if source.name == "documents":
+        return documents()
+    is_one_file = source.name == "molweni" or (source.name == "squad" and path and path.is_file())
+    is_episodic = isinstance(config, EpisodicTrainingConfig)
     return open_dataset(
         source.name,
         path,
@@ -105,7 +112,7 @@ def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
         tasks=source.tasks,
         lengths=source.lengths,
         books=_existing(source.books) if source.books else None,
-        chunk_words=int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
+        chunk_words=_PARAGRAPH_WORDS if is_episodic else int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
         seed=config.data.seed,
     )
 

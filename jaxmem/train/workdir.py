@@ -20,7 +20,7 @@ from jaxmem.errors import InputError
 from jaxmem.files import read_json, write_atomically, write_json
 from jaxmem.memory import Memory
 from jaxmem.memory.storage import Arrays, digest, fill, named_arrays
-from jaxmem.train.config import TrainingConfig
+from jaxmem.train.config import TrainingConfig, build_config
 
 logger = logging.getLogger(__name__)
 
@@ -178,7 +178,7 @@ def _record_config(folder: Path, config: TrainingConfig, digests: Mapping[str, s
             raise InputError(f"{path} is not a training config of format version {FORMAT_VERSION}")
         # A run that failed before its first checkpoint has nothing to protect.
         if any(folder.glob("checkpoints/*")) or (folder / "memory").exists():
-            refuse_change(folder, settings.build(TrainingConfig, record.get("config")), config)
+            refuse_change(folder, build_config(record.get("config")), config)
             for name, now in digests.items():
                 if record.get("digests", {}).get(name, now) != now:
                     raise InputError(

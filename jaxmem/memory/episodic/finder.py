@@ -1,0 +1,106 @@
+"""The learned part of writing and recall: keys, worth, and how much a shared word counts.
+
+It sees the backbone's embeddings and none of its layers, so writing is cheap.
+Axes: N slots, T tokens, Q terms, K key size, D hidden size.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int, UInt
+
+from jaxmem.memory.associative.basis import unit_rms
+from jaxmem.memory.episodic import matching
+from jaxmem.memory.episodic.config import EpisodicConfig
+from jaxmem.memory.episodic.slots import Slots
+from jaxmem.memory.episodic.terms import Query
+
+NOTHING = -1e9
+"""The score of a slot that is not the first of an episode."""
+
+_KEY_STEPS = 40  # Of a byte, for a key whose numbers have a root mean square of 1.
+_PACE = 8.0  # Adam moves a parameter slowly, and the few below must move by whole units.
+_FIRST_CREDITS = (2.0, -1.0, -2.0, -1.0, -1.5, 0.0, -1.5, -2.0)  # Logits, for `matching.PLACES`.
+
+
+class Scores(NamedTuple):
+    total: Float[Array, " N"]  # The logit that the episode has the answer.
+    own: UInt[Array, " N"]  # The terms that it has itself.
+    coverage: Float[Array, " N"]  # The share of the terms' weight that it gets.
+
+
+class Finder(nnx.Module):
+    def __init__(self, config: EpisodicConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
+        width, zeros = 2 * config.width // 3, nnx.initializers.zeros
+        self.project = nnx.Linear(hidden_size, width, rngs=rngs)
+        self.up = nnx.Linear(3 * width, width, rngs=rngs)
+        self.down = nnx.Linear(width, width, kernel_init=zeros, rngs=rngs)
+        self.attend = nnx.Linear(width, 2, kernel_init=zeros, rngs=rngs)
+        self.key = nnx.Linear(width, config.key_dim, use_bias=False, rngs=rngs)
+        self.ask = nnx.Linear(width, config.key_dim, kernel_init=zeros, rngs=rngs)
+        self.appraise = nnx.Linear(width, 1, kernel_init=zeros, rngs=rngs)
+        self.stress = nnx.Linear(width, 1, kernel_init=zeros, rngs=rngs)
+        self.credits = nnx.Param(jnp.array(_FIRST_CREDITS) / _PACE)
+        self.mix = nnx.Param(jnp.zeros(5))
+
+    def describe(
+        self, embeddings: Float[Array, "V D"], slots: Slots
+    ) -> tuple[Float[Array, "N K"], Float[Array, " N"]]:
+        """Each slot's key, and its episode's worth from 0 to 1. Episodes must be whole."""
+        hidden, pooled = self._encode(embeddings, slots.tokens, slots.length, 0)
+        mean = hidden.sum(axis=-2) / jnp.maximum(slots.length, 1)[:, None]
+        appraisal = _PACE * self.appraise(unit_rms(mean))[:, 0]
+        worth = jax.nn.sigmoid(appraisal[jnp.arange(len(appraisal)) - slots.part])
+        return _KEY_STEPS * unit_rms(self.key(pooled)), worth
+
+    def score(self, embeddings: Float[Array, "V D"], slots: Slots, query: Query) -> Scores:
+        """`slots` must be `in_order`."""
+        hidden, pooled = self._encode(embeddings, query.ids, query.length, 1)
+        wanted = unit_rms(self.key(pooled) + self.ask(pooled))
+        cosines = slots.key.astype(jnp.float32) @ wanted / (_KEY_STEPS * len(wanted))
+        is_first = (slots.serial > 0) & (slots.part == 0)
+
+        masks = matching.find(slots, query)
+        found = matching.bits(masks)
+        count = jnp.sum(is_first)
+        rarity, kin_rarity = (
+            jnp.log((count + 1) / (jnp.sum(has & is_first[:, None], axis=0) + 0.5))
+            for has in (found[0], found[0] | found[1] | found[2])
+        )
+        credits = jax.nn.sigmoid(_PACE * self.credits[...])
+        missed = jnp.ones(found.shape[1:])
+        for place, name in enumerate(matching.PLACES):
+            share = kin_rarity / rarity if "relative" in name else 1.0
+            missed *= 1 - credits[place] * share * found[place]
+        stress = jnp.where(query.required, 1.0, jnp.exp(self.stress(hidden)[query.places, 0]))
+        words, floor, brevity, keys, prior = _PACE * self.mix[...]
+        weights = (query.terms > 0) * stress * (rarity + jax.nn.softplus(floor))
+        shared = (1 - missed) @ weights
+
+        tokens = matching.over_episode(slots, slots.length.astype(jnp.float32), jnp.add)
+        length = jnp.log((tokens + 8) / 40)
+        total = (
+            shared * jnp.exp(words / 4 - 0.5 - brevity / 4 * length)
+            + 2 * jnp.exp(keys) * matching.over_episode(slots, cosines, jnp.maximum)
+            + prior * length
+        )
+        is_about = ~query.required.any() | (found[0] & query.required).any(axis=1)
+        total = jnp.where(is_first & is_about, total, NOTHING)
+        return Scores(total, masks[0], shared / (weights.sum() + 1e-6))
+
+    def _encode(
+        self,
+        embeddings: Float[Array, "V D"],
+        ids: Int[Array, "... T"],
+        length: Int[Array, "..."],
+        role: int,
+    ) -> tuple[Float[Array, "... T width"], Float[Array, "... width"]]:
+        mask = (jnp.arange(ids.shape[-1]) < length[..., None])[..., None]
+        hidden = self.project(unit_rms(embeddings[ids].astype(jnp.float32))) * mask
+        padded = jnp.pad(hidden, [*[(0, 0)] * (hidden.ndim - 2), (1, 1), (0, 0)])
+        windows = jnp.concatenate([padded[..., :-2, :], hidden, padded[..., 2:, :]], axis=-1)
+        hidden = unit_rms(hidden + self.down(jax.nn.relu(self.up(windows)))) * mask
+        weights = jax.nn.softmax(jnp.where(mask, self.attend(hidden)[..., role, None], NOTHING), -2)
+        return hidden, jnp.sum(weights * hidden, axis=-2)

@@ -1,0 +1,73 @@
+"""Where a query's words stand in a state. A mask has one bit for each of the Q terms."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, UInt
+
+from jaxmem.memory.episodic.slots import OPENS_TEXT, PARTS, Slots
+from jaxmem.memory.episodic.terms import CLOSE, HASHES, TERMS, Query
+from jaxmem.text.outline import LEVELS
+
+PLACES = ("own", "close relative", "relative", "before", "after", "heading", "near", "around")
+"""Where an episode may have a term."""
+
+Mask = UInt[Array, " N"]
+
+
+def find(slots: Slots, query: Query) -> UInt[Array, "places N"]:
+    """A mask for each of `PLACES` and each slot's episode. `slots` must be `in_order`."""
+    groups = (query.terms[:, None], query.relatives[:, :CLOSE], query.relatives[:, CLOSE:])
+    own, close, related = (
+        over_episode(slots, _having(slots.words, group), jnp.bitwise_or) for group in groups
+    )
+    size, index = len(own), jnp.arange(len(own))
+    first = index - slots.part
+    last = over_episode(slots, index, jnp.maximum)
+    source = slots.labels[:, 2]
+    goes_on = (slots.serial == jnp.roll(slots.serial, 1) + 1) & (source == jnp.roll(source, 1))
+    before = jnp.where(goes_on[first], own[first - 1], 0)
+    after = jnp.where(goes_on[(last + 1) % size], own[(last + 1) % size], 0)
+    above = jnp.where((found := headings(slots)) >= 0, own[found], 0)
+    heading = functools.reduce(jnp.bitwise_or, above)
+    near = _spread(own, (1, 3))
+    return jnp.stack([own, close, related, before, after, heading, near, _spread(near, (9, 18))])
+
+
+def headings(slots: Slots) -> Int[Array, "levels N"]:
+    """For each level, the slot of the heading that a slot stands under, or -1."""
+    index, is_first = jnp.arange(len(slots.serial)), slots.part == 0
+    source = slots.labels[:, 2]
+    opens = (slots.opens == OPENS_TEXT) | (source != jnp.roll(source, 1))
+    levels = jnp.arange(1, LEVELS + 1)[:, None]
+    starts = opens | (is_first & (slots.level > 0) & (slots.level <= levels))
+    start = jax.lax.associative_scan(jnp.maximum, jnp.where(starts, index, 0), axis=1)
+    return jnp.where((slots.level[start] == levels) & (start != index - slots.part), start, -1)
+
+
+def over_episode(slots: Slots, values: Array, combine: jnp.ufunc) -> Array:
+    """Gives each slot the combination of its episode's values."""
+    total = values
+    for shift in (*range(1 - PARTS, 0), *range(1, PARTS)):
+        same = jnp.roll(slots.episode, shift) == slots.episode
+        total = jnp.where(same, combine(total, jnp.roll(values, shift)), total)
+    return total
+
+
+def bits(masks: UInt[Array, "..."]) -> Bool[Array, "... Q"]:
+    return (masks[..., None] >> jnp.arange(TERMS, dtype=jnp.uint32)) & 1 > 0
+
+
+def _having(words: UInt[Array, "N W"], group: UInt[Array, "Q R"]) -> Mask:
+    flags = jnp.uint32(1) << jnp.arange(TERMS, dtype=jnp.uint32)
+    # A term's hashes differ from each other, so adding flags sets bits.
+    table = jnp.zeros(HASHES, jnp.uint32).at[group].add(jnp.where(group > 0, flags[:, None], 0))
+    return jnp.bitwise_or.reduce(table[words], axis=1)
+
+
+def _spread(mask: Mask, steps: tuple[int, ...]) -> Mask:
+    for step in steps:
+        padded = jnp.pad(mask, step)
+        mask |= padded[: len(mask)] | padded[2 * step :]
+    return mask

@@ -1,0 +1,35 @@
+"""All of an episodic memory's weights."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.memory.episodic.config import EpisodicConfig
+from jaxmem.memory.episodic.finder import Finder
+from jaxmem.memory.episodic.reader import Reader
+
+SIGNS = 7
+"""How many numbers a reply's confidence is made from; see `replies.Candidate`."""
+
+
+class Calibration(nnx.Module):
+    """Fitted on held-out questions when training ends. Until then, the reader's odds decide."""
+
+    def __init__(self) -> None:
+        self.weights: nnx.Param[Float[Array, " SIGNS"]] = nnx.Param(jnp.zeros(SIGNS).at[1].set(1))
+        self.least_confidence = nnx.Param(jnp.array(0.1))
+        self.recall_weight = nnx.Param(jnp.array(0.0))  # Of an episode's score, on its spans'.
+
+
+class EpisodicNetwork(nnx.Module):
+    def __init__(self, config: EpisodicConfig, decoder: Decoder, seed: int = 0) -> None:
+        rngs = nnx.Rngs(seed)
+        self.finder = Finder(config, decoder.config.hidden_size, rngs)
+        self.reader = Reader(config, decoder, rngs)
+        self.calibration = Calibration()
+
+
+def abstract_network(config: EpisodicConfig, decoder: Decoder) -> EpisodicNetwork:
+    return jax.eval_shape(lambda decoder: EpisodicNetwork(config, decoder), decoder)

@@ -1,0 +1,123 @@
+"""A question and its recalled episodes, set out for the reader."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxmem.memory.episodic.contents import Contents
+from jaxmem.memory.episodic.reader import MARKS, Page
+from jaxmem.memory.episodic.terms import word_hash
+from jaxmem.text.outline import names_speaker
+from jaxmem.text.tokens import Tokenizer
+from jaxmem.text.words import content_words, unbreakable
+
+_OPENING = "Question: "
+_ASKS, _SHARED, _UNMET, _UNMET_NAME, _COVERAGE, _LAST_OF_THE_BEST = range(MARKS)
+
+
+class Extent(NamedTuple):
+    """Where an episode is in a sheet's text, and the "(time) speaker:" that opens its line."""
+
+    place: int
+    start: int
+    end: int
+    prefix: tuple[int, int]
+
+
+class Sheet(NamedTuple):
+    text: str
+    offsets: np.ndarray  # The characters of each token, less any space.
+    extents: list[Extent]
+    page: Page
+
+    def holder(self, token: int) -> int:
+        """The place of the episode that a token belongs to, or introduces."""
+        start = self.offsets[token, 0]
+        return next(extent.place for extent in self.extents if start < extent.end)
+
+
+def sheet_of(
+    tokenizer: Tokenizer, contents: Contents, question: str, places: Sequence[int], limit: int
+) -> Sheet:
+    """At most `limit` tokens. An estimate chose `places`, so the last may be cut short."""
+    text, extents = _set_out(contents, f"{_OPENING}{question}\n", places)
+    [(ids, spans)] = tokenizer.encode_with_offsets([text])
+    ids, spans = ids[:limit], spans[:limit]
+    offsets = np.array([(end - len(text[start:end].lstrip()), end) for start, end in spans])
+    starts, ends = offsets.T
+    line_starts = sorted({extent.prefix[0] for extent in extents})
+    lines = np.searchsorted(line_starts, starts, side="right")
+    inside = np.zeros(len(text) + 1, bool)
+    for start, end in unbreakable(text):
+        inside[start + 1 : end] = True
+    # The bytes of one character may be several tokens, which then all have its offsets.
+    is_cut = np.append(starts[1:] < ends[:-1], False)
+    is_text = (lines > 0) & (starts < ends)
+    page = Page(
+        ids=np.array(ids, np.int32),
+        segments=np.ones(len(ids), np.int32),
+        marks=_marks(text, offsets, len(_OPENING) + len(question), extents),
+        lines=lines.astype(np.int32),
+        may_start=is_text & ~inside[starts] & ~np.roll(is_cut, 1),
+        may_end=is_text & ~inside[ends] & ~is_cut,
+    )
+    return Sheet(text, offsets, extents, page)
+
+
+def row_of(pages: Sequence[Page], length: int) -> Page:
+    """`pages` end to end, padded to `length` tokens."""
+    whole, real = np.zeros(0, np.int32), np.zeros(0, bool)
+    nothing = Page(whole, whole, np.zeros((0, MARKS), np.float32), whole, real, real)
+    numbered = [page._replace(segments=n * page.segments) for n, page in enumerate(pages, 1)]
+
+    def joined(*parts: np.ndarray) -> np.ndarray:
+        whole = np.concatenate(parts)
+        return np.pad(whole, [(0, length - len(whole)), *[(0, 0)] * (whole.ndim - 1)])
+
+    return jax.tree.map(joined, nothing, *numbered)
+
+
+def _set_out(contents: Contents, text: str, places: Sequence[int]) -> tuple[str, list[Extent]]:
+    """Sentences that ran on when they were written run on here, and a gap is a blank line."""
+    extents: list[Extent] = []
+    for place in places:
+        said, (speaker, time, _) = contents.text(place), contents.labels(place)
+        follows = bool(extents) and contents.before(place) == extents[-1].place
+        if follows and not contents.slots.opens[place]:
+            text, prefix = text + " ", extents[-1].prefix
+        else:
+            text += "\n" if follows or not extents else "\n\n"
+            start, is_named = len(text), bool(speaker) and names_speaker(said, speaker)
+            text += f"({time}) " if time and time not in said else ""
+            text += f"{speaker}: " if speaker and not is_named else ""
+            prefix = (start, len(text) + (said.index(": ") if is_named else 0))
+        extents.append(Extent(place, len(text), len(text) + len(said), prefix))
+        text += said
+    return text, extents
+
+
+def _marks(text: str, offsets: np.ndarray, asked: int, extents: Sequence[Extent]) -> np.ndarray:
+    by_character = np.zeros((len(text) + 1, MARKS), np.float32)
+    by_character[:asked, _ASKS] = 1
+    words = [(word_hash(w.text), w.start, w.end) for w in content_words(text) if w.start > 0]
+    wanted = {term for term, start, _ in words if start < asked}
+    shared = [word for word in words if word[1] >= asked and word[0] in wanted]
+    met = {term for term, _, _ in shared}
+    for term, start, end in words:
+        if term in met:
+            by_character[start:end, _SHARED] = 1
+        elif start < asked:
+            by_character[start:end, _UNMET] = 1
+            by_character[start:end, _UNMET_NAME] = not text[start].islower()
+    counts = [
+        len({term for term, at, _ in shared if start <= at < end or prefix[0] <= at < prefix[1]})
+        for _, start, end, prefix in extents
+    ]
+    for extent, count in zip(extents, counts, strict=True):
+        by_character[extent.start : extent.end, _COVERAGE] = count / max(len(wanted), 1)
+    if any(counts):
+        last = extents[len(counts) - 1 - int(np.argmax(counts[::-1]))]
+        by_character[last.start : last.end, _LAST_OF_THE_BEST] = 1
+    return by_character[offsets[:, 0]]

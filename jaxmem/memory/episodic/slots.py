@@ -1,0 +1,158 @@
+"""The state, a table of slots, and its update.
+
+An episode is a sentence. It takes a slot for every `SLOT_TOKENS` tokens, and is evicted whole.
+Axes: N slots, T tokens, W words, K key size.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt
+
+from jaxmem.errors import InputError
+
+SLOT_TOKENS, SLOT_WORDS, PARTS = 32, 20, 4
+EPISODE_TOKENS = PARTS * SLOT_TOKENS
+OPENS_LINE, OPENS_TEXT = 1, 2
+
+AGEING = 0.15
+"""The worth that a slot loses while as many are written as the state has."""
+
+_LABEL_BYTES_A_SLOT, _LABEL_BYTES = 10, 512
+_FEWEST_SLOTS = 2 * PARTS
+_SHELTERED_SHARE = 16  # The newest slots, one in this many, stay whatever they are worth.
+
+
+class Slots(NamedTuple):
+    """An empty slot is all zeros."""
+
+    serial: Int[Array, " N"]  # Its place among all the slots ever written, from 1.
+    part: UInt[Array, " N"]  # Its place in its episode, from 0.
+    tokens: UInt[Array, "N T"]
+    length: UInt[Array, " N"]
+    words: UInt[Array, "N W"]  # Hashes of the stems in its text, speaker and time.
+    key: Int[Array, "N K"]
+    worth: Float[Array, " N"]
+    labels: UInt[Array, "N 3"]  # Its speaker, time and source, as numbers in `State.names`.
+    level: UInt[Array, " N"]  # Of a heading.
+    opens: UInt[Array, " N"]
+    is_tied: Bool[Array, " N"]  # It repeats an older slot only if the one before it does too.
+    digest: UInt[Array, " N"]  # Of its episode's text and labels.
+
+    @property
+    def episode(self) -> Int[Array, " N"]:
+        """The id of each slot's episode: the serial of its first."""
+        return self.serial - self.part
+
+
+class State(NamedTuple):
+    slots: Slots
+    names: UInt[Array, " bytes"]  # Labels in UTF-8, each ended by a zero.
+    written: Int[Array, ""]
+
+
+def blank_slots(size: int, key_dim: int, vocab_size: int) -> Slots:
+    def zeros(dtype: type, *shape: int) -> Array:
+        return np.zeros((size, *shape), dtype)  # type: ignore[return-value]
+
+    return Slots(
+        serial=zeros(np.int32),
+        part=zeros(np.uint8),
+        tokens=zeros(np.uint16 if vocab_size <= 2**16 else np.uint32, SLOT_TOKENS),
+        length=zeros(np.uint8),
+        words=zeros(np.uint16, SLOT_WORDS),
+        key=zeros(np.int8, key_dim),
+        worth=zeros(np.float16),
+        labels=zeros(np.uint16, 3),
+        level=zeros(np.uint8),
+        opens=zeros(np.uint8),
+        is_tied=zeros(np.bool_),
+        digest=zeros(np.uint32),
+    )
+
+
+def blank_state(size: int, key_dim: int, vocab_size: int) -> State:
+    names = np.zeros(_LABEL_BYTES + _LABEL_BYTES_A_SLOT * size, np.uint8)
+    return State(blank_slots(size, key_dim, vocab_size), names, np.int32(0))  # type: ignore[arg-type]
+
+
+def size_within(state_bytes: int, key_dim: int, vocab_size: int) -> int:
+    """The most slots whose state, with every array counted, fits in `state_bytes`."""
+    fixed, one = (count_bytes(blank_state(size, key_dim, vocab_size)) for size in (0, 1))
+    if state_bytes < (least := fixed + _FEWEST_SLOTS * (one - fixed)):
+        raise InputError(f"state_bytes must be at least {least}, but is {state_bytes}")
+    return (state_bytes - fixed) // (one - fixed)
+
+
+def count_bytes(state: State) -> int:
+    return sum(array.nbytes for array in jax.tree.leaves(state))
+
+
+def standing(worth: Float[Array, "..."], age: Int[Array, "..."], size: int) -> Float[Array, "..."]:
+    """A full state of `size` slots evicts the slot whose standing is lowest."""
+    is_sheltered = age < max(size // _SHELTERED_SHARE, PARTS)
+    return worth.astype(jnp.float32) - AGEING * age / size + 2.0 * is_sheltered
+
+
+@jax.jit
+def write(
+    state: State, new: Slots, replaced: Int[Array, ""]
+) -> tuple[State, Int[Array, ""], Int[Array, ""]]:
+    """The state after one update for each of `new` that has any tokens, by one `jax.lax.scan`.
+
+    A slot that repeats an older one takes that one's place, and so becomes the latest statement.
+
+    Args:
+        replaced: From the call before, if this one goes on with the same text, else -1.
+
+    Returns:
+        The state, the next call's `replaced`, and how many episodes were evicted.
+    """
+    size = len(state.slots.serial)
+
+    def update(
+        carry: tuple[Slots, Array, Array], slot: Slots
+    ) -> tuple[tuple[Slots, Array, Array], Array]:
+        slots, written, replaced = carry
+        is_held, is_real = slots.serial > 0, slot.length > 0
+        follows = (slots.serial == replaced + 1) | (slots.serial == written)
+        twins = is_held & (slots.digest == slot.digest) & (follows | ~slot.is_tied)
+        rank = jnp.where(is_held, standing(slots.worth, written - slots.serial, size), -jnp.inf)
+        twin = jnp.max(jnp.where(twins, jnp.arange(size), -1))
+        repeats = (twin >= 0) & jnp.all(slots.tokens[twin] == slot.tokens)
+        place = jnp.where(repeats, twin, _first_lowest(rank))
+        evicts = is_real & ~repeats & is_held[place]
+        gone = evicts & (slots.episode == slots.episode[place])
+        replaced = jnp.where(is_real, jnp.where(repeats, slots.serial[place], -1), replaced)
+        slots = slots._replace(serial=jnp.where(gone, 0, slots.serial))
+        slot, place = slot._replace(serial=written + 1), jnp.where(is_real, place, size)
+        slots = jax.tree.map(lambda table, row: table.at[place].set(row, mode="drop"), slots, slot)
+        return (slots, written + is_real, replaced), evicts
+
+    (slots, written, replaced), evictions = jax.lax.scan(
+        update, (state.slots, state.written, replaced), new
+    )
+    return State(without(slots, slots.serial == 0), state.names, written), replaced, evictions.sum()
+
+
+@jax.jit
+def without(slots: Slots, gone: Bool[Array, " N"]) -> Slots:
+    def blanked(table: Array) -> Array:
+        return jnp.where(gone.reshape(-1, *(1,) * (table.ndim - 1)), jnp.zeros_like(table), table)
+
+    return jax.tree.map(blanked, slots)
+
+
+@jax.jit
+def in_order(slots: Slots) -> Slots:
+    """Oldest first, and the empty ones last."""
+    order = jnp.argsort(jnp.where(slots.serial > 0, slots.serial, jnp.iinfo(jnp.int32).max))
+    return jax.tree.map(functools.partial(jnp.take, indices=order, axis=0), slots)
+
+
+def _first_lowest(values: Float[Array, " N"]) -> Int[Array, ""]:
+    # Two plain reductions, which a CPU vectorises; it does not vectorise an argmin.
+    return jnp.min(jnp.where(values == values.min(), jnp.arange(len(values)), len(values) - 1))

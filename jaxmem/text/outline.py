@@ -1,0 +1,133 @@
+"""What a text's layout says of each sentence: who speaks, when, and under which heading."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxmem.text.lines import unwrapped
+from jaxmem.text.normalizing import normalize
+from jaxmem.text.sentences import split_sentences
+from jaxmem.text.words import content_words
+
+LEVELS = 4
+"""Headings run from level 1, a title, to this, the lead-in to a list or a table."""
+
+_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
+_DATE = r"\d{1,4}[-./]\d\d?[-./]\d{1,4}"
+_STAMP = rf"[(\[](?P<enclosed>(?=[^])]*\d)[^])]{{4,40}})[])]|(?P<bare>{_DATE},?(?: {_CLOCK})?|{_CLOCK})"
+_NAME = r"[^\W\d_a-z][\w.'\u2019-]*(?: (?:(?:van|von|de|al) )?[^\W_a-z][\w.'\u2019-]*){0,2}"
+_ROLE = r"(?: [(\[][^])]{1,30}[])])?"
+_TURN = re.compile(rf"(?:(?:{_STAMP})(?: -)? )?(?P<speaker>{_NAME}|[a-z@][\w./-]+){_ROLE}: (?=\S)")
+_FIELDS = frozenset(
+    """to cc bcc from sent date time subject re fwd title status note notes owner due deadline
+    location present attendees apologies absent agenda action actions decision summary description
+    priority total price cost pros cons edit update ps warning error info example tip todo address
+    phone email name version cause impact ingredients method rating verdict
+    """.split()  # noqa: SIM905
+)
+_CONVERSING = re.compile(r"[.!?]$|[.!?] |\b(?:i|my|me|we|our|you|your)\b", re.IGNORECASE)
+_SENDER = re.compile(r"From: \"?([^<\"(]*[^<\"( ])")
+_SENT = re.compile(r"(?:Date|Sent): (.{4,40})$")
+_HASHES = re.compile(r"(#{1,6}) ")
+_RULE = re.compile(r"[-=*_~|:+ ]{3,}")
+_ITEM = re.compile(r"(?:[-*+\u2022|]|\d{1,3}[.)]|\[[ xX]\]) ")
+_STATES = re.compile(r"\b(?:is|are|was|were|has|have|will)\b|: |=")
+_REFERS_BACK = re.compile(r"\b(?:he|she|they|it|his|her|its|their|this|these|that)\b", re.I)
+_HEADING_WORDS = 10
+
+
+class Sentence(NamedTuple):
+    """A sentence as it was written, with any "Name:" before it.
+
+    Attributes:
+        level: From 1 to `LEVELS` for a heading, else 0.
+        opens_line: It is the first of a paragraph, a turn or an item.
+        is_tied: It means something else in another place, as "Yes." or an item of a list does.
+    """
+
+    text: str
+    speaker: str = ""
+    time: str = ""
+    level: int = 0
+    opens_line: bool = True
+    is_tied: bool = False
+
+
+def outline(text: str) -> Iterator[Sentence]:
+    """The sentences of `text`. Only whitespace and ruled lines are left out."""
+    sender = sent = above = ""
+    blocks = itertools.chain(_blocks(normalize(text)), [("", True)])
+    for (block, opens_paragraph), (below, _) in itertools.pairwise(blocks):
+        if _RULE.fullmatch(block):
+            continue
+        if found := _SENDER.match(block):
+            sender, sent = found[1], ""
+        elif sender and (found := _SENT.match(block)):
+            sent = found[1]
+        turn = _turn(block)
+        speaker, time = turn or (("", "") if _TURN.match(block) else (sender, sent))
+        sentences = [block] if _HASHES.match(block) else split_sentences(block)
+        level = 0 if turn or sentences[1:] else _level(block, above, below, opens_paragraph)
+        is_record = bool(level or _ITEM.match(block) or (_TURN.match(block) and not turn))
+        for number, sentence in enumerate(sentences):
+            is_tied = is_record or leans_back(sentence)
+            yield Sentence(sentence, speaker, time, level, number == 0, is_tied)
+        above = block
+
+
+def leans_back(sentence: str) -> bool:
+    """Whether a reader needs the sentence before this one."""
+    said = sentence[found.end() :] if (found := _TURN.match(sentence)) else sentence
+    return bool(_REFERS_BACK.search(" ".join(said.split()[:4]))) or len(content_words(said)) < 3
+
+
+def names_speaker(sentence: str, speaker: str) -> bool:
+    """Whether `sentence` opens with "speaker:" already."""
+    return bool((found := _TURN.match(sentence)) and found["speaker"] == speaker)
+
+
+def _blocks(text: str) -> Iterator[tuple[str, bool]]:
+    """Unwrapped lines, and whether each opens a paragraph. No turn runs on from the line above."""
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    for paragraph in (list(run) for filled, run in itertools.groupby(lines, bool) if filled):
+        starts = [
+            number
+            for number, line in enumerate(paragraph)
+            if number == 0 or _stands_alone(paragraph[number - 1]) or _opens_block(line)
+        ]
+        runs = (paragraph[a:b] for a, b in itertools.pairwise([*starts, len(paragraph)]))
+        blocks = (block for run in runs for block in unwrapped("\n".join(run)))
+        yield from ((block, number == 0) for number, block in enumerate(blocks))
+
+
+def _stands_alone(line: str) -> bool:
+    return bool(_HASHES.match(line) or _RULE.fullmatch(line) or line.startswith("Subject: "))
+
+
+def _opens_block(line: str) -> bool:
+    return _stands_alone(line) or (not line[0].islower() and bool(_TURN.match(line)))
+
+
+def _turn(block: str) -> tuple[str, str] | None:
+    """The speaker and time of "Name: words", unless that is a field such as "Budget: 500"."""
+    if not (found := _TURN.match(block)) or found["speaker"].split()[0].lower() in _FIELDS:
+        return None
+    time, said = found["enclosed"] or found["bare"] or "", block[found.end() :]
+    is_speech = time or _CONVERSING.search(said) or len(said.split()) > 5
+    return (found["speaker"], time.rstrip(",")) if is_speech else None
+
+
+def _level(block: str, above: str, below: str, opens_paragraph: bool) -> int:
+    if found := _HASHES.match(block):
+        return min(len(found[1]), LEVELS - 1)
+    if block.startswith("Subject: "):
+        return 1
+    if block.startswith("|"):
+        return 0 if above.startswith("|") and not opens_paragraph else LEVELS
+    if below and block.endswith(":"):
+        return LEVELS
+    is_bare = block[-1] not in ".!?,;\"\u201d" and not (_ITEM.match(block) or _STATES.search(block))
+    if below and opens_paragraph and is_bare and len(block.split()) <= _HEADING_WORDS:
+        return 2 if above else 1
+    return 0

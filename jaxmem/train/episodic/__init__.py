@@ -1,0 +1,1 @@
+"""Training an episodic memory: first its finder, then its reader, then its confidence."""

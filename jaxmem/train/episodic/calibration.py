@@ -1,0 +1,72 @@
+"""Fits a reply's confidence, and the least that is worth giving, on held-out questions."""
+
+import collections
+import logging
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+import scipy.special
+from flax import nnx
+from tqdm import tqdm
+
+from jaxmem.memory.episodic import replies
+from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic.network import Calibration
+from jaxmem.text.words import UNKNOWN, words
+from jaxmem.train.episodic.library import Library
+from jaxmem.train.episodic.reading import Examples
+
+logger = logging.getLogger(__name__)
+
+_FEWEST = 100
+_MISPLACED_EVERY = 6
+_RIGHT = 0.5  # The word F1 from which a reply counts as right.
+_RECALL_WEIGHTS = (0.0, 0.15, 0.3, 0.5, 0.75)
+_THRESHOLDS = np.arange(0.05, 0.51, 0.05)
+
+
+def calibrated(library: Library, answerer: Answerer, questions: int) -> Calibration:
+    """The calibration as it stands, if there are too few questions to fit another."""
+    examples, asked = Examples(library, answerer), []
+    schedule = [each for each in library.schedule(questions, 0) if library.holds_out(each[0])]
+    for source, draw in tqdm(schedule, "calibration", mininterval=1):
+        if posed := examples.posed(source, draw, draw % _MISPLACED_EVERY == 0, held_out=True):
+            held, lesson = posed
+            gold = lesson.verdict or " ".join(text for _, text in lesson.spans)
+            if considered := answerer.consider(held.contents, lesson.question):
+                asked.append((source.name, gold, considered))
+    calibration = nnx.clone(answerer.network.calibration)
+    if len(asked) < _FEWEST:
+        logger.warning("Only %d held-out questions, so confidence is not calibrated.", len(asked))
+        return calibration
+
+    def tried(weight: float) -> tuple[np.ndarray, np.ndarray]:
+        found = [replies.candidate(*considered, weight) for _, _, considered in asked]
+        scores = [_overlap(each.text, gold) for each, (_, gold, _) in zip(found, asked, strict=True)]
+        return np.array(scores), np.stack([each.signs for each in found]).astype(float)
+
+    trials = {weight: tried(weight) for weight in _RECALL_WEIGHTS}
+    recall_weight = max(trials, key=lambda weight: trials[weight][0].sum())
+    scores, signs = trials[recall_weight]
+    sides = np.where(scores >= _RIGHT, 1, -1)
+    weights = scipy.optimize.minimize(
+        lambda w: np.logaddexp(0, -sides * (signs @ w)).sum() + w @ w / 2, np.zeros(signs.shape[1])
+    ).x
+    confidence, is_absent = scipy.special.expit(signs @ weights), [g == UNKNOWN for _, g, _ in asked]
+    outcomes = np.where(confidence >= _THRESHOLDS[:, None], scores, is_absent)
+    best = int(np.argmax(outcomes.sum(axis=1)))
+    by_source = collections.defaultdict(list)
+    for (name, gold, _), outcome in zip(asked, outcomes[best], strict=True):
+        by_source["unanswerable" if gold == UNKNOWN else name].append(outcome)
+    shown = (f"{name} {np.mean(each):.0%} of {len(each)}" for name, each in by_source.items())
+    logger.info("Held-out word F1: %s.", ", ".join(shown))
+    calibration.weights[...] = jnp.asarray(weights, jnp.float32)
+    calibration.least_confidence[...] = jnp.float32(_THRESHOLDS[best])
+    calibration.recall_weight[...] = jnp.float32(recall_weight)
+    return calibration
+
+
+def _overlap(reply: str, gold: str) -> float:
+    said, wanted = collections.Counter(words(reply)), collections.Counter(words(gold))
+    return 0.0 if gold == UNKNOWN else 2 * (said & wanted).total() / max((said + wanted).total(), 1)

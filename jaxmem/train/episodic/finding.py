@@ -1,0 +1,140 @@
+"""The warm-up: the finder learns which episode a question is about, and which are worth keeping.
+
+A stream is `_OVERFLOW` times the size of its state. Eviction is made soft, so that a fact's score,
+the log-probability that its episodes are still held and are recalled, has a gradient for worth.
+Axes: N slots, F facts, E pieces of evidence.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxmem.memory.episodic import slots, writing
+from jaxmem.memory.episodic.finder import NOTHING, Finder
+from jaxmem.memory.episodic.slots import Slots
+from jaxmem.memory.episodic.terms import Query
+from jaxmem.text.words import UNKNOWN
+from jaxmem.train import arms
+from jaxmem.train.config import LossConfig, SourceConfig
+from jaxmem.train.episodic.library import Library
+
+_OVERFLOW = 4
+_SOFTNESS = 0.1  # Of eviction, in units of worth.
+_EVIDENCE = 4
+_PIECES = 16  # The most streams that are joined into one.
+_WITH_PROSE = 0.5
+
+
+class Stream(NamedTuple):
+    slots: Slots
+    queries: Query
+    evidence: Int[Array, "F E"]  # Places, the deciding one first; -1 is padding.
+    is_chain: Bool[Array, " F"]  # Any of its episodes will do, since a second hop follows.
+
+
+def stream_of(
+    library: Library,
+    source: SourceConfig,
+    draw: int,
+    blank: Slots,
+    facts: int,
+    query_of: Callable[[str], Query],
+) -> Stream:
+    """A stretch of a long stream, or short ones end to end; half the time, amid prose."""
+    rng, size = np.random.default_rng(draw), len(blank.serial)
+    with_prose, stored, used, asked = rng.random() < _WITH_PROSE, [], 0, []
+    for piece in range(_PIECES):
+        number, _ = library.drawn(source, (draw * _PIECES + piece) * 13)
+        entries, lessons, _ = library.taught(source, number)
+        start, places = rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2), {}
+        for index in range(start, len(entries)):
+            entry = entries[index]
+            is_break = with_prose and entry.opens == slots.OPENS_TEXT
+            added = [*library.prose(rng, int(rng.integers(5))), entry] if is_break else [entry]
+            if (used := used + sum(each.size for each in added)) > size:
+                break
+            stored += added
+            places[index] = used - entry.size
+        asked += [
+            (lesson, [places[each] for each in reversed(lesson.evidence)][:_EVIDENCE])
+            for lesson in lessons
+            if lesson.verdict != UNKNOWN and places.keys() >= set(lesson.evidence)
+        ]
+        if used > size:
+            break
+    asked = [asked[i] for i in rng.permutation(len(asked))[:facts]]
+    evidence, is_chain = np.full((facts, _EVIDENCE), -1, np.int32), np.zeros(facts, bool)
+    for row, (lesson, at) in enumerate(asked):
+        evidence[row, : len(at)], is_chain[row] = at, lesson.kind in ("multi_hop", "qa2", "qa3")
+    queries = [query_of(lesson.question) for lesson, _ in asked]
+    queries += [query_of("?")] * (facts - len(asked))
+    stacked = jax.tree.map(lambda *each: np.stack(each), *queries)
+    return Stream(writing.laid_out(stored, blank), stacked, evidence, is_chain)  # type: ignore[arg-type]
+
+
+def loss(
+    weights: LossConfig,
+    finder: Finder,
+    embeddings: Float[Array, "V D"],
+    stream: Stream,
+    key: PRNGKeyArray,
+) -> dict[str, Array]:
+    """Sums over the stream's facts, and their number as `facts`."""
+    keys, worth = finder.describe(embeddings, stream.slots)
+    held, size = stream.slots._replace(key=keys), len(worth)
+    logits = jax.vmap(lambda query: finder.score(embeddings, held, query).total)(stream.queries)
+    is_real, born = stream.evidence[:, 0] >= 0, stream.evidence.max(axis=1)
+    marked = stream.evidence[:, :, None] == jnp.arange(size)
+    bearing = marked.any(axis=1)
+    sought = jnp.where(stream.is_chain[:, None], bearing, marked[:, 0])
+
+    def recalled(facts: Int[Array, " F"], presence: Float[Array, "F N"]) -> Float[Array, " F"]:
+        right = jax.nn.logsumexp(jnp.where(sought[facts], logits[facts], NOTHING), axis=1)
+        wrong = jnp.where(bearing[facts], NOTHING, logits[facts] + presence)
+        return jnp.where(is_real[facts], -jax.nn.softplus(jax.nn.logsumexp(wrong, 1) - right), 0)
+
+    def score(facts: Int[Array, " F"], times: Int[Array, " F"]) -> Float[Array, " F"]:
+        presence = jax.vmap(functools.partial(_presence, worth, held.length > 0))(times)
+        kept = jnp.where(bearing[facts], presence, 0).sum(1) / bearing[facts].sum(1).clip(1)
+        return kept + recalled(facts, presence)
+
+    everyone, count = jnp.arange(len(born)), is_real.sum()
+    anchors, whole = score(everyone, born.clip(0)), recalled(everyone, jnp.zeros_like(logits))
+    pool_key, time_key, mask_key = jax.random.split(key, 3)
+    pool = jax.random.randint(pool_key, (weights.pool_size,), 0, count.clip(1))
+    times = jax.random.randint(time_key, pool.shape, born[pool].clip(0), size)
+    current, arm = score(pool, times), arms.ARMS[weights.arm]
+    chosen = jnp.arange(weights.retained_facts)
+    if arm.priority:
+        chosen = arms.choose(arm.priority, anchors[pool], current, weights.retained_facts)
+    # The teacher is the same finder on a state that has evicted nothing.
+    presence = jax.vmap(functools.partial(_presence, worth, held.length > 0))(times[chosen])
+    full = jnp.where(jnp.arange(size) <= times[chosen, None], logits[pool[chosen]], NOTHING)
+    student = presence + jax.nn.log_softmax(full + presence)
+    taught = jnp.sum(jax.lax.stop_gradient(jax.nn.softmax(full)) * student.clip(-50), axis=1)
+    kept = jax.random.bernoulli(mask_key, weights.mask_rate, chosen.shape)
+    replayed = arms.Replayed(anchors[pool[chosen]], current[chosen], taught, kept)
+    terms = {
+        "absorption": -anchors.sum(),
+        "teaching": -whole.sum(),
+        "retention": count * arm.loss(replayed, weights.margin) if arm.loss else jnp.zeros(()),
+    }
+    first = jnp.take_along_axis(sought, logits.argmax(axis=1)[:, None], axis=1)
+    total = sum(getattr(weights, name) * value for name, value in terms.items())
+    return {"loss": total, **terms, "recalled_first": first.sum(), "facts": count}  # type: ignore[dict-item]
+
+
+def _presence(
+    worth: Float[Array, " N"], is_real: Bool[Array, " N"], time: Int[Array, ""]
+) -> Float[Array, " N"]:
+    """The log-probability that each slot is held once slot `time` has been written."""
+    age, capacity = time - jnp.arange(len(worth)), len(worth) // _OVERFLOW
+    is_written = is_real & (age >= 0)
+    standing = jnp.where(is_written, slots.standing(worth, age, capacity), -3.0)
+    threshold = jax.lax.top_k(standing, capacity + 1)[0][-2:].mean()
+    return jnp.where(is_written, jax.nn.log_sigmoid((standing - threshold) / _SOFTNESS), NOTHING)

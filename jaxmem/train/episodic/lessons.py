@@ -1,0 +1,122 @@
+"""A stream as the episodic memory would store it, with each question tied to its episodes."""
+
+import bisect
+import collections
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxmem.data import Evidence, Fact, Stream
+from jaxmem.memory.episodic.reader import VERDICTS
+from jaxmem.memory.episodic.writing import Entry, entries
+from jaxmem.text.normalizing import normalize, one_line
+from jaxmem.text.tokens import Tokenizer
+from jaxmem.text.words import UNKNOWN, content_words, quotation, stem
+
+_CLOSE_ENOUGH = 0.75  # The F1 at which a span stands in for an answer that was reworded.
+_LATER_MENTIONS = 5
+
+
+class Lesson(NamedTuple):
+    """Episodes are numbered as the stream's entries are.
+
+    Attributes:
+        verdict: One of `VERDICTS`, or empty if the answer is copied.
+        spans: Each part of a copied answer, with its episode.
+        evidence: All the episodes that bear on it. The one that decides it comes last.
+    """
+
+    question: str
+    verdict: str
+    spans: tuple[tuple[int, str], ...]
+    evidence: tuple[int, ...]
+    kind: str
+
+
+class Taught(NamedTuple):
+    entries: list[Entry]
+    lessons: list[Lesson]
+    unquoted: int  # Facts left out, since no one sentence has their answer.
+
+
+def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -> Taught:
+    """Questions are asked at the stream's end, so of a fact that changes, the last value counts.
+
+    Args:
+        first_mentions: Evidence is only an answer's first mention, and a later one may be meant.
+    """
+    chunks, stored, firsts, ends = list(stream.chunks), [], [], []
+    for chunk in chunks:
+        own, whole, end = list(entries(tokenizer, chunk.text)), _squeezed(chunk.text), 0
+        firsts.append(len(stored))
+        ends.append([end := whole.find(s := _squeezed(e.tokens.text), end) + len(s) for e in own])
+        stored += own
+    firsts.append(len(stored))
+
+    def holder(span: Evidence) -> int:
+        at = bisect.bisect_right(ends[span.chunk], len(_squeezed(chunks[span.chunk].text[: span.start])))
+        return min(firsts[span.chunk] + at, firsts[span.chunk + 1] - 1)
+
+    versions = collections.defaultdict(list)
+    for number, chunk in enumerate(chunks):
+        for fact in chunk.facts:
+            versions[fact.id or fact.question].append((number, fact))
+    lessons = []
+    for *older, (number, fact) in versions.values():
+        if not (fact.asked and stored and one_line(fact.question)):
+            continue
+        held = [holder(span) for span in fact.evidence]
+        earlier = [holder(each.evidence[-1]) for _, each in older if each.evidence]
+        verdict, spans = fact.answer.lower().rstrip("."), []
+        if verdict in VERDICTS:
+            held = held or [firsts[number + 1] - 1] * (verdict != UNKNOWN)
+        elif fact.kind == "several":
+            values = (chunks[at].text[start:end] for at, start, end in fact.evidence)
+            spans = list(zip(held, map(one_line, values), strict=True))
+        elif held:
+            reach = range(held[-1], min(held[-1] + _LATER_MENTIONS, len(stored)))
+            spans = _mention(fact, stored, reach if first_mentions else held[-1:])
+            spans = spans or _mention(fact, stored, held)
+            held = held[:-1] if first_mentions else held
+        else:
+            spans = _paraphrase(fact, stored, range(firsts[max(number - 1, 0)], firsts[number + 1]))
+        evidence = reversed(dict.fromkeys(reversed([*earlier, *held, *(at for at, _ in spans)])))
+        verdict = verdict if verdict in VERDICTS else ""
+        lessons.append(Lesson(fact.question, verdict, tuple(spans), tuple(evidence), fact.kind))
+    usable = [lesson for lesson in lessons if lesson.verdict or lesson.spans]
+    return Taught(stored, usable, len(lessons) - len(usable))
+
+
+def _squeezed(text: str) -> str:
+    """Sentences keep all of a text but its whitespace, so positions are counted without that."""
+    return "".join(normalize(text).split())
+
+
+@functools.lru_cache(maxsize=2**12)
+def _stems(text: str) -> frozenset[str]:
+    return frozenset(stem(word.text) for word in content_words(text))
+
+
+def _mention(fact: Fact, stored: Sequence[Entry], among: Sequence[int]) -> list[tuple[int, str]]:
+    """Of the episodes that have the answer, the one that shares most with the question."""
+    answer = one_line(fact.answer).rstrip(".,;") or fact.answer
+    pattern = quotation(answer)
+    having = [at for at in among if pattern.search(" ".join([stored[at].tokens.text, *stored[at].labels]))]
+    if len(having) > 1:
+        having.sort(key=lambda at: -len(_stems(fact.question) & _stems(stored[at].tokens.text)))
+    return [(at, answer) for at in having[:1]]
+
+
+def _paraphrase(fact: Fact, stored: Sequence[Entry], among: range) -> list[tuple[int, str]]:
+    """The span that is closest to an answer in other words, if one is close enough."""
+    wanted, best, found = _stems(fact.answer), _CLOSE_ENOUGH, []
+    for at in among:
+        if 2 * len(wanted & _stems(text := stored[at].tokens.text)) <= len(wanted):
+            continue
+        words = content_words(text)
+        hits = [i for i, word in enumerate(words) if stem(word.text) in wanted]
+        for first, last in ((a, b) for a in hits for b in hits if a <= b):
+            shared = {stem(word.text) for word in words[first : last + 1]} & wanted
+            if (score := 2 * len(shared) / (len(wanted) + last - first + 1)) > best:
+                best, found = score, [(at, text[words[first].start : words[last].end])]
+    return found

@@ -1,0 +1,158 @@
+"""The main phase: the reader learns to answer from what the finder recalls."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxmem.backbone.batching import bucket
+from jaxmem.backbone.decoder import Decoder
+from jaxmem.memory.episodic import pages, slots, writing
+from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic.contents import Contents
+from jaxmem.memory.episodic.reader import RULED_OUT, SPAN_TOKENS, VERDICTS, Page, Reader
+from jaxmem.text.words import UNKNOWN, quotation
+from jaxmem.train.config import LossConfig, SourceConfig
+from jaxmem.train.episodic.lessons import Lesson
+from jaxmem.train.episodic.library import Library
+
+DRAWS_A_ROW = 6
+
+_TARGETS, _MENTIONS = 16, 3
+_SHORTEST = 36  # Tokens left in a row, below which no further question is tried.
+# Questions made unanswerable: by asking them of another stream, or by withholding their episode.
+_MISPLACED, _WITHHELD = 0.04, 0.06
+
+
+class Row(NamedTuple):
+    """Axes: G targets, M mentions, of which any will do."""
+
+    page: Page
+    targets: Int[Array, "*B G M 2"]  # Indices into `Reading.replies`, or -1.
+    shares: Float[Array, "*B G"]  # A question's add up to 1.
+    several: Float[Array, "*B T"]  # At a question's first token 1 or -1, and elsewhere 0.
+
+
+class Held(NamedTuple):
+    """A stream in a state. An episode that was later repeated has no place."""
+
+    contents: Contents
+    places: dict[int, int]
+
+
+class Examples:
+    def __init__(self, library: Library, answerer: Answerer) -> None:
+        self._library, self._answerer = library, answerer
+        self._config = answerer.network.reader.config
+        self.held = functools.lru_cache(maxsize=1024)(self._held)
+
+    def posed(
+        self, source: SourceConfig, draw: int, misplaced: bool, held_out: bool = False
+    ) -> tuple[Held, Lesson] | None:
+        number, visit = self._library.drawn(source, draw, held_out)
+        if not (lessons := self._library.taught(source, number).lessons):
+            return None
+        lesson = lessons[visit % len(lessons)]
+        # Elsewhere, another stream may well answer the same question.
+        if misplaced and source.name in ("squad", "synthetic"):
+            other, _ = self._library.drawn(source, draw + 101, held_out)
+            if other != number:
+                return self.held(source, other), Lesson(lesson.question, UNKNOWN, (), (), "absent")
+        held = self.held(source, number)
+        needed = [*(at for at, _ in lesson.spans), *lesson.evidence[-1:]]
+        return (held, lesson) if held.places.keys() >= set(needed) else None
+
+    def row(self, source: SourceConfig, number: int, progress: float) -> Row:
+        """Short pages teach more for their cost, so full ones are rare until late in the run."""
+        rng, length = np.random.default_rng(number), self._config.context_tokens
+        row = Row(
+            None,  # type: ignore[arg-type]
+            np.full((_TARGETS, _MENTIONS, 2), -1, np.int32),  # type: ignore[arg-type]
+            np.zeros(_TARGETS, np.float32),  # type: ignore[arg-type]
+            np.zeros(length, np.float32),  # type: ignore[arg-type]
+        )
+        is_full = rng.random() < (0.6 if progress > 0.8 or source.name == "babi" else 0.08)
+        taken, used, filled = [], 0, 0
+        for draw in range(number * DRAWS_A_ROW, (number + 1) * DRAWS_A_ROW):
+            limit = length if is_full else int(length * rng.uniform(0.25, 0.5))
+            limit = limit if length - used - limit > _SHORTEST else length - used
+            if limit < _SHORTEST or not (example := self._example(source, draw, limit, rng)):
+                continue
+            page, targets = example
+            if used + len(page.ids) > length or filled + len(targets) > _TARGETS:
+                continue
+            for group, mentions in enumerate(targets, filled):
+                for slot, (first, last) in enumerate(mentions[:_MENTIONS]):
+                    column = used + last if last >= 0 else length + len(VERDICTS) + last
+                    row.targets[group, slot] = used + first, column  # type: ignore[index]
+                row.shares[group] = 1 / len(targets)  # type: ignore[index]
+            row.several[used] = 1 if len(targets) > 1 else -1  # type: ignore[index]
+            taken.append(page)
+            used, filled = used + len(page.ids), filled + len(targets)
+        return row._replace(page=pages.row_of(taken, length))
+
+    def _example(
+        self, source: SourceConfig, draw: int, limit: int, rng: np.random.Generator
+    ) -> tuple[Page, list[list[tuple[int, int]]]] | None:
+        """A page, and for each part of the answer the spans that give it; a verdict is negative."""
+        if not (posed := self.posed(source, draw, rng.random() < _MISPLACED)):
+            return None
+        (contents, places), lesson = posed
+        given, barred = [places[at] for at in lesson.evidence if at in places], []
+        if rng.random() < _WITHHELD and len(lesson.spans) == len(given) == 1 and source.name != "babi":
+            given, barred = [], given
+        recalled = self._answerer.bring_up(contents, lesson.question)
+        sheet = self._answerer.sheet(contents, lesson.question, recalled, limit, given, barred)
+        if not sheet.extents or (barred and quotation(lesson.spans[0][1]).search(sheet.text)):
+            return None
+        if verdict := UNKNOWN if barred else lesson.verdict:
+            return sheet.page, [[(0, VERDICTS.index(verdict) - len(VERDICTS))]]
+        targets = [_mentions(sheet, places[at], text) for at, text in lesson.spans]
+        return (sheet.page, targets) if all(targets) else None
+
+    def _held(self, source: SourceConfig, number: int) -> Held:
+        entries, answerer = self._library.taught(source, number).entries, self._answerer
+        serials = list(itertools.accumulate((entry.size for entry in entries), initial=1))
+        size = bucket(serials[-1], 128)
+        state = slots.blank_state(size, self._config.key_dim, len(answerer.embeddings))
+        state, _ = writing.write(answerer.finder, answerer.embeddings, state, entries)
+        contents = Contents(state, answerer.backbone.tokenizer)
+        by_serial = {int(contents.slots.serial[place]): place for place in contents.places}
+        places = {at: by_serial[serial] for at, serial in enumerate(serials) if serial in by_serial}
+        return Held(contents, places)
+
+
+def _mentions(sheet: pages.Sheet, place: int, answer: str) -> list[tuple[int, int]]:
+    """The first and last token of `answer` in an episode, or in what opens its line."""
+    extent = next(extent for extent in sheet.extents if extent.place == place)
+    starts, ends = np.flatnonzero(sheet.page.may_start), np.flatnonzero(sheet.page.may_end)
+    found = []
+    for reach in ((extent.start, extent.end), extent.prefix):
+        for match in quotation(answer).finditer(sheet.text, *reach):
+            first = starts[sheet.offsets[starts, 0] <= match.start()][-1:]
+            last = ends[sheet.offsets[ends, 1] >= match.end()][:1]
+            if len(first) and len(last) and last[0] - first[0] < SPAN_TOKENS:
+                found.append((int(first[0]), int(last[0])))
+    return [span for span in dict.fromkeys(found) if len(set(sheet.page.lines[list(span)])) == 1]
+
+
+def loss(weights: LossConfig, reader: Reader, decoder: Decoder, rows: Row) -> dict[str, Array]:
+    """Sums over the rows' questions, and their number as `facts`."""
+    replies, several = reader(decoder, rows.page)
+    first, last = rows.targets[..., 0], rows.targets[..., 1]
+    scores = replies[jnp.arange(len(replies))[:, None, None], first, last]
+    scores = jax.nn.logsumexp(jnp.where(first >= 0, scores, RULED_OUT), axis=-1)
+    is_unknown = last[..., 0] == rows.page.ids.shape[1] + VERDICTS.index(UNKNOWN)
+    shares = rows.shares * jnp.where(is_unknown, weights.unknown, 1)
+    answering = -jnp.sum(jnp.where(rows.shares > 0, shares * scores, 0))
+    counting = jnp.sum(jnp.abs(rows.several) * jax.nn.softplus(-rows.several * several))
+    return {
+        "loss": answering + counting,
+        "answering": answering,
+        "likely_right": jnp.sum(rows.shares * (jnp.exp(scores) > rows.shares / 2)),
+        "facts": rows.shares.sum(),
+    }
