@@ -48,3 +48,24 @@ def tiny_memory(tiny_model, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("tiny-memory")
     train(tiny_config(tiny_model, "warmup.steps=0", "train.steps=0"), workdir)
     return str(workdir)
+
+
+@pytest.fixture(scope="session")
+def episodic(tiny_model):
+    """An untrained episodic memory. It recalls by shared words, and its answers are noise."""
+    import jax
+
+    from jaxmem import Memory, load_backbone
+    from jaxmem.memory.episodic.network import EpisodicNetwork
+    from tests.tiny_training import episodic_config
+
+    config, backbone = episodic_config(tiny_model).memory, load_backbone(tiny_model)
+    return Memory(
+        config, backbone, jax.jit(EpisodicNetwork, static_argnums=0)(config, backbone.decoder)
+    )
+
+
+@pytest.fixture(scope="session")
+def episodic_folder(episodic, tmp_path_factory):
+    episodic.save(folder := tmp_path_factory.mktemp("episodic"))
+    return str(folder)

@@ -16,7 +16,8 @@ from jaxmem.memory import storage, weights
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.associative.kind import Associative
 from jaxmem.memory.associative.network import abstract_network
-from jaxmem.memory.episodic import editing, network as episodic_network
+from jaxmem.memory.episodic import editing
+from jaxmem.memory.episodic import network as episodic_network
 from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.contents import Episode
 from jaxmem.memory.episodic.kind import Episodic, Time

@@ -15,7 +15,9 @@ LEVELS = 4
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 _DATE = r"\d{1,4}[-./]\d\d?[-./]\d{1,4}"
-_STAMP = rf"[(\[](?P<enclosed>(?=[^])]*\d)[^])]{{4,40}})[])]|(?P<bare>{_DATE},?(?: {_CLOCK})?|{_CLOCK})"
+_STAMP = (
+    rf"[(\[](?P<enclosed>(?=[^])]*\d)[^])]{{4,40}})[])]|(?P<bare>{_DATE},?(?: {_CLOCK})?|{_CLOCK})"
+)
 _NAME = r"[^\W\d_a-z][\w.'\u2019-]*(?: (?:(?:van|von|de|al) )?[^\W_a-z][\w.'\u2019-]*){0,2}"
 _ROLE = r"(?: [(\[][^])]{1,30}[])])?"
 _TURN = re.compile(rf"(?:(?:{_STAMP})(?: -)? )?(?P<speaker>{_NAME}|[a-z@][\w./-]+){_ROLE}: (?=\S)")
@@ -127,7 +129,7 @@ def _level(block: str, above: str, below: str, opens_paragraph: bool) -> int:
         return 0 if above.startswith("|") and not opens_paragraph else LEVELS
     if below and block.endswith(":"):
         return LEVELS
-    is_bare = block[-1] not in ".!?,;\"\u201d" and not (_ITEM.match(block) or _STATES.search(block))
+    is_bare = block[-1] not in '.!?,;"\u201d' and not (_ITEM.match(block) or _STATES.search(block))
     if below and opens_paragraph and is_bare and len(block.split()) <= _HEADING_WORDS:
         return 2 if above else 1
     return 0

@@ -50,9 +50,13 @@ class AssociativeCourse:
         config, backbone, recipe = self._config, self._backbone, self._recipes[name]
         phase, placement = recipe.phase, backbone.placement
         host = Host(jax.process_index(), jax.process_count())
-        episodes = training_episodes(config, phase, 1 + recipe.through_head, backbone, self._sources)
+        episodes = training_episodes(
+            config, phase, 1 + recipe.through_head, backbone, self._sources
+        )
         cached = caches_features(config, recipe, backbone.config, host.of)
-        store = FeatureStore(backbone, network.basis, recipe, self._feature_cache if cached else None)
+        store = FeatureStore(
+            backbone, network.basis, recipe, self._feature_cache if cached else None
+        )
         inputs = batches(episodes, store.batch, phase.batch, config.seed, start, host)
         frozen, learned = Frozen(backbone.decoder, network.basis), network.learned
         if start == 0:

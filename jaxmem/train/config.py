@@ -23,7 +23,7 @@ _EPISODIC_SOURCES = ("everyday", "documents")
 class SourceConfig:
     """One part of the mixture: `synthetic`, a `file` of your streams, or a data set's train split.
 
-    An episodic memory may also have `everyday`, which is generated, and the model-written `documents`.
+    An episodic memory also has `everyday`, which is generated, and the model-written `documents`.
 
     Attributes:
         weight: Its share of the streams, relative to the others.
@@ -197,8 +197,10 @@ class TrainingConfig:
 
 @dataclasses.dataclass(frozen=True)
 class EpisodicTrainingConfig(TrainingConfig):
-    """`warmup` trains the finder, on streams of `rows` slots with `chunks` questions. `train` trains
-    the reader, on `batch` rows of `memory.context_tokens`. No phase uses its other sizes.
+    """`warmup` trains the finder, and `train` the reader.
+
+    The first takes `batch` streams of `rows` slots and `chunks` questions, and the second `batch`
+    rows of `memory.context_tokens`. Neither uses `streams`, `dropout` or `backprop_chunks`.
 
     Attributes:
         calibration: How many held-out questions the confidence is fitted on.

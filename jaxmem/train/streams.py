@@ -112,7 +112,9 @@ def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
         tasks=source.tasks,
         lengths=source.lengths,
         books=_existing(source.books) if source.books else None,
-        chunk_words=_PARAGRAPH_WORDS if is_episodic else int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
+        chunk_words=_PARAGRAPH_WORDS
+        if is_episodic
+        else int(config.memory.chunk_tokens * _WORDS_PER_TOKEN),
         seed=config.data.seed,
     )
 

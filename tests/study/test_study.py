@@ -13,7 +13,7 @@ import pytest
 from jaxmem.cli.main import run
 from jaxmem.ops.gated import default_implementation
 from jaxmem.study.config import ARMS
-from jaxmem.train import features, loop
+from jaxmem.train import associative, features
 from tests.tiny_training import tiny_flags
 
 CONTROLS = ["gmr_unpooled", "masked", "uniform_equal_flops"]
@@ -37,7 +37,7 @@ def digest(tree):
 @pytest.fixture(scope="module")
 def study(tiny_model, tmp_path_factory):
     folder, steps, computed = tmp_path_factory.mktemp("study"), [], []
-    take_step, compute = loop.train_step, features._features
+    take_step, compute = associative.train_step, features._features
 
     def watched_step(recipe, placement, learned, opt_state, frozen, batch, key):
         if recipe.through_head:
@@ -51,7 +51,7 @@ def study(tiny_model, tmp_path_factory):
         return compute(frozen, taps, depth, rows)
 
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()):
-        patch.setattr(loop, "train_step", watched_step)
+        patch.setattr(associative, "train_step", watched_step)
         patch.setattr(features, "_features", watched_features)
         assert run(command(tiny_model, folder)) == 0
     return folder, json.loads((folder / "results.json").read_text()), steps, computed
@@ -121,7 +121,9 @@ def test_records_carry_a_study_to_another_machine(study, tiny_model, tmp_path, m
     with monkeypatch.context() as patch:
         patch.setattr("jaxmem.study.probing.probe", killed)
         assert run(command(tiny_model, tmp_path)) == 130
-    monkeypatch.setattr(loop, "train_step", None)  # Its training is done, and is not repeated.
+    monkeypatch.setattr(
+        associative, "train_step", None
+    )  # Its training is done, and is not repeated.
     assert run(command(tiny_model, tmp_path)) == 0
     again = json.loads((tmp_path / "results.json").read_text())
     assert [run["ages"] for run in again["runs"]] == [run["ages"] for run in results["runs"]]

@@ -12,7 +12,7 @@ import pytest
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
-from jaxmem.train import loop
+from jaxmem.train import associative, loop
 from jaxmem.train.features import FeatureStore, Frozen
 from jaxmem.train.pipeline import batches, training_episodes
 from jaxmem.train.recipe import Recipe
@@ -84,7 +84,7 @@ def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
 def test_a_stopped_run_ends_with_the_same_weights(
     demo, tiny_model, tmp_path, monkeypatch, steps_before_stop
 ):
-    allowed, step = iter(range(steps_before_stop)), loop.train_step
+    allowed, step = iter(range(steps_before_stop)), associative.train_step
 
     def stopping(*arguments):
         if next(allowed, None) is None:
@@ -93,7 +93,7 @@ def test_a_stopped_run_ends_with_the_same_weights(
 
     command = ["train", *tiny_flags(tiny_model), f"--workdir={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "train_step", stopping)
+        patch.setattr(associative, "train_step", stopping)
         assert run(command) == 130
     assert run(command) == 0
     assert fingerprint(tmp_path) == fingerprint(demo[0])
@@ -106,7 +106,9 @@ def test_a_workdir_of_format_1_goes_on(tiny_model, tmp_path, monkeypatch):
     workdir = shutil.copytree(Path(__file__).parent / "samples" / "v1", tmp_path / "run")
     small = [f"memory.{name}=8" for name in ("key_dim", "value_dim", "context_dim", "width")]
     steps = ["warmup.steps=2", "train.steps=0", "memory.state_bytes=512"]
-    monkeypatch.setattr(loop, "train_step", None)  # The weights can only be the checkpoint's.
+    monkeypatch.setattr(
+        associative, "train_step", None
+    )  # The weights can only be the checkpoint's.
     loop.train(tiny_config("model", *small, *steps), workdir)
     assert fingerprint(workdir) == "f7fe48027bdad5ae"
     assert [row["step"] for row in metrics(workdir)] == [2]

@@ -68,7 +68,9 @@ class Associative:
     ) -> list[Completion]:
         prompts = [self._prompt(question) for question in questions]
         allowance = min(max_tokens, self.chunk_tokens)
-        return answering.answer(self._backbone, self._network, self.rule, states, prompts, allowance)
+        return answering.answer(
+            self._backbone, self._network, self.rule, states, prompts, allowance
+        )
 
     def fits(self, text: str) -> bool:
         return len(self._chunker.pieces(text)) <= 1

@@ -28,7 +28,9 @@ class Adapters(nnx.Module):
     """For one layer."""
 
     def __init__(self, layer: Layer, rank: int, rngs: nnx.Rngs) -> None:
-        self.each = nnx.Dict({name: Adapter(getattr(layer, name), rank, rngs) for name in _MATRICES})
+        self.each = nnx.Dict(
+            {name: Adapter(getattr(layer, name), rank, rngs) for name in _MATRICES}
+        )
 
     def on(self, layer: Layer) -> Layer:
         adapted = copy.copy(layer)

@@ -13,9 +13,9 @@ from jaxmem.backbone import Backbone, Completion
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic import pages, recall, replies
 from jaxmem.memory.episodic.contents import Contents, Episode
+from jaxmem.memory.episodic.finder import Finder
 from jaxmem.memory.episodic.network import EpisodicNetwork
 from jaxmem.memory.episodic.terms import Query, Thesaurus, query_of
-from jaxmem.memory.episodic.finder import Finder
 from jaxmem.sharding import to_host
 from jaxmem.text.tokens import Tokens, tokenize
 from jaxmem.text.words import UNKNOWN, unbreakable

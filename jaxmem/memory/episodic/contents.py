@@ -62,7 +62,9 @@ class Contents:
 
     def episode(self, place: int, score: float | None = None) -> Episode:
         speaker, time, source = (name or None for name in self.labels(place))
-        return Episode(int(self.slots.serial[place]), self.text(place), speaker, time, source, score)
+        return Episode(
+            int(self.slots.serial[place]), self.text(place), speaker, time, source, score
+        )
 
     def before(self, place: int) -> int | None:
         """The episode that was written just before, from the same source, if it is still held."""

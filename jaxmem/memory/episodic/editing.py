@@ -47,7 +47,9 @@ def merge(empty: State, *states: Contents) -> tuple[State, int]:
         padding = [(0, writing.block_size(len(rows)) - len(rows))]
         block = slots.Slots(
             *(
-                np.pad([held.slots[i][row] for held, row in rows], padding + [(0, 0)] * (x.ndim - 1))
+                np.pad(
+                    [held.slots[i][row] for held, row in rows], padding + [(0, 0)] * (x.ndim - 1)
+                )
                 for i, x in enumerate(empty.slots)
             )
         )
@@ -72,6 +74,10 @@ def moment(time: str) -> datetime.datetime | None:
 
     try:
         one, other = (parser.parse(time, default=datetime.datetime(year, 1, 1)) for year in (4, 8))
-        return one.replace(tzinfo=None) - (one.utcoffset() or datetime.timedelta()) if one == other else None
+        return (
+            one.replace(tzinfo=None) - (one.utcoffset() or datetime.timedelta())
+            if one == other
+            else None
+        )
     except (ValueError, OverflowError):
         return None

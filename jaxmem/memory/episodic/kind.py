@@ -29,7 +29,9 @@ Time = str | datetime.date
 class Episodic:
     chunk_tokens = slots.EPISODE_TOKENS
 
-    def __init__(self, config: EpisodicConfig, backbone: Backbone, network: EpisodicNetwork) -> None:
+    def __init__(
+        self, config: EpisodicConfig, backbone: Backbone, network: EpisodicNetwork
+    ) -> None:
         self._config, self._backbone = config, backbone
         self._answerer = Answerer(backbone, network)
         dimensions = (config.key_dim, backbone.config.vocab_size)
@@ -129,10 +131,14 @@ class Episodic:
         whole = {name: array.copy() for name, array in storage.named_arrays(self._blank).items()}
         try:
             for name, array in whole.items():
-                at = {"names": slice(len(arrays["names"])), "written": ...}.get(name, arrays["rows"])
+                at = {"names": slice(len(arrays["names"])), "written": ...}.get(
+                    name, arrays["rows"]
+                )
                 array[at] = arrays[name]
         except (KeyError, IndexError, ValueError) as error:
-            raise InputError(f"{path} does not hold an episodic state's arrays ({error})") from error
+            raise InputError(
+                f"{path} does not hold an episodic state's arrays ({error})"
+            ) from error
         return storage.fill(self._blank, whole, path)
 
     def _write(self, state: State, entries: Iterable[writing.Entry]) -> tuple[State, int]:

@@ -113,7 +113,9 @@ class Reader(nnx.Module):
         size = jnp.sqrt(jnp.mean(jnp.square(hidden.astype(jnp.float32)), -1, keepdims=True))
         hidden += (size * (page.marks @ self.marks_below[...])).astype(hidden.dtype)
         view, found = view_of(decoder.config, mask, None, page.segments), [hidden]
-        for layer, adapters in zip(decoder.layers[config.plain_layers :], self.adapters, strict=False):
+        for layer, adapters in zip(
+            decoder.layers[config.plain_layers :], self.adapters, strict=False
+        ):
             if len(found) > len(self.adapters) - config.open_layers:
                 view = view._replace(visible=view.visible | view.visible.swapaxes(1, 2))
             found.append(_adapted_layer(adapters, layer, found[-1], view))

@@ -78,14 +78,24 @@ def candidate(sheet: Sheet, best: Best, found: Found, recall_weight: float) -> C
         chance = sum(backing[spans.index(part)] for part in parts)
         places = list(dict.fromkeys(part.place for part in parts))
     recalled = max(float(np.max(found.chances[places])), np.log(_SURELY))
-    signs = [1, _odds(chance), -_odds(unknown), recalled, found.coverage, is_verdict, len(parts) > 1]
+    signs = [
+        1,
+        _odds(chance),
+        -_odds(unknown),
+        recalled,
+        found.coverage,
+        is_verdict,
+        len(parts) > 1,
+    ]
     return Candidate(text, places, np.array(signs, np.float32))
 
 
 def _spans(sheet: Sheet, best: Best, found: Found, recall_weight: float) -> list[_Span]:
     spans = []
     for first, last, chance in zip(*(each.tolist() for each in best[:3]), strict=True):
-        if chance > 0 and (text := _trimmed(sheet.text[sheet.offsets[first, 0] : sheet.offsets[last, 1]])):
+        if chance > 0 and (
+            text := _trimmed(sheet.text[sheet.offsets[first, 0] : sheet.offsets[last, 1]])
+        ):
             spans.append(_Span(first, last, chance, text, sheet.holder(first)))
     recalled = np.maximum([found.chances[span.place] for span in spans], np.log(_SURELY))
     weighed = np.array([span.chance for span in spans], float) * np.exp(recall_weight * recalled)

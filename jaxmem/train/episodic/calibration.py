@@ -43,7 +43,9 @@ def calibrated(library: Library, answerer: Answerer, questions: int) -> Calibrat
 
     def tried(weight: float) -> tuple[np.ndarray, np.ndarray]:
         found = [replies.candidate(*considered, weight) for _, _, considered in asked]
-        scores = [_overlap(each.text, gold) for each, (_, gold, _) in zip(found, asked, strict=True)]
+        scores = [
+            _overlap(each.text, gold) for each, (_, gold, _) in zip(found, asked, strict=True)
+        ]
         return np.array(scores), np.stack([each.signs for each in found]).astype(float)
 
     trials = {weight: tried(weight) for weight in _RECALL_WEIGHTS}
@@ -53,7 +55,10 @@ def calibrated(library: Library, answerer: Answerer, questions: int) -> Calibrat
     weights = scipy.optimize.minimize(
         lambda w: np.logaddexp(0, -sides * (signs @ w)).sum() + w @ w / 2, np.zeros(signs.shape[1])
     ).x
-    confidence, is_absent = scipy.special.expit(signs @ weights), [g == UNKNOWN for _, g, _ in asked]
+    confidence, is_absent = (
+        scipy.special.expit(signs @ weights),
+        [g == UNKNOWN for _, g, _ in asked],
+    )
     outcomes = np.where(confidence >= _THRESHOLDS[:, None], scores, is_absent)
     best = int(np.argmax(outcomes.sum(axis=1)))
     by_source = collections.defaultdict(list)

@@ -36,7 +36,9 @@ _SEED_STRIDE = 100_003
 
 
 class EpisodicCourse:
-    def __init__(self, config: EpisodicTrainingConfig, backbone: Backbone, sources: Sources) -> None:
+    def __init__(
+        self, config: EpisodicTrainingConfig, backbone: Backbone, sources: Sources
+    ) -> None:
         self._config, self._backbone = config, backbone
         self._library = Library(sources, backbone.tokenizer)
         self._library.report_coverage()
@@ -93,10 +95,14 @@ class EpisodicCourse:
 
     def _new(self) -> EpisodicNetwork:
         config, decoder = self._config, self._backbone.decoder
-        network = jax.jit(lambda decoder: EpisodicNetwork(config.memory, decoder, config.seed))(decoder)
+        network = jax.jit(lambda decoder: EpisodicNetwork(config.memory, decoder, config.seed))(
+            decoder
+        )
         row, taps = self._rows("train", Answerer(self._backbone, network)), jax.jit(Reader.taps)
         pages = (_stacked([row(number).page]) for number in range(_MEASURED_ROWS))
-        seen = np.concatenate([to_host(taps(network.reader, decoder, p))[p.lines > 0] for p in pages])
+        seen = np.concatenate(
+            [to_host(taps(network.reader, decoder, p))[p.lines > 0] for p in pages]
+        )
         network = jax.tree.map(to_host, network)
         network.reader.centre = nnx.Param(seen.mean(axis=0))
         network.reader.spread = nnx.Param(seen.std(axis=0) + 1e-3)

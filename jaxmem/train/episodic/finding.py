@@ -51,7 +51,10 @@ def stream_of(
     for piece in range(_PIECES):
         number, _ = library.drawn(source, (draw * _PIECES + piece) * 13)
         entries, lessons, _ = library.taught(source, number)
-        start, places = rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2), {}
+        start, places = (
+            rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2),
+            {},
+        )
         for index in range(start, len(entries)):
             entry = entries[index]
             is_break = with_prose and entry.opens == slots.OPENS_TEXT

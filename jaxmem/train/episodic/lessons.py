@@ -54,7 +54,9 @@ def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -
     firsts.append(len(stored))
 
     def holder(span: Evidence) -> int:
-        at = bisect.bisect_right(ends[span.chunk], len(_squeezed(chunks[span.chunk].text[: span.start])))
+        at = bisect.bisect_right(
+            ends[span.chunk], len(_squeezed(chunks[span.chunk].text[: span.start]))
+        )
         return min(firsts[span.chunk] + at, firsts[span.chunk + 1] - 1)
 
     versions = collections.defaultdict(list)
@@ -101,7 +103,9 @@ def _mention(fact: Fact, stored: Sequence[Entry], among: Sequence[int]) -> list[
     """Of the episodes that have the answer, the one that shares most with the question."""
     answer = one_line(fact.answer).rstrip(".,;") or fact.answer
     pattern = quotation(answer)
-    having = [at for at in among if pattern.search(" ".join([stored[at].tokens.text, *stored[at].labels]))]
+    having = [
+        at for at in among if pattern.search(" ".join([stored[at].tokens.text, *stored[at].labels]))
+    ]
     if len(having) > 1:
         having.sort(key=lambda at: -len(_stems(fact.question) & _stems(stored[at].tokens.text)))
     return [(at, answer) for at in having[:1]]

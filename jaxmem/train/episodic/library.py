@@ -55,7 +55,9 @@ class Library:
     def prose(self, rng: np.random.Generator, sentences: int) -> list[Entry]:
         """A stretch of text that nothing is asked about."""
         start = rng.integers(max(len(self._sources.prose), 1))
-        return list(entries(self._tokenizer, " ".join(self._sources.prose[start : start + sentences])))
+        return list(
+            entries(self._tokenizer, " ".join(self._sources.prose[start : start + sentences]))
+        )
 
     def report_coverage(self) -> None:
         for source in (each for each in self.sources if each.name == "file"):
@@ -65,7 +67,7 @@ class Library:
                 raise InputError(f"no sentence of {source.path} has the answer to its questions")
             logger.log(
                 logging.WARNING if unquoted else logging.INFO,
-                "%s: %d facts can be trained on, and %d cannot, since no sentence has their answer.",
+                "%s: %d facts can be trained on, and %d cannot: no sentence has their answer.",
                 *(source.path, usable, unquoted),
             )
 
@@ -73,7 +75,11 @@ class Library:
         """A user's own file is trained on whole."""
         numbers = np.arange(len(self._sources.datasets[source]))
         is_held = ((numbers + 1) % _HELD_OUT_EVERY == 0) & (source.name != "file")
-        return np.random.default_rng(self._data.seed).permutation(numbers[is_held == held_out]).tolist()
+        return (
+            np.random.default_rng(self._data.seed)
+            .permutation(numbers[is_held == held_out])
+            .tolist()
+        )
 
     def _taught(self, source: SourceConfig, number: int) -> Taught:
         if source.name in GENERATED:
@@ -89,7 +95,9 @@ class Library:
         split, seed = "validation" if number % 2 else "train", int(rng.integers(2**31))
         if name == "everyday":
             return everyday_stream(split, seed)
-        spec = StreamSpec(split, _GENERATED_FACTS, kinds=self._data.kinds, reverse=self._data.reverse)
+        spec = StreamSpec(
+            split, _GENERATED_FACTS, kinds=self._data.kinds, reverse=self._data.reverse
+        )
         if rng.random() < 0.3:
             spec = dataclasses.replace(spec, facts=_DRAWS_A_STREAM, tail=40, filler="similar")
         spec = dataclasses.replace(spec, plain=bool(rng.random() < self._data.plain))

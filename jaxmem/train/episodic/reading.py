@@ -103,7 +103,11 @@ class Examples:
             return None
         (contents, places), lesson = posed
         given, barred = [places[at] for at in lesson.evidence if at in places], []
-        if rng.random() < _WITHHELD and len(lesson.spans) == len(given) == 1 and source.name != "babi":
+        if (
+            rng.random() < _WITHHELD
+            and len(lesson.spans) == len(given) == 1
+            and source.name != "babi"
+        ):
             given, barred = [], given
         recalled = self._answerer.bring_up(contents, lesson.question)
         sheet = self._answerer.sheet(contents, lesson.question, recalled, limit, given, barred)
