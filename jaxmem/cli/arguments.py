@@ -1,11 +1,15 @@
 """What several commands' command lines share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from jaxmem.errors import InputError
+from jaxmem.files import user_path
+
+if TYPE_CHECKING:
+    from jaxmem.memory import Memory
 
 
 def define_config_flags(values: flags.FlagValues, module: str) -> None:
@@ -32,11 +36,29 @@ def config_overrides(arguments: Sequence[str]) -> list[str]:
 
 
 def define_state_flags(values: flags.FlagValues, module: str) -> None:
-    helps = {
-        "memory": "A shipped memory's name, an exported folder or a training workdir.",
-        "state": "The state file.",
-    }
-    for name, text in helps.items():
-        flags.DEFINE_string(name, None, text, values, required=True, module_name=module)
-    moved = "Where the memory's backbone is, if it has moved."
-    flags.DEFINE_string("backbone", None, moved, values, module_name=module)
+    common: dict[str, Any] = {"flag_values": values, "module_name": module}
+    flags.DEFINE_string("state", None, "The state file.", required=True, **common)
+    flags.DEFINE_string(
+        "memory",
+        None,
+        "A shipped memory's name, an exported folder or a training workdir. By default, the "
+        "shipped memory that wrote the state, or `episodic` for a new one.",
+        **common,
+    )
+    flags.DEFINE_string("backbone", None, "Where the memory's backbone is, if it moved.", **common)
+
+
+def memory_for_state(values: flags.FlagValues, *, must_exist: bool = False) -> "Memory":
+    """The memory that opens `--state`, by the flags of `define_state_flags` and `--state_bytes`."""
+    if not values.state:
+        raise InputError("--state is empty")
+    path = user_path(values.state)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; --state names a file")
+    if must_exist and not path.exists():
+        raise InputError(f"there is no state file at {path}")
+
+    from jaxmem.cli.opening import open_memory
+
+    state_bytes = values.state_bytes if "state_bytes" in values else None
+    return open_memory(path, values.memory, values.backbone, state_bytes)

@@ -6,10 +6,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.backbone.hub import FetchError
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
+from jaxmem.memory import storage
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +37,16 @@ def find(name_or_path: str | os.PathLike[str]) -> Path:
         f"no memory at {name_or_path}: expected a training workdir, a folder with {WEIGHTS_FILE}, "
         f"or a shipped memory ({shipped})"
     )
+
+
+def shipped_with(fingerprint: str) -> Path | None:
+    """The folder of the shipped memory whose states carry `fingerprint`. Loads no backbone."""
+    for file in sorted(_SHIPPED.glob(f"*/{WEIGHTS_FILE}")):
+        arrays, _ = storage.load(file, "memory")
+        as_loaded = {name: array.astype(np.float32) for name, array in arrays.items()}
+        if storage.digest(as_loaded, {}) == fingerprint:
+            return file.parent
+    return None
 
 
 def backbone_record(backbone: Backbone) -> dict[str, str]:
