@@ -214,7 +214,7 @@ def _download(name: str, patterns: list[str], revision: str | None = None) -> Pa
         # Ask with a time limit first: snapshot_download has none.
         timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
         if huggingface_hub.HfApi().model_info(name, timeout=timeout).sha == revision:
-            revision = None  # The same files, and the cache then finds them by the bare name too.
+            huggingface_hub.hf_hub_download(name, "config.json")  # The cache learns the bare name.
         # A mirror may announce a newer commit than it serves. A file says which it does serve.
         config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
         commit = Path(config).parent.name

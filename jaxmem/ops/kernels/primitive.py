@@ -142,7 +142,9 @@ def _pass_by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
     if step.kind == "backward":
         checkpoints, d_out, d_state = arrays[_COUNT:]
         found = call([*expanded, d_out, d_state, checkpoints], expanded[:_SCALE], backward=True)
-        (gradients,) = pull_back(Operands._make([*found, operands.scale]))
+        # Under `shard_map`, the sum has the type that a foreign call's result lacks.
+        typed = (jax.lax.full_like(like, 0) + x for like, x in zip(expanded, found, strict=False))
+        (gradients,) = pull_back(Operands._make([*typed, operands.scale]))
         return [gradients[index] for index in step.moving]
     # The state is updated in place, unless the backward pass will need it.
     aliases = {} if step.moving else {_STATE: 1}
