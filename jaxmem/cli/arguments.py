@@ -35,6 +35,11 @@ def config_overrides(arguments: Sequence[str]) -> list[str]:
     return [word.removeprefix("--config.") for word in arguments]
 
 
+def refuse_arguments(arguments: Sequence[str]) -> None:
+    if arguments:
+        raise InputError(f"unexpected argument {arguments[0]!r}; write flags as --name=value")
+
+
 def define_state_flags(values: flags.FlagValues, module: str) -> None:
     common: dict[str, Any] = {"flag_values": values, "module_name": module}
     flags.DEFINE_string("state", None, "The state file.", required=True, **common)

@@ -18,6 +18,7 @@ from typing import NoReturn
 from absl import flags
 
 import jaxmem
+from jaxmem.cli.showing import printable
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import cache_dir
 
@@ -27,6 +28,10 @@ COMMANDS = {
     "study": "compare GMR with replay at an equal budget",
     "write": "pour text into a state file",
     "ask": "ask a state file a question",
+    "list": "show what a state file holds",
+    "forget": "remove a source or some sentences from a state file",
+    "chat": "talk to a model that remembers",
+    "mcp": "offer a state file as tools to an MCP client",
     "strata": "measure recall by a fact's age",
     "srrm": "measure retrieval against reconstruction",
     "qa": "score a reader on a public question-answering data set",
@@ -46,8 +51,12 @@ def run(argv: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
     try:
         _dispatch(argv)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As from `| head`. Python's last flush would fail in the same way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (InputError, flags.Error, OSError) as error:
-        print(f"jaxmem: error: {error}", file=sys.stderr)
+        print(printable(f"jaxmem: error: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("jaxmem: interrupted", file=sys.stderr)

@@ -1,0 +1,37 @@
+"""Users' text, episodes and answers, as people and programs are shown them."""
+
+import dataclasses
+import re
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxmem.memory import Answer, Episode
+
+WHOLE_ANSWER = 4096
+"""An allowance that cuts no episodic answer, which is copied from fewer tokens than this."""
+
+# Controls but for tab and newline, the marks that reorder a line, and halves of characters.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with whatever a terminal would obey spelled out, as in `\\x1b`."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_printable_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def episode_line(episode: "Episode") -> str:
+    labels = ", ".join(filter(None, (episode.source, episode.time, episode.speaker)))
+    text = " ".join(episode.text.split())
+    return one_printable_line(f"[{episode.id}] {labels}{': ' * bool(labels)}{text}")
+
+
+def answer_record(answer: "Answer") -> dict[str, Any]:
+    return {
+        "answer": answer.text,
+        "confidence": answer.confidence,
+        "episodes": [dataclasses.asdict(each) for each in answer.episodes],
+    }
