@@ -23,7 +23,8 @@ _ENCODER_FLAGS = ("fuse", "query_prefix", "document_prefix", "instructions", "ca
 def define_flags(flag_values: flags.FlagValues) -> None:
     common: dict[str, Any] = {"flag_values": flag_values}
     required = {
-        "model": "bm25, a Hugging Face name, a folder, or python:MODULE:NAME for your own object.",
+        "model": "bm25, a Hugging Face name, a folder, an episodic memory, or python:MODULE:NAME "
+        "for your own object.",
         "data": "LMEB's folder or a part of it, locomo10.json, or a LongMemEval file.",
         "out": "The folder for the results. A run that was cut short resumes.",
     }
@@ -70,7 +71,8 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _retriever(flag_values: flags.FlagValues) -> "Retriever":
-    from jaxmem.retrieval import BM25, Dense, Fusion, Retriever, load_encoder
+    from jaxmem.memory import Memory
+    from jaxmem.retrieval import BM25, Dense, Fusion, Recall, Retriever, load_encoder
 
     def refuse(*names: str) -> None:
         for name in names:
@@ -83,6 +85,9 @@ def _retriever(flag_values: flags.FlagValues) -> "Retriever":
     if flag_values.model.startswith(_OBJECT_SCHEME):
         refuse(*_CHECKPOINT_FLAGS)
         model = _import_object(flag_values.model.removeprefix(_OBJECT_SCHEME))
+    elif _is_memory(flag_values.model):
+        refuse(*_CHECKPOINT_FLAGS, "instructions")
+        model = Recall(Memory.load(flag_values.model))
     else:
         options = {name: flag_values[name].value for name in _CHECKPOINT_FLAGS}
         model = load_encoder(flag_values.model, **options)
@@ -93,6 +98,16 @@ def _retriever(flag_values: flags.FlagValues) -> "Retriever":
             model, flag_values.query_prefix, flag_values.document_prefix, flag_values.cache
         )
     return Fusion(BM25(), model) if flag_values.fuse else model
+
+
+def _is_memory(name: str) -> bool:
+    from jaxmem.memory import weights
+
+    try:
+        weights.find(name)
+    except InputError:
+        return False
+    return True
 
 
 def _import_object(address: str) -> Any:

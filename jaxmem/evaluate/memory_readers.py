@@ -10,9 +10,11 @@ from jaxmem.evaluate.reader import Reader, Reply
 if TYPE_CHECKING:
     from jaxmem.memory import Memory
 
+_COPYING = {"decoding": "copied spans", "recites": "by copying"}
+
 
 class MemoryReader(Reader[Any]):
-    """Answers from the state alone, and sees no text of the stream."""
+    """Answers from the state alone. An episodic memory keeps token ids there, and recites them."""
 
     name = "memory"
 
@@ -31,6 +33,18 @@ class MemoryReader(Reader[Any]):
         completions = self._memory.answer(states, questions, max_tokens)
         return [Reply(each.text, each.tokens, truncated=each.truncated) for each in completions]
 
+    def recite(
+        self, states: Sequence[Any], requests: Sequence[str], max_tokens: int
+    ) -> list[Reply]:
+        if not self._memory.is_episodic:
+            return self.answer(states, requests, max_tokens)
+
+        from jaxmem.memory.episodic.answering import within
+
+        held = ("\n".join(each.text for each in self._memory.episodes(state)) for state in states)
+        copies = (within(self._memory.backbone, text, max_tokens) for text in held)
+        return [Reply(text, tokens, truncated=truncated) for text, tokens, truncated in copies]
+
     @property
     def state_bytes(self) -> int:
         return self._memory.state_bytes
@@ -42,7 +56,7 @@ class MemoryReader(Reader[Any]):
             "revision": backbone.revision,
             "weights_digest": backbone.full_digest,
             "dtype": str(backbone.decoder.dtype),
-            "decoding": "greedy",
+            **(_COPYING if self._memory.is_episodic else {"decoding": "greedy"}),
             "memory": self._memory.describe(),
         }
 

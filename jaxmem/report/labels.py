@@ -46,6 +46,20 @@ def data_warning(runs: Sequence[Run]) -> list[str]:
     return [] if same else ["These runs did not all read the same data; see their settings."]
 
 
+def episodic_notes(runs: Sequence[Run]) -> list[str]:
+    """So that retrieval from kept text is not taken for what a state of vectors can do."""
+    notes = []
+    for label, run in zip(run_labels(runs), runs, strict=True):
+        memory = run.results["settings"]["reader"].get("memory")
+        if isinstance(memory, dict) and memory.get("holds") == "token ids":
+            recital = " It recites by copying what it holds." * (run.protocol == "srrm")
+            notes.append(
+                f"{label}: an episodic memory. Its state keeps token ids, which it recalls and "
+                f"reads again, so this is retrieval inside a fixed size.{recital}"
+            )
+    return notes
+
+
 def data_notes(runs: Sequence[Run]) -> list[str]:
     """What was skipped, repaired or set apart in each data set's files."""
     notes = (run.results.get("data_notes", {}).items() for run in runs)

@@ -20,6 +20,10 @@ _CONVERTED = {
     "LongMemEval": "LongMemEval was rebuilt from its original file. LMEB's is the size of the M "
     "file, so scores on S or the oracle do not compare with published ones.",
 }
+_EPISODIC = (
+    "Episodic recall keeps token ids, and matches by words as well as by keys. Its state was as "
+    "large as the candidates needed, and a document scored as its best sentence."
+)
 
 
 def text_blocks(runs: Sequence[Run], mteb_path: Path | None = None) -> list[str | Table]:
@@ -90,6 +94,9 @@ def _notes(runs: Sequence[Run]) -> list[str]:
                 f"LMEB's own files supplied {coverage['lmeb_tasks']} of its {coverage['of']} tasks."
             )
         notes += [_CONVERTED[d["name"]] for d in results["datasets"] if d["origin"] == "converted"]
+        retriever = results["settings"]["retriever"]
+        if any(part.get("holds") for part in (retriever, *retriever.get("parts", {}).values())):
+            notes.append(_EPISODIC)
     if len({run.results["settings"]["data_sha256"] for run in runs}) > 1:
         notes.append("These runs did not all read the same data, so their means do not compare.")
     return list(dict.fromkeys(notes))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.report import plots
 from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_warning, model_name, run_labels
+from jaxmem.report.labels import count, data_warning, episodic_notes, model_name, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, Verbatim
 from jaxmem.report.tables import Table, decimal, percent
 
@@ -24,6 +24,7 @@ _MAX_RECITALS = 40
 def text_blocks(runs: Sequence[Run]) -> list[str | Table]:
     """What the command prints."""
     blocks: list[str | Table] = [_summary(runs), _PUBLISHED_NOTE, *data_warning(runs)]
+    blocks += episodic_notes(runs)
     for label, run in zip(run_labels(runs), runs, strict=True):
         blocks += [f"{label}, by load:", _by_load(run.results), _errors(run.results)]
     return blocks
@@ -38,6 +39,7 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
         _summary(runs),
         _PUBLISHED_NOTE,
         *data_warning(runs),
+        *episodic_notes(runs),
         Heading("Retrieval against reconstruction"),
         "Retrieval is the share of questions answered. Reconstruction is the share of facts "
         "restated when asked for all of them, and MPR is the second over the first. Bands and "

@@ -102,7 +102,7 @@ class Dense:
             return []
         settings = self.describe()
         vectors = self._embed([_query_text(query, settings["query_prefix"]) for query in queries])
-        groups = _group_by_candidates(queries, len(documents))
+        groups = group_by_candidates(queries, len(documents))
         needed = np.zeros(len(documents), bool)
         for candidates, _ in groups:
             needed[candidates] = True
@@ -177,7 +177,7 @@ def _query_text(query: Query, prefix: str) -> str:
     return f"{prefix}{_INSTRUCTION_MARK}{query.instruction}\nQuery:{query.text}"
 
 
-def _group_by_candidates(queries: Sequence[Query], size: int) -> list[tuple[Positions, list[int]]]:
+def group_by_candidates(queries: Sequence[Query], size: int) -> list[tuple[Positions, list[int]]]:
     """Each array of candidates with the numbers of the queries that share it."""
     rows = collections.defaultdict(list)
     for row, query in enumerate(queries):
