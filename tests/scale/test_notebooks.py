@@ -26,8 +26,15 @@ def execute(name, folder, **settings):
 @pytest.mark.real
 def test_write_and_ask(tmp_path):
     printed = "".join(output.get("text", "") for output in execute("write_and_ask", tmp_path))
-    for line in ("Bridge? Ilse Warnock", "live? unknown", "Before 7391", "After 2046"):
+    for line in ("Bridge? Ilse Warnock", "From sample.txt: The Harrowgate", "Saved: Ilse Warnock"):
         assert line in printed
+
+
+def test_write_and_ask_takes_a_file(episodic_folder, tmp_path):
+    (tmp_path / "mine.txt").write_text("Zoë rows. Bo sings. Cy paints.", encoding="utf-16")
+    outputs = execute("write_and_ask", tmp_path, MEMORY=episodic_folder, FILE="mine.txt")
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "holds 3 sentences" in printed and "Forgotten: unknown" in printed
 
 
 def test_train_with_gmr(tiny_model, tmp_path):
