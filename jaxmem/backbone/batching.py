@@ -27,7 +27,7 @@ def read_context(decoder: Decoder, ids: Int[np.ndarray, " T"], earlier: Cache | 
     """A new one-row cache that holds `earlier` and then `ids`."""
     length = len(ids) + (0 if earlier is None else int(earlier.cursor))
     slots = bucket(max(length, BLOCK)) + BLOCK  # The last block's padding needs room too.
-    cache = _empty_cache(decoder, 1, slots) if earlier is None else _grown(earlier, slots)
+    cache = empty_cache(decoder, 1, slots) if earlier is None else _grown(earlier, slots)
     for start in range(0, len(ids), BLOCK):
         block = ids[start : start + BLOCK]
         width = BLOCK if len(block) > BLOCK // 4 else BLOCK // 4
@@ -54,14 +54,14 @@ def generate_batch(
     ids, mask = np.zeros((batch, width), np.int32), np.zeros((batch, width), bool)
     for i, prompt in enumerate(prompts):
         ids[i, -len(prompt) :], mask[i, -len(prompt) :] = prompt, True
-    cache = _empty_cache(decoder, batch, bucket(width + max(max_tokens, _LEAST_ROOM)))
+    cache = empty_cache(decoder, batch, bucket(width + max(max_tokens, _LEAST_ROOM)))
     for start in range(0, width, block):
         span = np.s_[:, start : start + block]
         last, cache = _read(decoder, cache, shared, *placement.split((ids[span], mask[span])))
     return jax.device_get(_decode(decoder, cache, shared, last, end_ids, max_tokens, vocab_size))
 
 
-_empty_cache = jax.jit(Decoder.init_cache, static_argnums=(1, 2))
+empty_cache = jax.jit(Decoder.init_cache, static_argnums=(1, 2))
 _grown = jax.jit(Cache.grown, static_argnums=1)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -19,7 +19,8 @@ from jaxmem.backbone.checkpoint import full_digest, load_decoder, sample_digest
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import SHAPES
-from jaxmem.backbone.tokenizer import Tokenizer
+from jaxmem.backbone.streaming import greedy_ids, whole_characters
+from jaxmem.backbone.tokenizer import Message, Tokenizer
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 from jaxmem.sharding import Placement
@@ -74,6 +75,13 @@ class Backbone:
         if tokenizer.size > rows:
             raise InputError(f"{self.name} has {tokenizer.size} tokens but only {rows} embeddings")
         return tokenizer
+
+    @property
+    def window(self) -> int:
+        return self.config.max_positions
+
+    def count_tokens(self, text: str) -> int:
+        return self.tokenizer.count(text)
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -153,6 +161,26 @@ class Backbone:
                 text = self.tokenizer.decode(tokens[:length])
                 completions[i] = Completion(text, int(length), truncated=not ended)
         return [completions[i] for i in range(len(rows))]
+
+    def stream(self, prompt: Sequence[int], max_tokens: int) -> Iterator[str]:
+        """`generate` for one prompt, in pieces as they come. No piece has part of a character."""
+        if max_tokens < 1:
+            raise InputError(f"max_tokens must be at least 1, not {max_tokens}")
+        row = self._checked_ids(prompt, rank=1)
+        self._check_window(len(row), max_tokens)
+        ids = greedy_ids(
+            self.decoder,
+            self.placement,
+            row,
+            max_tokens=max_tokens,
+            end_ids=self.end_ids,
+            vocab_size=self.tokenizer.size,
+        )
+        return whole_characters(ids, self.tokenizer.decode)
+
+    def reply(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str]:
+        """Streams the assistant's next message."""
+        return self.stream(self.tokenizer.conversation(messages), max_tokens)
 
     def _checked_ids(self, ids: object, *, rank: int) -> np.ndarray:
         expected = "a list of token ids" if rank == 1 else "token ids of shape [batch, length]"

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,9 @@ import tokenizers
 
 from jaxmem.backbone.hub import read_object
 from jaxmem.errors import InputError
+
+Message = Mapping[str, str]
+"""A `role` and its `content`."""
 
 
 class Tokenizer:
@@ -35,6 +38,8 @@ class Tokenizer:
         self._tokenizer.encode_special_tokens = True  # That is, encode them as plain text.
         longest_first = sorted(self._controls, key=len, reverse=True)
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        initials = {re.escape(control[0]) for control in self._controls}
+        self._control_initial = re.compile("|".join(initials) or "(?!)")
 
         settings = read_object(folder / "tokenizer_config.json", optional=True)
         self._template = _chat_template(folder, settings)
@@ -75,21 +80,30 @@ class Tokenizer:
         """A prompt that ends where the assistant's turn begins; `plain` if there is no template."""
         if self._template is None:
             return self.plain(user_text if system is None else f"{system}\n\n{user_text}")
+        turns = (("system", system), ("user", user_text))
+        return self.conversation(
+            [{"role": role, "content": text} for role, text in turns if text is not None]
+        )
+
+    def conversation(self, messages: Sequence[Message]) -> list[int]:
+        """`chat` for any number of messages. Without a template, they are set out as a script."""
+        if self._template is None:
+            lines = (f"{each['role'].capitalize()}: {each['content']}\n\n" for each in messages)
+            return self.plain(f"{''.join(lines)}Assistant:")
         # A marker breaks up control tokens in the messages until the template's own are split off.
         marker = secrets.token_hex(16)
-        messages = [
-            {"role": role, "content": self._broken_up(text, marker)}
-            for role, text in (("system", system), ("user", user_text))
-            if text is not None
+        broken_up = [
+            {key: self._broken_up(each[key], marker) for key in ("role", "content")}
+            for each in messages
         ]
         ids = []
-        for i, piece in enumerate(self._control_pattern.split(self._render(messages))):
+        for i, piece in enumerate(self._control_pattern.split(self._render(broken_up))):
             ids += [self._controls[piece]] if i % 2 else self.encode(piece.replace(marker, ""))
         return ids
 
     def _broken_up(self, text: str, marker: str) -> str:
-        starts = f"(?={self._control_pattern.pattern})."
-        return re.sub(starts, lambda match: match[0] + marker, text)
+        # After every possible start, since the next message might complete a token.
+        return self._control_initial.sub(lambda match: match[0] + marker, text)
 
     def _render(self, messages: Sequence[dict[str, str]]) -> str:
         import jinja2
