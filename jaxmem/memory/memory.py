@@ -18,6 +18,7 @@ from jaxmem.memory.associative.kind import Associative
 from jaxmem.memory.associative.network import abstract_network
 from jaxmem.memory.episodic import editing
 from jaxmem.memory.episodic import network as episodic_network
+from jaxmem.memory.episodic.chat import REPLY_TOKENS, Listener, Model
 from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.contents import Episode
 from jaxmem.memory.episodic.kind import Episodic, Time
@@ -192,6 +193,25 @@ class Memory:
         An episode without a date takes that of the one before it. On a tie, `state` comes first.
         """
         return self.episodic("merge states").merge(self._checked(state), self._checked(other))
+
+    def chat(
+        self,
+        state: State,
+        messages: Sequence[Mapping[str, str]],
+        model: Model = None,
+        *,
+        max_tokens: int = REPLY_TOKENS,
+        on_text: Listener | None = None,
+    ) -> str:
+        """A chat model's reply to the last message, given what is recalled. It writes nothing.
+
+        Args:
+            messages: Each has a `role` and a `content`, and the last is the user's.
+            model: A name or a folder, loaded once, or a loaded one. By default SmolLM2-360M.
+            on_text: Called with each piece of the reply as it comes.
+        """
+        chat = self.episodic("chat").chat
+        return chat.reply(self._checked(state), messages, model, max_tokens, on_text)
 
     def save_state(self, state: State, path: str | os.PathLike[str]) -> None:
         """Writes `state` to a file, replacing it in one step."""

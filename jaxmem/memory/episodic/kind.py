@@ -15,6 +15,7 @@ from jaxmem.errors import InputError
 from jaxmem.memory import storage
 from jaxmem.memory.episodic import editing, labels, recall, slots, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer
+from jaxmem.memory.episodic.chat import Chat
 from jaxmem.memory.episodic.config import KIND, EpisodicConfig
 from jaxmem.memory.episodic.contents import Contents, Episode
 from jaxmem.memory.episodic.network import EpisodicNetwork
@@ -85,6 +86,10 @@ class Episodic:
             answers.append(self._answerer.answer(contents, question, max_tokens))
         return answers
 
+    @functools.cached_property
+    def chat(self) -> Chat:
+        return Chat(self._answerer)
+
     def contents(self, state: State) -> Contents:
         return Contents(state, self._backbone.tokenizer)
 
@@ -130,11 +135,12 @@ class Episodic:
     def from_arrays(self, arrays: storage.Arrays, path: Path) -> State:
         whole = {name: array.copy() for name, array in storage.named_arrays(self._blank).items()}
         try:
-            for name, array in whole.items():
-                at = {"names": slice(len(arrays["names"])), "written": ...}.get(
-                    name, arrays["rows"]
-                )
-                array[at] = arrays[name]
+            whole["names"][: len(arrays["names"])], whole["written"][...] = (
+                arrays["names"],
+                arrays["written"],
+            )
+            for name in whole.keys() - {"names", "written"}:
+                whole[name][arrays["rows"]] = arrays[name]
         except (KeyError, IndexError, ValueError) as error:
             raise InputError(
                 f"{path} does not hold an episodic state's arrays ({error})"

@@ -1,0 +1,147 @@
+"""What a state has to say to a message in a chat, as text for the chat model."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool
+
+from jaxmem.memory.episodic import recall, slots, writing
+from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic.contents import Contents
+from jaxmem.memory.episodic.labels import names_of
+from jaxmem.memory.episodic.slots import State
+from jaxmem.memory.episodic.terms import word_hash
+from jaxmem.text.outline import names_speaker
+from jaxmem.text.sentences import split_sentences
+from jaxmem.text.words import content_words
+
+USER = "user"
+"""The speaker of the user's turns in a state."""
+
+_ROOM = 160  # Tokens. A small model is misled by more.
+# The share of a message's terms that an episode covers if it bears on it, and if it is about it.
+_RELEVANT, _ABOUT = 0.1, 0.5
+_ASKING = re.compile(r"\s*(?:what|where|when|who|whose|which|why|how)\b", re.IGNORECASE)
+_QUESTION_MARK, _FULL_STOP = re.compile(r"[?\uff1f]\W*$"), re.compile(r"[.!:]\W*$")
+_GOES_ON = re.compile(r"\W*(?:and|but|so|also|(?:what|how) (?:about|else))\b", re.IGNORECASE)
+_REFERS_BACK = re.compile(
+    r"\b(?:he|she|they|it|him|her|them|his|its|their|this|that|these|those)\b|\bthere\W*$",
+    re.IGNORECASE,
+)
+_FEW_TERMS, _FURTHEST_BACK = 4, 2
+
+
+class NoteTaker:
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer, self._tokenizer = answerer, answerer.backbone.tokenizer
+
+    def notes(self, state: State, turns: Sequence[str]) -> str:
+        """What bears on the last of the user's `turns`, or "" if nothing does."""
+        contents, message = Contents(state, self._tokenizer), turns[-1]
+        if not (query := _query(turns)):
+            return ""
+        is_echo, is_question = self._echoes(contents, message), self._questions(state, contents)
+        # Questions match each other best. Left in, they would take every candidate's place.
+        everything = slots.without(contents.on_device, is_echo)
+        contents.on_device = slots.without(everything, is_question)
+        recalled = self._answerer.bring_up(contents, query)
+        coverage, given, telling = recalled.found.coverage, [], []
+        if (is_question & ~is_echo).any():
+            found = self._search(everything, query)
+            if telling := _telling_question(contents, found, is_question, query):
+                coverage = found.coverage
+        # A question may be answered in other words, but small talk needs no notes.
+        if coverage < _RELEVANT and not any(map(_is_question, split_sentences(message))):
+            return ""
+        if turns[:-1] and _leans_back(message):  # It may have changed the subject all the same.
+            found = self._search(contents.on_device, message)
+            given = [int(found.best[0])] if found.coverage >= _ABOUT else []
+        barred = np.flatnonzero(is_echo | is_question).tolist()
+        places = recall.chosen(contents, recalled, _ROOM, [x for x in given if x >= 0], barred)
+        return _set_out(contents, sorted(places + telling))
+
+    def _search(self, held: slots.Slots, text: str) -> recall.Found:
+        answerer = self._answerer
+        return recall.search(answerer.finder, answerer.embeddings, held, answerer.query(text))
+
+    def _echoes(self, contents: Contents, message: str) -> Bool[np.ndarray, " N"]:
+        """The slots of `message` itself, if it is what was written last."""
+        said = [entry.tokens.text for entry in writing.entries(self._tokenizer, message)]
+        last = contents.places[-len(said) :] if said else []
+        is_written = [contents.text(place) for place in last] == said
+        return np.isin(contents.slots.episode, contents.slots.serial[last] if is_written else [])
+
+    def _questions(self, state: State, contents: Contents) -> Bool[np.ndarray, " N"]:
+        """The slots of the user's questions: `_is_question`, without decoding each episode."""
+        held, names = contents.slots, names_of(state)
+        if USER not in names:
+            return np.zeros(len(held.serial), bool)
+        asks, marks, stops = self._token_kinds
+        rows = np.flatnonzero(held.labels[:, 0] == names.index(USER))
+        rows = rows[held.episode[rows] != np.append(held.episode, 0)[rows + 1]]
+        first, last = (
+            held.tokens[rows - held.part[rows], 0],
+            held.tokens[rows, held.length[rows] - 1],
+        )
+        asked = rows[marks[last] | (asks[first] & ~stops[last])]
+        return np.isin(held.episode, held.episode[asked])
+
+    @functools.cached_property
+    def _token_kinds(self) -> Bool[np.ndarray, "3 V"]:
+        tests = (_ASKING.match, _QUESTION_MARK.search, _FULL_STOP.search)
+        spelled = [self._tokenizer.decode([i]) for i in range(self._tokenizer.size)]
+        return np.array([[bool(test(token)) for token in spelled] for test in tests])
+
+
+def _is_question(sentence: str) -> bool:
+    is_unmarked = _ASKING.match(sentence) and not _FULL_STOP.search(sentence)
+    return bool(is_unmarked or _QUESTION_MARK.search(sentence))
+
+
+def _leans_back(message: str) -> bool:
+    """Stricter than for a stored sentence: "Where does Ann live?" is short, yet stands alone."""
+    is_vague = _REFERS_BACK.search(message) and len(content_words(message)) <= _FEW_TERMS
+    is_bare = len(message.split()) <= 2 and _is_question(message)
+    return bool(is_vague or is_bare or _GOES_ON.match(message))
+
+
+def _query(turns: Sequence[str]) -> str:
+    """A query keeps only its first terms, so questions go first, and earlier turns last."""
+    sentences: list[str] = []
+    for turn in reversed(turns[-1 - _FURTHEST_BACK :]):
+        sentences += sorted(split_sentences(turn), key=_is_question, reverse=True)
+        if not _leans_back(turn):
+            break
+    return " ".join(sentences)
+
+
+def _telling_question(
+    contents: Contents, found: recall.Found, is_question: Bool[np.ndarray, " N"], query: str
+) -> list[int]:
+    """One that beats every statement and adds to the query, as "Can my dog Rex eat figs?" may."""
+    for place in np.asarray(found.best).tolist():
+        if place < 0 or not is_question[place]:
+            break
+        if len(_terms(contents.text(place)) - _terms(query)) > 1:
+            return [place]
+    return []
+
+
+def _terms(text: str) -> set[int]:
+    return {word_hash(word.text) for word in content_words(text)}
+
+
+def _set_out(contents: Contents, places: Sequence[int]) -> str:
+    """Sentences that ran on when they were written run on here."""
+    lines: list[str] = []
+    for previous, place in zip([-1, *places], places, strict=False):
+        said, (speaker, time, _) = contents.text(place), contents.labels(place)
+        if contents.before(place) == previous and not contents.slots.opens[place]:
+            lines[-1] += f" {said}"
+        else:
+            when = f"({time}) " if time and time not in said else ""
+            who = f"{speaker}: " if speaker and not names_speaker(said, speaker) else ""
+            lines.append(when + who + said)
+    return "\n".join(lines)
