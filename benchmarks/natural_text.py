@@ -46,12 +46,12 @@ def measure(
     # Intervals resample the texts, even where they all share one state.
     texts = {id_: n for n, entry in enumerate(dataset.entries) for id_ in entry.categories}
     if name in ("squad-all", "absent"):
-        dataset = _in_one_state(dataset) if name == "squad-all" else _half_unwritten(dataset)
+        dataset = in_one_state(dataset) if name == "squad-all" else _half_unwritten(dataset)
     run_qa(reader, dataset.sample(limit), out / name, overwrite=overwrite)
     return list(_rows(name, list(load_run(out / name).items()), texts))
 
 
-def _in_one_state(articles: Dataset) -> Dataset:
+def in_one_state(articles: Dataset) -> Dataset:
     entry = Entry(functools.partial(_joined, articles, articles), articles.categories)
     source = {**articles.source, "measure": "squad-all"}
     return dataclasses.replace(articles, entries=[entry], source=source)

@@ -15,7 +15,7 @@ _HIDDEN_SCORE = -1e30  # Finite, so that a row of nothing but padding gives no N
 # Many queries take the shared slots a block at a time, so that their scores stay in the
 # processor's cache and empty blocks are skipped. For few, the loop costs more than it saves.
 _KEY_BLOCK, _FEW_QUERIES = 512, 128
-_QUERY_BLOCK, _MOST_QUERY_BLOCKS = 256, 4  # Each block is compiled apart.
+QUERY_BLOCK, _MOST_QUERY_BLOCKS = 256, 4  # Each block is compiled apart.
 
 
 class SharedContext(NamedTuple):
@@ -62,7 +62,7 @@ def _over_own(
 ) -> _Softmax:
     """The queries go in blocks, and each block skips the slots that are surely in its future."""
     batch, groups, repeats, length, size = queries.shape
-    step = max(_QUERY_BLOCK, -(-length // _MOST_QUERY_BLOCKS))
+    step = max(QUERY_BLOCK, -(-length // _MOST_QUERY_BLOCKS))
 
     def block(start: int) -> _Softmax:
         rows, reach = slice(start, start + step), visible.shape[2] - length + start + step

@@ -13,11 +13,13 @@ from jaxmem.backbone.shapes import abstract_decoder, parameter_count
 from jaxmem.errors import InputError
 from jaxmem.memory.associative.config import HEADS, MemoryConfig
 from jaxmem.memory.associative.network import Learned, abstract_network
+from jaxmem.memory.episodic import network as episodic_network
+from jaxmem.memory.episodic import slots
 from jaxmem.memory.storage import leaf_name
 from jaxmem.sharding import Placement, weight_shards
 from jaxmem.train.annotation import blank_episode
 from jaxmem.train.arms import ARMS
-from jaxmem.train.config import TrainingConfig
+from jaxmem.train.config import EpisodicTrainingConfig, TrainingConfig
 from jaxmem.train.features import Batch, Frozen, stream_bytes, with_features
 from jaxmem.train.recipe import Recipe
 
@@ -60,6 +62,9 @@ def plan(config: TrainingConfig, available: int) -> Plan:
     shape, devices = shape_of(config.memory.backbone), devices_for(config, available)
     config.memory.check_fits(shape)
     shards = weight_shards(shape.hidden_size, devices, config.shard_weights)
+    weight_bytes = parameter_count(shape) * jnp.dtype(DTYPES[config.dtype]).itemsize // shards
+    if isinstance(config, EpisodicTrainingConfig):
+        return _episodic_plan(config, shape, devices, weight_bytes)
     learned = abstract_network(config.memory, shape.hidden_size).learned
     trained = sum(leaf.size for leaf in jax.tree.leaves(learned))
     recipes = Recipe.warmup(config), Recipe.main(config)
@@ -69,10 +74,34 @@ def plan(config: TrainingConfig, available: int) -> Plan:
         trained_parameters=trained,
         state_bytes=ops.state_bytes(config.memory.make_rule()),
         devices=devices,
-        weight_bytes=parameter_count(shape) * jnp.dtype(DTYPES[config.dtype]).itemsize // shards,
+        weight_bytes=weight_bytes,
         optimiser_bytes=4 * trained * (4 + max(recipe.phase.accumulate for recipe in recipes)),
         activation_bytes=max(_activation_bytes(recipe, shape, devices) for recipe in recipes),
         cache_bytes=sum(_cache_bytes(recipe, shape) for recipe in cached),
+    )
+
+
+def _episodic_plan(
+    config: EpisodicTrainingConfig, shape: DecoderConfig, devices: int, weight_bytes: int
+) -> Plan:
+    memory, phase = config.memory, config.train
+    network = episodic_network.abstract_network(memory, abstract_decoder(shape, jnp.float32))
+    trained = sum(leaf.size for leaf in jax.tree.leaves(network))
+    dimensions = (memory.key_dim, shape.vocab_size)
+    state = slots.blank_state(slots.size_within(memory.state_bytes, *dimensions), *dimensions)
+    # The adapted layers keep their activations for the backward pass.
+    attention = 2 * shape.num_heads * memory.context_tokens
+    layer = 4 * shape.intermediate_size + 8 * shape.hidden_size + attention
+    tokens = memory.context_tokens * phase.batch // (devices * phase.accumulate)
+    return Plan(
+        backbone_parameters=parameter_count(shape),
+        trained_parameters=trained,
+        state_bytes=slots.count_bytes(state),
+        devices=devices,
+        weight_bytes=weight_bytes,
+        optimiser_bytes=4 * trained * (4 + phase.accumulate),
+        activation_bytes=4 * tokens * layer * (memory.taps[-1] - memory.plain_layers + 1),
+        cache_bytes=0,
     )
 
 

@@ -45,7 +45,7 @@ def test_the_full_study_lowers_for_accelerators(arm):
     assert lowered(config, 1, cached=True).platforms == ("cuda", "tpu")
 
 
-@pytest.mark.parametrize("name", [*NAMES, "study-qwen2.5-1.5b"])
+@pytest.mark.parametrize("name", [*NAMES, "study-qwen2.5-1.5b", "episodic"])
 def test_a_dry_run_loads_nothing(name, monkeypatch, capsys):
     monkeypatch.setattr("jaxmem.backbone.hub._download", None)
     command = "study" if name.startswith("study") else "train"

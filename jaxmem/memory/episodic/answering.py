@@ -21,6 +21,7 @@ from jaxmem.text.tokens import Tokens, tokenize
 from jaxmem.text.words import UNKNOWN, unbreakable
 
 _LENGTH_STEP = 64
+_SPARE_TOKENS = (0, 12, 32, 96)
 _FRAME_TOKENS = 8  # "Question:", line breaks, and some slack for the estimate of labels.
 
 
@@ -80,9 +81,13 @@ class Answerer:
     ) -> pages.Sheet:
         tokens = self._tokens(question)
         room = limit - len(tokens.ids) - _FRAME_TOKENS
-        places = recall.chosen(contents, recalled, room, given, barred)
         most = self.network.reader.config.context_tokens
-        return pages.sheet_of(self.backbone.tokenizer, contents, tokens.text, places, most)
+        for spare in _SPARE_TOKENS:  # A page that is cut short would lose its latest statement.
+            places = recall.chosen(contents, recalled, room - spare, given, barred)
+            sheet = pages.sheet_of(self.backbone.tokenizer, contents, tokens.text, places, most)
+            if sheet.offsets[-1, 1] == len(sheet.text):
+                break
+        return sheet
 
     def consider(self, contents: Contents, question: str) -> Considered | None:
         """None if the state holds nothing."""

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from jaxmem.backbone import DecoderConfig
+from jaxmem.backbone.attention import QUERY_BLOCK
 from jaxmem.errors import InputError
 from jaxmem.settings import require_at_least
 
@@ -21,6 +22,7 @@ class EpisodicConfig:
         key_dim: Size of a key, at a byte a number.
         taps: The reader sees the residual stream after this many layers, and runs no further.
         plain_layers: How many layers at the bottom have no adapter.
+        open_layers: How many layers at the top look both ways while the reader runs them.
         rank: Of the adapters.
         width: Of the layers that the memory adds.
         depth: Attention blocks in the reader.
@@ -38,12 +40,12 @@ class EpisodicConfig:
     width: int = 192
     depth: int = 2
     context_tokens: int = 256
-    open_layers: int = 0
+    open_layers: int = 4
     forgets: str = "least_worth"
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "state_bytes", "key_dim", "rank", "width", "depth")
-        require_at_least(0, self, "plain_layers")
+        require_at_least(0, self, "plain_layers", "open_layers")
         require_at_least(128, self, "context_tokens")
         if self.kind != KIND:
             raise InputError(f"kind must be {KIND} or left out, but is {self.kind!r}")
@@ -51,6 +53,8 @@ class EpisodicConfig:
             raise InputError(f"forgets must be least_worth or oldest, but is {self.forgets!r}")
         if self.width % HEADS:
             raise InputError(f"width must be a multiple of {HEADS}, but is {self.width}")
+        if self.open_layers and self.context_tokens > QUERY_BLOCK:
+            raise InputError(f"with open_layers, context_tokens may be at most {QUERY_BLOCK}")
         taps = list(self.taps)
         if not taps or taps != sorted(set(taps)) or taps[0] < self.plain_layers:
             raise InputError(f"taps must be increasing layer counts from plain_layers, not {taps}")

@@ -42,7 +42,6 @@ class Contents:
         self.on_device, headings = _arranged(state.slots)
         self.slots, self._headings = jax.device_get((self.on_device, headings))
         self._names, self._tokenizer = names_of(state), tokenizer
-        self.text = functools.cache(self._text)
 
     @functools.cached_property
     def places(self) -> list[int]:
@@ -76,6 +75,6 @@ class Contents:
     def headings(self, place: int) -> list[int]:
         return [int(each) for each in self._headings[:, place] if each >= 0]
 
-    def _text(self, place: int) -> str:
+    def text(self, place: int) -> str:
         ids = self.slots.tokens[place : place + PARTS].ravel()[: self.tokens(place)]
         return self._tokenizer.decode(ids).strip()

@@ -135,10 +135,8 @@ class Episodic:
     def from_arrays(self, arrays: storage.Arrays, path: Path) -> State:
         whole = {name: array.copy() for name, array in storage.named_arrays(self._blank).items()}
         try:
-            whole["names"][: len(arrays["names"])], whole["written"][...] = (
-                arrays["names"],
-                arrays["written"],
-            )
+            whole["names"][: len(arrays["names"])] = arrays["names"]
+            whole["written"][...] = arrays["written"]
             for name in whole.keys() - {"names", "written"}:
                 whole[name][arrays["rows"]] = arrays[name]
         except (KeyError, IndexError, ValueError) as error:

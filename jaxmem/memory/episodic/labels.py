@@ -1,5 +1,6 @@
 """Speakers, times and sources. A state spells each once, and its slots hold their numbers."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import jax
@@ -22,7 +23,7 @@ def checked(what: str, label: object) -> str:
         return ""
     if not isinstance(label, str):
         raise InputError(f"{what} must be text, not {label!r:.60}")
-    if not label.strip() or any(char < " " or "\ud800" <= char <= "\udfff" for char in label):
+    if not label.strip() or any(unicodedata.category(char) in ("Cc", "Cs") for char in label):
         raise InputError(f"{what} must be one line of text, not {label!r:.60}")
     if len(label.encode()) > LABEL_BYTES:
         raise InputError(f"{what} may take {LABEL_BYTES} bytes, and {label!r:.60} takes more")

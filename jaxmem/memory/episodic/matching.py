@@ -1,6 +1,7 @@
 """Where a query's words stand in a state. A mask has one bit for each of the Q terms."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +47,7 @@ def headings(slots: Slots) -> Int[Array, "levels N"]:
     return jnp.where((slots.level[start] == levels) & (start != index - slots.part), start, -1)
 
 
-def over_episode(slots: Slots, values: Array, combine: jnp.ufunc) -> Array:
+def over_episode(slots: Slots, values: Array, combine: Callable[[Array, Array], Array]) -> Array:
     """Gives each slot the combination of its episode's values."""
     total = values
     for shift in (*range(1 - PARTS, 0), *range(1, PARTS)):

@@ -45,8 +45,9 @@ def sheet_of(
     text, extents = _set_out(contents, f"{_OPENING}{question}\n", places)
     [(ids, spans)] = tokenizer.encode_with_offsets([text])
     ids, spans = ids[:limit], spans[:limit]
-    offsets = np.array([(end - len(text[start:end].lstrip()), end) for start, end in spans])
-    starts, ends = offsets.T
+    starts = np.array([end - len(text[start:end].lstrip()) for start, end in spans])
+    ends = starts + [len(text[start:end].strip()) for start, end in spans]
+    offsets = np.stack([starts, ends], axis=1)
     line_starts = sorted({extent.prefix[0] for extent in extents})
     lines = np.searchsorted(line_starts, starts, side="right")
     inside = np.zeros(len(text) + 1, bool)

@@ -14,6 +14,7 @@ from jaxmem.backbone.decoder import Decoder, Layer, View, view_of
 from jaxmem.memory.associative.basis import unit_rms
 from jaxmem.memory.episodic.adapters import Adapters, matmul
 from jaxmem.memory.episodic.config import HEADS, EpisodicConfig
+from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.words import UNKNOWN
 
 VERDICTS = (UNKNOWN, "yes", "no")
@@ -32,12 +33,12 @@ _WINDOW = (-2, -1, 0, 1, 2)
 class Page(NamedTuple):
     """Questions, each followed by the text that was recalled for it."""
 
-    ids: Int[Array, "*B T"]
-    segments: Int[Array, "*B T"]  # The question's number in its row, from 1; 0 is padding.
-    marks: Float[Array, "*B T MARKS"]  # What plain matching of words says of each token.
-    lines: Int[Array, "*B T"]  # A span stays in one line. The question is 0, and has none.
-    may_start: Bool[Array, "*B T"]
-    may_end: Bool[Array, "*B T"]
+    ids: Int[AnyArray, "*B T"]
+    segments: Int[AnyArray, "*B T"]  # The question's number in its row, from 1; 0 is padding.
+    marks: Float[AnyArray, "*B T MARKS"]  # What plain matching of words says of each token.
+    lines: Int[AnyArray, "*B T"]  # A span stays in one line. The question is 0, and has none.
+    may_start: Bool[AnyArray, "*B T"]
+    may_end: Bool[AnyArray, "*B T"]
 
 
 class Reading(NamedTuple):

@@ -88,30 +88,30 @@ def chosen(
     taken: dict[int, int] = {}
     skipped = set(barred)
 
-    def take(places: Iterable[int], limit: float) -> None:
+    def take(places: Iterable[int], limit: float, leaning: bool = True) -> None:
         for place in places:
-            if place not in skipped and _fits(place, limit):
+            if place not in skipped and fits(place, limit):
                 taken.setdefault(place, _cost(contents, place))
-                for other in _companions(contents, place):
-                    if other not in skipped and _fits(other, limit):
+                for other in _companions(contents, place, leaning):
+                    if other not in skipped and fits(other, limit):
                         taken.setdefault(other, _cost(contents, other))
 
-    def _fits(place: int, limit: float) -> bool:
+    def fits(place: int, limit: float) -> bool:
         return place in taken or not taken or sum(taken.values()) + _cost(contents, place) <= limit
 
     best, latest = _held(recalled.found.best), _held(recalled.found.latest)
     taken |= {place: _cost(contents, place) for place in given}
     take([*given, *best[:1], *latest[:1], *best[1:3]], room)
-    take(recalled.hops[:2], min(room, sum(taken.values()) + room / 5))
-    take([*_held(map(contents.before, best[:1])), *latest, *best[3:5]], room)
-    take(recalled.hops, min(room, sum(taken.values()) + room / 6))
-    take([*_held(map(contents.before, best[1:2])), *best], room)
+    take(recalled.hops[:2], min(room, sum(taken.values()) + room / 5), leaning=False)
+    take([*_held(map(contents.before, best[:1])), *latest, *best[3:5]], room, leaning=False)
+    take(recalled.hops, min(room, sum(taken.values()) + room / 6), leaning=False)
+    take([*_held(map(contents.before, best[1:2])), *best], room, leaning=False)
     return sorted(taken)
 
 
-def _companions(contents: Contents, place: int) -> Iterator[int]:
+def _companions(contents: Contents, place: int, leaning: bool) -> Iterator[int]:
     """What an episode cannot be understood without."""
-    if leans_back(contents.text(place)):
+    if leaning and leans_back(contents.text(place)):
         yield from _held([contents.before(place)])
     yield from reversed(contents.headings(place))
 

@@ -17,7 +17,7 @@ from jaxmem.text.words import words
 _SPANS = 32
 _SURELY = 1e-4  # Probabilities are kept this far from 0 and 1.
 _SHARE_OF_THE_BEST = 0.15  # What another of several spans must reach.
-_PAIRS = ("()", "[]", "\u201c\u201d")
+_PAIRS = {"(": ")", "[": "]", "\u201c": "\u201d"}
 _LOOSE_ENDS = re.compile(r"^(?:[,;:|*\u2022]|- )+ ?|(?: ?[,;:|*])+$|(?<!\.\w)[.!?]$")
 
 
@@ -124,7 +124,7 @@ def _trimmed(text: str) -> str:
     """Less the punctuation that shares a token with its first or last word."""
     while True:
         shorter = _LOOSE_ENDS.sub("", text).strip()
-        for opening, closing in _PAIRS:
+        for opening, closing in _PAIRS.items():
             if shorter.count(opening) != shorter.count(closing):
                 shorter = shorter.removeprefix(opening).removesuffix(closing)
         if shorter.count('"') % 2:

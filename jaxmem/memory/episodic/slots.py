@@ -5,7 +5,7 @@ Axes: N slots, T tokens, W words, K key size.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxmem.errors import InputError
+
+AnyArray: TypeAlias = Any
+"""NumPy's while it is built on the host, and JAX's once it is on a device."""
 
 SLOT_TOKENS, SLOT_WORDS, PARTS = 32, 20, 4
 EPISODE_TOKENS = PARTS * SLOT_TOKENS
@@ -29,18 +32,18 @@ _SHELTERED_SHARE = 16  # The newest slots, one in this many, stay whatever they 
 class Slots(NamedTuple):
     """An empty slot is all zeros."""
 
-    serial: Int[Array, " N"]  # Its place among all the slots ever written, from 1.
-    part: UInt[Array, " N"]  # Its place in its episode, from 0.
-    tokens: UInt[Array, "N T"]
-    length: UInt[Array, " N"]
-    words: UInt[Array, "N W"]  # Hashes of the stems in its text, speaker and time.
-    key: Int[Array, "N K"]
-    worth: Float[Array, " N"]
-    labels: UInt[Array, "N 3"]  # Its speaker, time and source, as numbers in `State.names`.
-    level: UInt[Array, " N"]  # Of a heading.
-    opens: UInt[Array, " N"]
-    is_tied: Bool[Array, " N"]  # It repeats an older slot only if the one before it does too.
-    digest: UInt[Array, " N"]  # Of its episode's text and labels.
+    serial: Int[AnyArray, " N"]  # Its place among all the slots ever written, from 1.
+    part: UInt[AnyArray, " N"]  # Its place in its episode, from 0.
+    tokens: UInt[AnyArray, "N T"]
+    length: UInt[AnyArray, " N"]
+    words: UInt[AnyArray, "N W"]  # Hashes of the stems in its text, speaker and time.
+    key: Int[AnyArray, "N K"]
+    worth: Float[AnyArray, " N"]
+    labels: UInt[AnyArray, "N 3"]  # Its speaker, time and source, as numbers in `State.names`.
+    level: UInt[AnyArray, " N"]  # Of a heading.
+    opens: UInt[AnyArray, " N"]
+    is_tied: Bool[AnyArray, " N"]  # It repeats an older slot only if the one before it does too.
+    digest: UInt[AnyArray, " N"]  # Of its episode's text and labels.
 
     @property
     def episode(self) -> Int[Array, " N"]:
@@ -50,13 +53,13 @@ class Slots(NamedTuple):
 
 class State(NamedTuple):
     slots: Slots
-    names: UInt[Array, " bytes"]  # Labels in UTF-8, each ended by a zero.
-    written: Int[Array, ""]
+    names: UInt[AnyArray, " bytes"]  # Labels in UTF-8, each ended by a zero.
+    written: Int[AnyArray, ""]
 
 
 def blank_slots(size: int, key_dim: int, vocab_size: int) -> Slots:
-    def zeros(dtype: type, *shape: int) -> Array:
-        return np.zeros((size, *shape), dtype)  # type: ignore[return-value]
+    def zeros(dtype: type, *shape: int) -> np.ndarray:
+        return np.zeros((size, *shape), dtype)
 
     return Slots(
         serial=zeros(np.int32),
@@ -76,7 +79,7 @@ def blank_slots(size: int, key_dim: int, vocab_size: int) -> Slots:
 
 def blank_state(size: int, key_dim: int, vocab_size: int) -> State:
     names = np.zeros(_LABEL_BYTES + _LABEL_BYTES_A_SLOT * size, np.uint8)
-    return State(blank_slots(size, key_dim, vocab_size), names, np.int32(0))  # type: ignore[arg-type]
+    return State(blank_slots(size, key_dim, vocab_size), names, np.int32(0))
 
 
 def size_within(state_bytes: int, key_dim: int, vocab_size: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt
 
 from jaxmem.backbone.tokenizer import Tokenizer
+from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.tokens import Tokens
 from jaxmem.text.words import FUNCTION_WORDS, content_words, stem
 
@@ -24,12 +25,12 @@ _WHOLE_WORD = re.compile(" [a-z]{3,}")
 class Query(NamedTuple):
     """Axes: Q terms, R relatives, T tokens. Hash 0 is padding."""
 
-    ids: Int[np.ndarray, " T"]
-    length: Int[np.ndarray, ""]
-    terms: UInt[np.ndarray, " Q"]
-    relatives: UInt[np.ndarray, "Q R"]  # The closest first.
-    places: Int[np.ndarray, " Q"]  # The token in which each term ends.
-    required: Bool[np.ndarray, " Q"]  # If any is set, an episode must have one of those.
+    ids: Int[AnyArray, " T"]
+    length: Int[AnyArray, ""]
+    terms: UInt[AnyArray, " Q"]
+    relatives: UInt[AnyArray, "Q R"]  # The closest first.
+    places: Int[AnyArray, " Q"]  # The token in which each term ends.
+    required: Bool[AnyArray, " Q"]  # If any is set, an episode must have one of those.
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -14,7 +14,14 @@ from jaxtyping import Array, Float
 from jaxmem.memory.episodic import labels, slots
 from jaxmem.memory.episodic.finder import Finder
 from jaxmem.memory.episodic.labels import LABEL_BYTES, Labels
-from jaxmem.memory.episodic.slots import EPISODE_TOKENS, SLOT_TOKENS, SLOT_WORDS, Slots, State
+from jaxmem.memory.episodic.slots import (
+    EPISODE_TOKENS,
+    SLOT_TOKENS,
+    SLOT_WORDS,
+    AnyArray,
+    Slots,
+    State,
+)
 from jaxmem.memory.episodic.terms import word_hash
 from jaxmem.text.outline import outline
 from jaxmem.text.tokens import Chunker, Tokenizer, Tokens
@@ -101,8 +108,8 @@ def write(
 
 
 def scanned(
-    state: State, block: Slots, each: Sequence[Labels], replaced: Array | np.int32
-) -> tuple[State, Array, Array]:
+    state: State, block: Slots, each: Sequence[Labels], replaced: AnyArray
+) -> tuple[State, AnyArray, AnyArray]:
     """`slots.write`, for slots whose labels are still text."""
     state, numbers, crowded_out = labels.entered(state, each)
     block = block._replace(labels=np.pad(numbers, [(0, len(block.serial) - len(each)), (0, 0)]))

@@ -84,8 +84,8 @@ class EpisodicCourse:
             examples = reading.Examples(self._library, answerer)
             return lambda n: examples.row(*schedule[n], n / count)
         blank = slots.blank_slots(phase.rows, config.memory.key_dim, len(answerer.embeddings))
-        shapes = (blank, phase.chunks, answerer.query)
-        return lambda n: finding.stream_of(self._library, *schedule[n], *shapes)
+        stream_of = functools.partial(finding.stream_of, self._library, answerer.query)
+        return lambda n: stream_of(*schedule[n], blank, phase.chunks)
 
     def _opt_state(self, network: EpisodicNetwork) -> Any:
         return {

@@ -16,36 +16,36 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmem.memory.episodic import slots, writing
 from jaxmem.memory.episodic.finder import NOTHING, Finder
-from jaxmem.memory.episodic.slots import Slots
+from jaxmem.memory.episodic.slots import AnyArray, Slots
 from jaxmem.memory.episodic.terms import Query
 from jaxmem.text.words import UNKNOWN
 from jaxmem.train import arms
 from jaxmem.train.config import LossConfig, SourceConfig
 from jaxmem.train.episodic.library import Library
 
-_OVERFLOW = 4
+_OVERFLOW = 6
 _SOFTNESS = 0.1  # Of eviction, in units of worth.
 _EVIDENCE = 4
 _PIECES = 16  # The most streams that are joined into one.
-_WITH_PROSE = 0.5
+_WITH_PROSE = 0.6
 
 
 class Stream(NamedTuple):
     slots: Slots
     queries: Query
-    evidence: Int[Array, "F E"]  # Places, the deciding one first; -1 is padding.
-    is_chain: Bool[Array, " F"]  # Any of its episodes will do, since a second hop follows.
+    evidence: Int[AnyArray, "F E"]  # Places, the deciding one first; -1 is padding.
+    is_chain: Bool[AnyArray, " F"]  # Any of its episodes will do, since a second hop follows.
 
 
 def stream_of(
     library: Library,
+    query_of: Callable[[str], Query],
     source: SourceConfig,
     draw: int,
     blank: Slots,
     facts: int,
-    query_of: Callable[[str], Query],
 ) -> Stream:
-    """A stretch of a long stream, or short ones end to end; half the time, amid prose."""
+    """A stretch of a long stream, or short ones end to end; often amid prose."""
     rng, size = np.random.default_rng(draw), len(blank.serial)
     with_prose, stored, used, asked = rng.random() < _WITH_PROSE, [], 0, []
     for piece in range(_PIECES):
@@ -57,7 +57,7 @@ def stream_of(
         )
         for index in range(start, len(entries)):
             entry = entries[index]
-            is_break = with_prose and entry.opens == slots.OPENS_TEXT
+            is_break = with_prose and entry.opens and source.name != "fairytaleqa"
             added = [*library.prose(rng, int(rng.integers(5))), entry] if is_break else [entry]
             if (used := used + sum(each.size for each in added)) > size:
                 break
@@ -77,7 +77,7 @@ def stream_of(
     queries = [query_of(lesson.question) for lesson, _ in asked]
     queries += [query_of("?")] * (facts - len(asked))
     stacked = jax.tree.map(lambda *each: np.stack(each), *queries)
-    return Stream(writing.laid_out(stored, blank), stacked, evidence, is_chain)  # type: ignore[arg-type]
+    return Stream(writing.laid_out(stored, blank), stacked, evidence, is_chain)
 
 
 def loss(
@@ -129,7 +129,7 @@ def loss(
     }
     first = jnp.take_along_axis(sought, logits.argmax(axis=1)[:, None], axis=1)
     total = sum(getattr(weights, name) * value for name, value in terms.items())
-    return {"loss": total, **terms, "recalled_first": first.sum(), "facts": count}  # type: ignore[dict-item]
+    return {"loss": total, **terms, "recalled_first": first.sum(), "facts": count}
 
 
 def _presence(

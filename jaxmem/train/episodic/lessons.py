@@ -45,7 +45,8 @@ def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -
     Args:
         first_mentions: Evidence is only an answer's first mention, and a later one may be meant.
     """
-    chunks, stored, firsts, ends = list(stream.chunks), [], [], []
+    stored: list[Entry] = []
+    chunks, firsts, ends = list(stream.chunks), [], []
     for chunk in chunks:
         own, whole, end = list(entries(tokenizer, chunk.text)), _squeezed(chunk.text), 0
         firsts.append(len(stored))
@@ -102,11 +103,10 @@ def _stems(text: str) -> frozenset[str]:
 def _mention(fact: Fact, stored: Sequence[Entry], among: Sequence[int]) -> list[tuple[int, str]]:
     """Of the episodes that have the answer, the one that shares most with the question."""
     answer = one_line(fact.answer).rstrip(".,;") or fact.answer
-    pattern = quotation(answer)
-    having = [
-        at for at in among if pattern.search(" ".join([stored[at].tokens.text, *stored[at].labels]))
-    ]
-    if len(having) > 1:
+    texts = {at: " ".join([stored[at].tokens.text, *stored[at].labels]) for at in among}
+    having = [at for at, text in texts.items() if answer.lower() in text.lower()]
+    if len(having) > 1:  # Compiling a pattern for every answer would double the time.
+        having = [at for at in having if quotation(answer).search(texts[at])]
         having.sort(key=lambda at: -len(_stems(fact.question) & _stems(stored[at].tokens.text)))
     return [(at, answer) for at in having[:1]]
 

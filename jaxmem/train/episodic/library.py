@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _HELD_OUT_EVERY = 20
 _DRAWS_A_STREAM = 12  # From a generated one.
 _GENERATED_FACTS = 40
+_FROM_STORIES = 0.6
 
 
 class Library:
@@ -28,7 +29,7 @@ class Library:
     def __init__(self, sources: Sources, tokenizer: Tokenizer) -> None:
         self._sources, self._tokenizer, self._data = sources, tokenizer, sources.config.data
         self.sources = self._data.sources
-        self.taught = functools.lru_cache(maxsize=2048)(self._taught)
+        self.taught = functools.lru_cache(maxsize=4096)(self._taught)
         self._numbers = functools.cache(self._shuffled)
 
     def schedule(self, count: int, salt: int) -> list[tuple[SourceConfig, int]]:
@@ -53,11 +54,18 @@ class Library:
         return source.name in GENERATED or bool(self._numbers(source, True))
 
     def prose(self, rng: np.random.Generator, sentences: int) -> list[Entry]:
-        """A stretch of text that nothing is asked about."""
-        start = rng.integers(max(len(self._sources.prose), 1))
-        return list(
-            entries(self._tokenizer, " ".join(self._sources.prose[start : start + sentences]))
-        )
+        """A stretch of text that nothing is asked about.
+
+        Most is from stories, if the run has any: on one book, worth learns only that book's style.
+        """
+        stories = [source for source in self.sources if source.name == "fairytaleqa"]
+        if stories and rng.random() < _FROM_STORIES:
+            number, _ = self.drawn(stories[0], int(rng.integers(2**20)))
+            told = self.taught(stories[0], number).entries
+            return told[(start := int(rng.integers(len(told)))) : start + sentences]
+        start = int(rng.integers(max(len(self._sources.prose), 1)))
+        stretch = " ".join(self._sources.prose[start : start + sentences])
+        return list(entries(self._tokenizer, stretch))
 
     def report_coverage(self) -> None:
         for source in (each for each in self.sources if each.name == "file"):
@@ -87,7 +95,7 @@ class Library:
         else:
             stream = self._sources.datasets[source][number]
         found = taught(stream, self._tokenizer, first_mentions=source.name == "squad")
-        np.random.default_rng([self._data.seed, number]).shuffle(found.lessons)  # type: ignore[arg-type]
+        np.random.default_rng([self._data.seed, number]).shuffle(found.lessons)
         return found
 
     def _generated(self, name: str, number: int) -> Stream:

@@ -15,6 +15,7 @@ from jaxmem.memory.episodic import pages, slots, writing
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.reader import RULED_OUT, SPAN_TOKENS, VERDICTS, Page, Reader
+from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.words import UNKNOWN, quotation
 from jaxmem.train.config import LossConfig, SourceConfig
 from jaxmem.train.episodic.lessons import Lesson
@@ -32,9 +33,9 @@ class Row(NamedTuple):
     """Axes: G targets, M mentions, of which any will do."""
 
     page: Page
-    targets: Int[Array, "*B G M 2"]  # Indices into `Reading.replies`, or -1.
-    shares: Float[Array, "*B G"]  # A question's add up to 1.
-    several: Float[Array, "*B T"]  # At a question's first token 1 or -1, and elsewhere 0.
+    targets: Int[AnyArray, "*B G M 2"]  # Indices into `Reading.replies`, or -1.
+    shares: Float[AnyArray, "*B G"]  # A question's add up to 1.
+    several: Float[AnyArray, "*B T"]  # At a question's first token 1 or -1, and elsewhere 0.
 
 
 class Held(NamedTuple):
@@ -69,12 +70,8 @@ class Examples:
     def row(self, source: SourceConfig, number: int, progress: float) -> Row:
         """Short pages teach more for their cost, so full ones are rare until late in the run."""
         rng, length = np.random.default_rng(number), self._config.context_tokens
-        row = Row(
-            None,  # type: ignore[arg-type]
-            np.full((_TARGETS, _MENTIONS, 2), -1, np.int32),  # type: ignore[arg-type]
-            np.zeros(_TARGETS, np.float32),  # type: ignore[arg-type]
-            np.zeros(length, np.float32),  # type: ignore[arg-type]
-        )
+        targets = np.full((_TARGETS, _MENTIONS, 2), -1, np.int32)
+        shares, several = np.zeros(_TARGETS, np.float32), np.zeros(length, np.float32)
         is_full = rng.random() < (0.6 if progress > 0.8 or source.name == "babi" else 0.08)
         taken, used, filled = [], 0, 0
         for draw in range(number * DRAWS_A_ROW, (number + 1) * DRAWS_A_ROW):
@@ -82,18 +79,18 @@ class Examples:
             limit = limit if length - used - limit > _SHORTEST else length - used
             if limit < _SHORTEST or not (example := self._example(source, draw, limit, rng)):
                 continue
-            page, targets = example
-            if used + len(page.ids) > length or filled + len(targets) > _TARGETS:
+            page, parts = example
+            if used + len(page.ids) > length or filled + len(parts) > _TARGETS:
                 continue
-            for group, mentions in enumerate(targets, filled):
+            for group, mentions in enumerate(parts, filled):
                 for slot, (first, last) in enumerate(mentions[:_MENTIONS]):
                     column = used + last if last >= 0 else length + len(VERDICTS) + last
-                    row.targets[group, slot] = used + first, column  # type: ignore[index]
-                row.shares[group] = 1 / len(targets)  # type: ignore[index]
-            row.several[used] = 1 if len(targets) > 1 else -1  # type: ignore[index]
+                    targets[group, slot] = used + first, column
+                shares[group] = 1 / len(parts)
+            several[used] = 1 if len(parts) > 1 else -1
             taken.append(page)
-            used, filled = used + len(page.ids), filled + len(targets)
-        return row._replace(page=pages.row_of(taken, length))
+            used, filled = used + len(page.ids), filled + len(parts)
+        return Row(pages.row_of(taken, length), targets, shares, several)
 
     def _example(
         self, source: SourceConfig, draw: int, limit: int, rng: np.random.Generator

@@ -175,7 +175,7 @@ def several(t: Teller, scene: Scene) -> None:
             heading = f"my {t.pick(topic.nouns)}:"
         bullet = t.pick(("- ", "- ", "* ", "\u2022 ", "{}. "))
         said = [Sentence(marked(value)) for value in values]
-        items = [[bullet.format(i + 1), item] for i, item in enumerate(said)]
+        items: list[list[Sentence | str]] = [[bullet.format(i), x] for i, x in enumerate(said, 1)]
         scene.write(joined([grammar.capitalised(heading), *items], "\n"))
     else:
         frames = ["plain"] + ["also"] * (len(values) - 1)

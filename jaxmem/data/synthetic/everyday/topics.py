@@ -51,6 +51,7 @@ def own_topics(kind: str) -> list[Topic]:
             value=row["value"],
             fixed=row.get("fixed", False),
             many=row.get("many", False),
+            source=None,
             **{key: options(row.get(key, "")) for key in lists},
         )
         for name, row in table("relations").items()
