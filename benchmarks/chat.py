@@ -22,6 +22,7 @@ from tqdm import tqdm
 from benchmarks.speed.harness import peak_memory
 from jaxmem import Memory, load_backbone
 from jaxmem.backbone import Backbone
+from jaxmem.backbone.tokenizer import Message
 from jaxmem.data import Fact, StreamSpec, generate_stream, open_dataset
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.evaluate.runs import Json, open_run
@@ -33,8 +34,21 @@ from jaxmem.report.tables import Table, byte_size, decimal, percent
 from jaxmem.text.words import find, words
 
 MEASURES = ("squad", "long")
-REPLY_TOKENS = 40
+REPLY_TOKENS, BATCH = 40, 16
 ARMS = {"memory": "All articles in one state", "none": "No memory"}
+
+
+class Prompts:
+    """Stands in for the model in `chat`, so that the model can then answer many prompts at once."""
+
+    def __init__(self, model: Backbone) -> None:
+        self.window, self.count_tokens = model.window, model.count_tokens
+        self._tokenizer = model.tokenizer
+        self.ids: list[list[int]] = []
+
+    def reply(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str]:
+        self.ids.append(self._tokenizer.conversation(messages))
+        return iter(())
 
 
 def squad(
@@ -57,12 +71,18 @@ def squad(
             text = "\n\n".join(chunk.text for chunk in article.chunks)
             states["memory"] = memory.write(states["memory"], text, source=article.name)
         done = {(item["id"], item["arm"]) for item in folder.items()}
-        for (article, fact), arm in tqdm(list(itertools.product(asked, ARMS)), "squad"):
-            if (fact.id, arm) not in done:
+        for arm, start in tqdm(list(itertools.product(ARMS, range(0, len(asked), BATCH))), "squad"):
+            batch = [each for each in asked[start : start + BATCH] if (each[1].id, arm) not in done]
+            prompts = Prompts(model)
+            for _, fact in batch:
                 messages = [{"role": "user", "content": fact.question}]
-                reply = memory.chat(states[arm], messages, model, max_tokens=REPLY_TOKENS)
-                item = {"id": fact.id, "arm": arm, "article": article, "question": fact.question}
-                folder.add([item | {"reply": reply, "hit": has_answer(reply, fact)}])
+                memory.chat(states[arm], messages, prompts, max_tokens=REPLY_TOKENS)
+            replies = model.generate(prompts.ids, REPLY_TOKENS, batch_size=BATCH)
+            folder.add(
+                {"id": fact.id, "arm": arm, "article": article, "question": fact.question}
+                | {"reply": reply.text, "hit": has_answer(reply.text, fact)}
+                for (article, fact), reply in zip(batch, replies, strict=True)
+            )
         items = list(folder.items())
         arms = {arm: _share([item for item in items if item["arm"] == arm]) for arm in ARMS}
         occupancy = memory.occupancy(states["memory"])
@@ -164,7 +184,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("limit", 200, "Questions in `squad`.", 1, flag_values=values)
     flags.DEFINE_integer("turns", 2000, "Turns in `long`.", 10, flag_values=values)
     choice("split", "test", ["test", "validation"], "Of SQuAD. Tune on validation only.")
-    choice("dtype", "float32", ["float32", "bfloat16"], "Of the chat model.")
+    choice(
+        "dtype", "float32", ["float32", "bfloat16"], "Of the chat model and the memory's backbone."
+    )
     flags.DEFINE_bool("overwrite", False, "Start afresh, even over a different run.", values)
 
 
@@ -174,7 +196,7 @@ def run(values: flags.FlagValues) -> Iterator[Table]:
     if not values.measures:
         raise InputError(f"--measures is empty; choose among {', '.join(MEASURES)}")
     out, name, overwrite = user_path(values.out), values.model, values.overwrite
-    memory = Memory.load(values.memory)
+    memory = Memory.load(values.memory, dtype=values.dtype)
     memory.episodic("chat")
     if name == "tiny":
         from tests.tiny import write_tiny_qwen

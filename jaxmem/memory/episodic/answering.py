@@ -89,22 +89,25 @@ class Answerer:
                 break
         return sheet
 
-    def consider(self, contents: Contents, question: str) -> Considered | None:
+    def consider(
+        self, contents: Contents, question: str, barred: Sequence[int] = ()
+    ) -> Considered | None:
         """None if the state holds nothing."""
         limit = self.network.reader.config.context_tokens
         if (length := len(self._tokens(question).ids)) > limit // 2:
             raise InputError(f"a question may have {limit // 2} tokens, not {length}")
-        if not contents.slots.serial[0]:
+        if (recalled := self.bring_up(contents, question)).found.best[0] < 0:
             return None
-        recalled = self.bring_up(contents, question)
-        sheet = self.sheet(contents, question, recalled, limit)
+        sheet = self.sheet(contents, question, recalled, limit, barred=barred)
         row = pages.row_of([sheet.page], -(-len(sheet.page.ids) // _LENGTH_STEP) * _LENGTH_STEP)
         batch = jax.tree.map(lambda array: array[None], row)
         best = jax.device_get(replies.read(self.network.reader, self.backbone.decoder, batch))
         return Considered(sheet, jax.tree.map(lambda array: array[0], best), recalled.found)
 
-    def answer(self, contents: Contents, question: str, max_tokens: int) -> Answer:
-        if not (considered := self.consider(contents, question)):
+    def answer(
+        self, contents: Contents, question: str, max_tokens: int, barred: Sequence[int] = ()
+    ) -> Answer:
+        if not (considered := self.consider(contents, question, barred)):
             return Answer(UNKNOWN, 1, False, 1.0)
         calibration = self.network.calibration
         text, places, signs = replies.candidate(*considered, float(calibration.recall_weight[...]))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxmem.memory.episodic import recall, slots, writing
-from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic.answering import Answer, Answerer
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.labels import names_of
 from jaxmem.memory.episodic.slots import State
@@ -23,6 +23,7 @@ USER = "user"
 _ROOM = 160  # Tokens. A small model is misled by more.
 # The share of a message's terms that an episode covers if it bears on it, and if it is about it.
 _RELEVANT, _ABOUT = 0.1, 0.5
+_HINT, _HINT_TOKENS, _SURE_ENOUGH = "Likely answer: ", 56, 0.4
 _ASKING = re.compile(r"\s*(?:what|where|when|who|whose|which|why|how)\b", re.IGNORECASE)
 _QUESTION_MARK, _FULL_STOP = re.compile(r"[?\uff1f]\W*$"), re.compile(r"[.!:]\W*$")
 _GOES_ON = re.compile(r"\W*(?:and|but|so|also|(?:what|how) (?:about|else))\b", re.IGNORECASE)
@@ -55,12 +56,24 @@ class NoteTaker:
         # A question may be answered in other words, but small talk needs no notes.
         if coverage < _RELEVANT and not any(map(_is_question, split_sentences(message))):
             return ""
-        if turns[:-1] and _leans_back(message):  # It may have changed the subject all the same.
+        if leans := bool(turns[:-1]) and _leans_back(message):  # The subject may yet be new.
             found = self._search(contents.on_device, message)
             given = [int(found.best[0])] if found.coverage >= _ABOUT else []
         barred = np.flatnonzero(is_echo | is_question).tolist()
+        if answer := None if leans else self._answer(contents, message, barred):
+            cited = np.isin(contents.slots.serial, [each.id for each in answer.episodes])
+            given = np.flatnonzero(cited).tolist()
         places = recall.chosen(contents, recalled, _ROOM, [x for x in given if x >= 0], barred)
-        return _set_out(contents, sorted(places + telling))
+        notes = _set_out(contents, sorted({*places, *telling}))
+        return f"{notes}\n{_HINT}{answer.text}" if answer else notes
+
+    def _answer(self, contents: Contents, message: str, barred: Sequence[int]) -> Answer | None:
+        """The memory's own reply, if it is sure enough: it reads better than a small chat model."""
+        asked = [sentence for sentence in split_sentences(message) if _is_question(sentence)]
+        if len(asked) != 1 or self._tokenizer.count(asked[0]) > _HINT_TOKENS:
+            return None
+        answer = self._answerer.answer(contents, asked[0], _HINT_TOKENS, barred)
+        return answer if answer.episodes and answer.confidence >= _SURE_ENOUGH else None
 
     def _search(self, held: slots.Slots, text: str) -> recall.Found:
         answerer = self._answerer

@@ -1,0 +1,66 @@
+"""The shipped episodic memory, on real weights."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from jaxmem import Memory
+from jaxmem.text.words import words
+
+pytestmark = pytest.mark.real
+
+HERE = Path(__file__).parent
+INVOICES = "Invoice 2977 was approved by Cy Young. Invoice 5863 was approved by Di Roe."
+VIADUCT = "The Kelmarsh Viaduct is in England. The viaduct was designed by Edmund Farrow."
+ALLERGIES = "Priya is allergic to peanuts. Priya is allergic to shellfish."
+DENIAL = "Mira Dunn lives in Leeds. Mira Dunn does not live in Porto."
+SMALL_CASES = [
+    ("Ada's salary is 100000 dollars.", "What is Ada's salary?", "100000 dollars"),
+    (INVOICES, "Who approved Invoice 2977?", "Cy Young"),
+    ("Room 101 is used by Ada Lind.", "Who uses Room 102?", "unknown"),
+    (DENIAL, "Where does Mira Dunn live?", "Leeds"),
+    ("Priya lives in Leeds. Does Priya live in Rome?", "Where does Priya live?", "Leeds"),
+    ("Mira Dunn is not allergic to peanuts.", "What is Mira Dunn allergic to?", "unknown"),
+    (ALLERGIES, "What is Priya allergic to?", "peanuts, shellfish"),
+    ("Nora: I live in Bergen.\nFelix: I live in Turin.", "Where does Nora live?", "Bergen"),
+    ("I live in Leeds. My brother lives in Cardiff.", "Where does my brother live?", "Cardiff"),
+    (VIADUCT, "Who designed the Kelmarsh Viaduct?", "Edmund Farrow"),
+    ("Alice Moor lives in Paris.", "where does alice moor live?", "Paris"),
+    ("The team budget is 7391.", "What is the team budget?", "7391"),
+]
+
+
+@pytest.fixture(scope="module")
+def memory():
+    return Memory.load("episodic")
+
+
+@pytest.mark.parametrize(("text", "question", "answer"), SMALL_CASES)
+def test_a_small_case(memory, text, question, answer):
+    assert memory.ask(memory.write(memory.empty(), text), question) == answer
+
+
+def test_everyday_documents_in_one_state(memory):
+    documents = tomllib.loads((HERE / "everyday.toml").read_text("utf-8"))["documents"]
+    state = memory.write_chunks(memory.empty(), [document["text"] for document in documents])
+    right = [
+        words(memory.ask(state, question)) in map(words, answers.split("|"))
+        for document in documents
+        for question, answers in document["questions"]
+    ]
+    assert sum(right) >= 0.7 * len(right)
+
+
+def test_a_stored_state_opens(memory):
+    state = memory.load_state(HERE / "samples/v1/notes.state")
+    [answer] = memory.answer([state], ["What is the gate code?"])
+    [episode] = answer.episodes
+    assert (answer.text, episode.speaker, episode.time, episode.source) == (
+        *("2468", "Ann", "2026-03-01", "notes.txt"),
+    )
+
+
+def test_the_weights_are_small():
+    weights = HERE.parents[1] / "jaxmem/memory/shipped/episodic/memory.safetensors"
+    assert weights.stat().st_size <= 12_000_000
