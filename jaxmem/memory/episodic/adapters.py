@@ -34,21 +34,23 @@ class Adapters(nnx.Module):
 
     def on(self, layer: Layer) -> Layer:
         adapted = copy.copy(layer)
-        for name in _MATRICES:
-            vars(adapted)[name] = _Adapted(getattr(layer, name), self.each[name])
+        for name in (*_MATRICES, "gate_up"):
+            adapter = self.each[name] if name in _MATRICES else None
+            vars(adapted)[name] = _Adapted(getattr(layer, name), adapter)
         return adapted
 
 
 class _Adapted:
-    def __init__(self, linear: Linear, adapter: Adapter) -> None:
+    def __init__(self, linear: Linear, adapter: Adapter | None) -> None:
         self.weight, self._bias, self._adapter = linear.weight, linear.bias, adapter
 
     def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
-        weight, adapter = self.weight[...], self._adapter
-        x = x.astype(weight.dtype)
-        narrow = matmul(x, adapter.narrow[...].astype(x.dtype)).astype(x.dtype)
-        widen = jax.lax.stop_gradient(adapter.gain[...]) * adapter.widen[...]
-        y = matmul(x, weight) + matmul(narrow, widen.astype(x.dtype))
+        x = x.astype(self.weight.dtype)
+        y = matmul(x, self.weight[...])
+        if (adapter := self._adapter) is not None:
+            narrow = matmul(x, adapter.narrow[...].astype(x.dtype)).astype(x.dtype)
+            widen = jax.lax.stop_gradient(adapter.gain[...]) * adapter.widen[...]
+            y += matmul(narrow, widen.astype(x.dtype))
         return y if self._bias is None else y + self._bias[...]
 
 
