@@ -62,7 +62,7 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 def _trained_on(
     config: "TrainingConfig", dataset: str | None, data: str | None
 ) -> "TrainingConfig":
-    from jaxmem.train.config import SourceConfig
+    from jaxmem.train.config import EpisodicTrainingConfig, SourceConfig
 
     if data == "synthetic" and dataset is None:
         source = SourceConfig()
@@ -72,7 +72,10 @@ def _trained_on(
         # Absolute, so that the run can be resumed from another folder.
         path = str(user_path(data).resolve()) if data else ""
         source = SourceConfig("file" if dataset is None else dataset, path=path)
-    return dataclasses.replace(config, data=dataclasses.replace(config.data, sources=(source,)))
+    # An episodic config's prose belongs to its mixture, which this replaces.
+    prose = () if isinstance(config, EpisodicTrainingConfig) else config.data.prose
+    data_config = dataclasses.replace(config.data, sources=(source,), prose=prose)
+    return dataclasses.replace(config, data=data_config)
 
 
 def describe_plan(config: "TrainingConfig", devices: int | None) -> str:

@@ -223,8 +223,10 @@ class Memory:
         arrays, header = storage.load(user_path(path), "state")
         for key, ours in self._state_header.items():
             if header[key] != ours:
+                advice = "; load the memory with the state_bytes it was made with" * (key == "size")
                 raise InputError(
                     f"{path} belongs to another memory: its {key} is {header[key]}, not {ours}"
+                    + advice
                 )
         return self.kind.from_arrays(arrays, Path(path))
 

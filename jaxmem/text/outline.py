@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jaxmem.text.lines import unwrapped
@@ -26,10 +26,13 @@ _FIELDS = frozenset(
     location present attendees apologies absent agenda action actions decision summary description
     priority total price cost pros cons edit update ps warning error info example tip todo address
     phone email name version cause impact ingredients method rating verdict
+    important reminder caution step option question answer result reason deadline budget goal
     """.split()  # noqa: SIM905
 )
-_CONVERSING = re.compile(r"[.!?]$|[.!?] |\b(?:i|my|me|we|our|you|your)\b", re.IGNORECASE)
-_SENDER = re.compile(r"From: \"?([^<\"(]*[^<\"( ])")
+_CONVERSING = re.compile(
+    r"^[^\W\d].*(?:[.!?](?: |$)|[\u3002\uff01\uff1f])|\b(?:i|my|me|we|our|you|your)\b", re.I
+)
+_SENDER = re.compile(r"From: \"?((?:[^\s<\"(]+ ){0,3}[^\s<\"(]+)\"?(?: ?[<(].*)?$")
 _SENT = re.compile(r"(?:Date|Sent): (.{4,40})$")
 _HASHES = re.compile(r"(#{1,6}) ")
 _RULE = re.compile(r"[-=*_~|:+ ]{3,}")
@@ -78,15 +81,35 @@ def outline(text: str) -> Iterator[Sentence]:
         above = block
 
 
+def in_context(sentences: Iterable[Sentence]) -> Iterator[tuple[Sentence, str | None]]:
+    """Each sentence, with what its meaning hangs on: its headings, and neighbours tied to it.
+
+    That is None for a bare reply that opens a text, since what it answers is not there.
+    """
+    above: list[Sentence] = []
+    before = None
+    for sentence, after in itertools.pairwise(itertools.chain(sentences, [Sentence("")])):
+        above = [each for each in above if not 0 < sentence.level <= each.level]
+        tied = [before] if before and sentence.is_tied else []
+        tied += [after] if sentence.level or after.is_tied else []
+        is_reply = not before and not after.text and len(_said(sentence.text).split()) < 2
+        yield sentence, None if is_reply else repr([each.text for each in (*above, *tied)])
+        above, before = above + [sentence] * bool(sentence.level), sentence
+
+
 def leans_back(sentence: str) -> bool:
     """Whether a reader needs the sentence before this one."""
-    said = sentence[found.end() :] if (found := _TURN.match(sentence)) else sentence
+    said = _said(sentence)
     return bool(_REFERS_BACK.search(" ".join(said.split()[:4]))) or len(content_words(said)) < 3
 
 
 def names_speaker(sentence: str, speaker: str) -> bool:
     """Whether `sentence` opens with "speaker:" already."""
     return bool((found := _TURN.match(sentence)) and found["speaker"] == speaker)
+
+
+def _said(sentence: str) -> str:
+    return sentence[found.end() :] if (found := _TURN.match(sentence)) else sentence
 
 
 def _blocks(text: str) -> Iterator[tuple[str, bool]]:

@@ -76,7 +76,9 @@ def test_labels_come_back_and_the_old_state_is_unchanged(episodic):
         ({"speaker": 3}, "speaker must be text"),
         ({"source": "a\0b"}, "source must be one line"),
         ({"source": "é" * 81}, "source may take 160 bytes"),
-        ({"time": "Tuesday"}, "time must be a date with its year"),
+        ({"time": "Tuesday"}, "date with its year"),
+        ({"time": "11/03/2025"}, "unambiguous date"),
+        ({"time": "1" * 40 + " h"}, "date with its year"),
     ],
 )
 def test_a_bad_label_is_refused(episodic, label, cause):
@@ -92,6 +94,52 @@ def test_a_text_written_twice_is_kept_once(episodic):
     once = episodic.write(episodic.empty(), text)
     assert texts(episodic, once).count("- tent") == texts(episodic, once).count("Ann: Yes.") == 2
     assert texts(episodic, episodic.write(once, text)) == texts(episodic, once)
+
+
+def outlined(memory, state):
+    """Each episode, after its headings."""
+    held = memory.kind.contents(state)
+    return [" > ".join(map(held.text, [*held.headings(at)[::-1], at])) for at in held.places]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        ["# Alpha\nThe budget stands at 500 dollars.\n# Beta\nThe budget stands at 500 dollars."],
+        ["# Shopping\n- milk", "# Allergies\n- peanuts", "# Allergies\n- shellfish"],
+        ["Is Bo coming along?", "Yes.", "Is Cy really vegan?", "Yes."],
+        ["Ann Lind joined the Leeds team. She leads design.", "Ann Lind joined the Leeds team."],
+    ],
+)
+def test_the_same_words_in_another_context_are_no_repeat(episodic, written):
+    apart = [outlined(episodic, episodic.write(episodic.empty(), text)) for text in written]
+    together = outlined(episodic, episodic.write_chunks(episodic.empty(), written))
+    assert together == [line for lines in apart for line in lines]
+
+
+def test_forgetting_part_of_a_text_leaves_no_trace_in_the_rest(episodic):
+    def forgotten(heading):
+        state = episodic.write(episodic.empty(), f"# Safe\n- rice\n# {heading}\n## Nuts\n- pecan")
+        return episodic.forget(state, [episodic.episodes(state)[2].id])
+
+    assert same(forgotten("Allergies"), forgotten("Dislikes"))
+    kept = ["# Safe", "# Safe > - rice", "## Nuts", "## Nuts > - pecan"]
+    assert outlined(episodic, forgotten("Allergies")) == kept
+
+
+def test_merging_keeps_headings_and_invents_no_neighbours(episodic):
+    one = episodic.write(episodic.empty(), "# Staff\nBo runs it. Ann joined us. She leads design.")
+    one = episodic.forget(one, [episodic.episodes(one)[2].id])
+    merged = episodic.merge(episodic.write(episodic.empty(), fact(1)), one)
+    assert outlined(episodic, merged) == [fact(1), *outlined(episodic, one)]
+    held = episodic.kind.contents(merged)
+    assert [held.before(at) for at in held.places] == [None, None, held.places[1], None]
+
+
+def test_merging_keeps_the_order_of_dates_that_can_be_read_two_ways(episodic):
+    lines = [f"{day}/03/2025 - Ann: I am in room {day}." for day in (11, 12, 13)]
+    state = episodic.write(episodic.empty(), "\n".join(lines))
+    assert texts(episodic, episodic.merge(state, episodic.empty())) == lines
 
 
 def test_a_repeated_statement_becomes_the_latest(episodic):
@@ -120,7 +168,7 @@ def test_a_full_state_keeps_whole_episodes_and_the_newest(small, caplog):
 def test_the_scan_agrees_with_a_plain_loop(seed):
     rng, size = np.random.default_rng(seed), 16
     new = slots.blank_slots(256, 4, 512)
-    new.length[:200], new.worth[:] = 1, rng.choice([0.1, 0.5, 0.9], 256)
+    new.serial[:200], new.worth[:] = np.arange(1, 201), rng.choice([0.1, 0.5, 0.9], 256)
     new.digest[:] = new.tokens[:, 0] = rng.integers(1, 60, 256)
     held = {}
     for serial, (digest, worth) in enumerate(zip(new.digest[:200], new.worth, strict=False), 1):
@@ -128,7 +176,7 @@ def test_the_scan_agrees_with_a_plain_loop(seed):
             ranks = {d: slots.standing(w, serial - 1 - s, size) for d, (s, w) in held.items()}
             del held[min(ranks, key=ranks.get)]
         held[digest] = serial, worth
-    state, _, _ = slots.write(slots.blank_state(size, 4, 512), new, np.int32(-1))
+    state, _ = slots.write(slots.blank_state(size, 4, 512), new)
     assert sorted(state.slots.serial.tolist()) == sorted(serial for serial, _ in held.values())
 
 

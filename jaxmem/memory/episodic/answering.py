@@ -124,6 +124,8 @@ class Answerer:
         return jax.device_put(jax.tree.map(to_host, tree)) if is_spread else tree
 
     def _tokens(self, question: str) -> Tokens:
+        if not isinstance(question, str):
+            raise InputError(f"a question must be text, not {question!r:.60}")
         if not (tokens := tokenize(self.backbone.tokenizer, question)).text:
             raise InputError("the question is empty")
         return tokens

@@ -3,22 +3,26 @@
 import datetime
 import functools
 import numbers
+import re
 from collections.abc import Iterable, Iterator
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.memory.episodic import labels, slots, writing
+from jaxmem.memory.episodic import labels, matching, slots, writing
 from jaxmem.memory.episodic.contents import Contents
-from jaxmem.memory.episodic.slots import State
+from jaxmem.memory.episodic.slots import Slots, State
+
+_DAY_OR_MONTH = re.compile(r"\s*\d\d?[-./]\d\d?[-./]")
 
 
 def forget(state: State, ids: Iterable[int] | int | None, source: str | None) -> State:
     """Zeroes their slots, and drops the names that nothing else uses."""
     if (ids is None) == (source is None):
         raise InputError("say what to forget: either ids or a source")
-    held, names = jax.device_get(state.slots), labels.names_of(state)
+    held, names = jax.device_get(slots.in_order(state.slots)), labels.names_of(state)
     if ids is None:
         sources = {names[number]: number for number in np.unique(held.labels[:, 2]) if number}
         if source not in sources:
@@ -34,27 +38,45 @@ def forget(state: State, ids: Iterable[int] | int | None, source: str | None) ->
             if isinstance(id_, bool) or not isinstance(id_, numbers.Integral) or id_ not in known:
                 raise InputError(f"the state holds no episode with the id {id_!r}")
         gone = np.isin(held.episode, wanted)
-    return labels.tidied(state._replace(slots=slots.without(state.slots, gone)))
+    return labels.tidied(state._replace(slots=slots.in_order(_without_trace(held, gone))))
+
+
+def _without_trace(held: Slots, gone: Bool[np.ndarray, " N"]) -> Slots:
+    """A digest covers neighbours and headings, so those that may cover a gone one are cleared."""
+    is_inside = held.opens != slots.OPENS_TEXT
+    beside = np.isin(held.serial, held.serial[gone & is_inside] - 1)
+    beside |= np.isin(held.serial, held.serial[gone] + 1) & is_inside
+    above = np.asarray(matching.headings(jax.device_put(held)))
+    below = (above >= 0) & gone[above]
+    touched = np.isin(held.episode, held.episode[beside | below.any(axis=0)])
+    cleared = held._replace(digest=held.digest * ~touched, under=held.under * ~below[0])
+    return slots.without(cleared, gone)
 
 
 def merge(empty: State, *states: Contents) -> tuple[State, int]:
     """Writes their episodes into `empty` in order of time; also says how many were evicted."""
     timed = sorted((each for side in map(_timed, states) for each in side), key=lambda x: x[0])
+    serials: dict[tuple[Contents, int | None], int] = {}
+    following = 1
+    for _, held, at in timed:
+        # A gap keeps episodes that were not neighbours from seeming so.
+        following += bool(serials) and next(reversed(serials)) != (held, held.before(at))
+        serials[held, at], following = following, following + held.size(at)
     episodes = (((held, at), held.size(at), held.labels(at)) for _, held, at in timed)
-    state, replaced, evicted = empty, np.int32(-1), 0
+    state, evicted = empty, 0
     for batch in writing.batches(empty, episodes):
-        rows = [(held, at + part) for held, at in batch for part in range(held.size(at))]
-        padding = [(0, writing.block_size(len(rows)) - len(rows))]
-        block = slots.Slots(
-            *(
-                np.pad(
-                    [held.slots[i][row] for held, row in rows], padding + [(0, 0)] * (x.ndim - 1)
-                )
-                for i, x in enumerate(empty.slots)
-            )
+        rows = [(held, at, part) for held, at in batch for part in range(held.size(at))]
+        size, start = writing.block_size(len(rows)), int(state.written)
+        block = jax.tree.map(
+            lambda x, size=size: np.zeros((size, *x.shape[1:]), x.dtype), empty.slots
         )
-        each = [held.labels(row) for held, row in rows]
-        state, replaced, count = writing.scanned(state, block, each, replaced)
+        for row, (held, at, part) in enumerate(rows):
+            for table, source in zip(block, held.slots, strict=True):
+                table[row] = source[at + part]
+            serial, heading = serials[held, at] + part, held.headings(at + part)[:1]
+            block.serial[row] = serial - start
+            block.under[row] = writing.reach(serial - serials[held, heading[0]]) if heading else 0
+        state, count = writing.scanned(state, block, [held.labels(at) for held, at, _ in rows])
         evicted += count
     return state, int(evicted)
 
@@ -69,15 +91,17 @@ def _timed(held: Contents) -> Iterator[tuple[datetime.datetime, Contents, int]]:
 
 @functools.lru_cache(maxsize=1024)
 def moment(time: str) -> datetime.datetime | None:
-    """`time` in UTC, if it is a date with a year. One without a zone is taken to be in UTC."""
+    """`time` in UTC, if it is one date with a year. One without a zone is taken to be in UTC."""
     from dateutil import parser
 
+    # A missing year, or a day and month that could be swapped, makes the two readings differ.
+    readings = ((4, False), (8, bool(_DAY_OR_MONTH.match(time))))
     try:
-        one, other = (parser.parse(time, default=datetime.datetime(year, 1, 1)) for year in (4, 8))
-        return (
-            one.replace(tzinfo=None) - (one.utcoffset() or datetime.timedelta())
-            if one == other
-            else None
+        one, other = (
+            parser.parse(time, default=datetime.datetime(year, 1, 1), dayfirst=day_first)
+            for year, day_first in readings
         )
-    except (ValueError, OverflowError):
+        offset = one.utcoffset() or datetime.timedelta()
+        return one.replace(tzinfo=None) - offset if one == other else None
+    except (ValueError, ArithmeticError):
         return None

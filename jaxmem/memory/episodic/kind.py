@@ -3,6 +3,7 @@
 import datetime
 import functools
 import logging
+import numbers
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,8 @@ class Episodic:
         time: Time | None = None,
         source: str | None = None,
     ) -> State:
+        if isinstance(time, datetime.datetime):
+            time = time.replace(microsecond=0)
         if isinstance(time, datetime.date):
             time = time.isoformat()
         given = (
@@ -67,7 +70,9 @@ class Episodic:
             labels.checked("source", source),
         )
         if time and not editing.moment(time):
-            raise InputError(f"time must be a date with its year, such as 2025-03-14, not {time!r}")
+            raise InputError(
+                f"time must be an unambiguous date with its year, like 2025-03-14, not {time!r}"
+            )
         entries = writing.entries(self._backbone.tokenizer, text, given)
         shown = with_progress(entries, text, lambda entry: entry.tokens.text)
         return self._warning_once(*self._write(state, shown))
@@ -100,8 +105,8 @@ class Episodic:
         return np.asarray(found.chances)[contents.places]
 
     def recall(self, state: State, query: str, limit: int) -> list[Episode]:
-        if limit < 1:
-            raise InputError(f"limit must be at least 1, but is {limit}")
+        if not isinstance(limit, numbers.Integral) or limit < 1:
+            raise InputError(f"limit must be at least 1, and a whole number, but is {limit!r}")
         contents = self.contents(state)
         chances = self.chances(contents, query)
         best = np.argsort(chances, stable=True)[::-1][:limit]  # Of equals, the later first.
@@ -153,8 +158,8 @@ class Episodic:
         if evicted and not self._warned_full:
             self._warned_full = True
             logger.warning(
-                "The state is full, and evicted the %d sentences that seemed least worth keeping. "
-                "To keep it all, use a larger state, or divide the text among several.",
+                "The state is full, of text or of labels, and evicted the %d sentences that seemed "
+                "least worth keeping. To keep it all, use a larger state, or several.",
                 evicted,
             )
         return state

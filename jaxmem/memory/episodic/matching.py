@@ -3,11 +3,10 @@
 import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt
 
-from jaxmem.memory.episodic.slots import OPENS_TEXT, PARTS, Slots
+from jaxmem.memory.episodic.slots import PARTS, Slots
 from jaxmem.memory.episodic.terms import CLOSE, HASHES, TERMS, Query
 from jaxmem.text.outline import LEVELS
 
@@ -37,14 +36,14 @@ def find(slots: Slots, query: Query) -> UInt[Array, "places N"]:
 
 
 def headings(slots: Slots) -> Int[Array, "levels N"]:
-    """For each level, the slot of the heading that a slot stands under, or -1."""
-    index, is_first = jnp.arange(len(slots.serial)), slots.part == 0
-    source = slots.labels[:, 2]
-    opens = (slots.opens == OPENS_TEXT) | (source != jnp.roll(source, 1))
-    levels = jnp.arange(1, LEVELS + 1)[:, None]
-    starts = opens | (is_first & (slots.level > 0) & (slots.level <= levels))
-    start = jax.lax.associative_scan(jnp.maximum, jnp.where(starts, index, 0), axis=1)
-    return jnp.where((slots.level[start] == levels) & (start != index - slots.part), start, -1)
+    """The slots of the headings that an episode stands under, nearest first, or -1."""
+    serials = jnp.where(slots.serial > 0, slots.serial, jnp.iinfo(jnp.int32).max)
+    wanted = slots.serial - slots.under
+    found = jnp.searchsorted(serials, wanted)
+    chain = [jnp.where((slots.under > 0) & (slots.serial[found] == wanted), found, -1)]
+    for _ in range(1, LEVELS):
+        chain.append(jnp.where(chain[-1] >= 0, chain[0][chain[-1]], -1))
+    return jnp.stack(chain)
 
 
 def over_episode(slots: Slots, values: Array, combine: Callable[[Array, Array], Array]) -> Array:

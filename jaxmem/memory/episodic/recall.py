@@ -113,7 +113,7 @@ def _companions(contents: Contents, place: int, leaning: bool) -> Iterator[int]:
     """What an episode cannot be understood without."""
     if leaning and leans_back(contents.text(place)):
         yield from _held([contents.before(place)])
-    yield from reversed(contents.headings(place))
+    yield from contents.headings(place)
 
 
 def _cost(contents: Contents, place: int) -> int:

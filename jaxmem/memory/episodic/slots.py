@@ -42,8 +42,8 @@ class Slots(NamedTuple):
     labels: UInt[AnyArray, "N 3"]  # Its speaker, time and source, as numbers in `State.names`.
     level: UInt[AnyArray, " N"]  # Of a heading.
     opens: UInt[AnyArray, " N"]
-    is_tied: Bool[AnyArray, " N"]  # It repeats an older slot only if the one before it does too.
-    digest: UInt[AnyArray, " N"]  # Of its episode's text and labels.
+    under: UInt[AnyArray, " N"]  # How many serials back its heading is, or 0.
+    digest: UInt[AnyArray, " N"]  # Equal for slots that repeat each other. None repeats 0.
 
     @property
     def episode(self) -> Int[Array, " N"]:
@@ -72,7 +72,7 @@ def blank_slots(size: int, key_dim: int, vocab_size: int) -> Slots:
         labels=zeros(np.uint16, 3),
         level=zeros(np.uint8),
         opens=zeros(np.uint8),
-        is_tied=zeros(np.bool_),
+        under=zeros(np.uint16),
         digest=zeros(np.uint32),
     )
 
@@ -101,44 +101,29 @@ def standing(worth: Float[Array, "..."], age: Int[Array, "..."], size: int) -> F
 
 
 @jax.jit
-def write(
-    state: State, new: Slots, replaced: Int[Array, ""]
-) -> tuple[State, Int[Array, ""], Int[Array, ""]]:
-    """The state after one update for each of `new` that has any tokens, by one `jax.lax.scan`.
+def write(state: State, new: Slots) -> tuple[State, Int[Array, ""]]:
+    """The state after one update for each of `new`, by one `jax.lax.scan`, and the evictions.
 
-    A slot that repeats an older one takes that one's place, and so becomes the latest statement.
-
-    Args:
-        replaced: From the call before, if this one goes on with the same text, else -1.
-
-    Returns:
-        The state, the next call's `replaced`, and how many episodes were evicted.
+    The serials of `new` count on from the state's, and 0 is padding. A slot that repeats an older
+    one takes that one's place, and so becomes the latest statement.
     """
     size = len(state.slots.serial)
 
-    def update(
-        carry: tuple[Slots, Array, Array], slot: Slots
-    ) -> tuple[tuple[Slots, Array, Array], Array]:
-        slots, written, replaced = carry
-        is_held, is_real = slots.serial > 0, slot.length > 0
-        follows = (slots.serial == replaced + 1) | (slots.serial == written)
-        twins = is_held & (slots.digest == slot.digest) & (follows | ~slot.is_tied)
-        rank = jnp.where(is_held, standing(slots.worth, written - slots.serial, size), -jnp.inf)
-        twin = jnp.max(jnp.where(twins, jnp.arange(size), -1))
-        repeats = (twin >= 0) & jnp.all(slots.tokens[twin] == slot.tokens)
+    def update(slots: Slots, slot: Slots) -> tuple[Slots, Bool[Array, ""]]:
+        is_held, is_real, now = slots.serial > 0, slot.serial > 0, state.written + slot.serial
+        twin = jnp.max(jnp.where(is_held & (slots.digest == slot.digest), jnp.arange(size), -1))
+        repeats = (twin >= 0) & (slot.digest > 0) & jnp.all(slots.tokens[twin] == slot.tokens)
+        rank = jnp.where(is_held, standing(slots.worth, now - 1 - slots.serial, size), -jnp.inf)
         place = jnp.where(repeats, twin, _first_lowest(rank))
         evicts = is_real & ~repeats & is_held[place]
         gone = evicts & (slots.episode == slots.episode[place])
-        replaced = jnp.where(is_real, jnp.where(repeats, slots.serial[place], -1), replaced)
         slots = slots._replace(serial=jnp.where(gone, 0, slots.serial))
-        slot, place = slot._replace(serial=written + 1), jnp.where(is_real, place, size)
-        slots = jax.tree.map(lambda table, row: table.at[place].set(row, mode="drop"), slots, slot)
-        return (slots, written + is_real, replaced), evicts
+        slot, place = slot._replace(serial=now), jnp.where(is_real, place, size)
+        return jax.tree.map(lambda x, row: x.at[place].set(row, mode="drop"), slots, slot), evicts
 
-    (slots, written, replaced), evictions = jax.lax.scan(
-        update, (state.slots, state.written, replaced), new
-    )
-    return State(without(slots, slots.serial == 0), state.names, written), replaced, evictions.sum()
+    slots, evictions = jax.lax.scan(update, state.slots, new)
+    written = state.written + new.serial.max()
+    return State(without(slots, slots.serial == 0), state.names, written), evictions.sum()
 
 
 @jax.jit

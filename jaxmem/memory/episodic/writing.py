@@ -23,7 +23,7 @@ from jaxmem.memory.episodic.slots import (
     State,
 )
 from jaxmem.memory.episodic.terms import word_hash
-from jaxmem.text.outline import outline
+from jaxmem.text.outline import in_context, outline
 from jaxmem.text.tokens import Chunker, Tokenizer, Tokens
 from jaxmem.text.words import content_words
 
@@ -39,7 +39,8 @@ class Entry(NamedTuple):
     labels: Labels
     level: int
     opens: int
-    is_tied: bool
+    context: str | None = ""  # What must also be equal in a repeat; None if there can be none.
+    under: int = 0
 
     @property
     def size(self) -> int:
@@ -48,16 +49,37 @@ class Entry(NamedTuple):
 
 def entries(tokenizer: Tokenizer, text: str, given: Labels = ("", "", "")) -> Iterator[Entry]:
     """The episodes of one text. A label that is not `given` may come from the text itself."""
-    chunker, (speaker, time, source) = Chunker(tokenizer, EPISODE_TOKENS, closes=False), given
-    opens = slots.OPENS_TEXT
-    for sentence in outline(text):
+    return linked(_entries(Chunker(tokenizer, EPISODE_TOKENS, closes=False), text, given))
+
+
+def _entries(chunker: Chunker, text: str, given: Labels) -> Iterator[Entry]:
+    (speaker, time, source), opens = given, slots.OPENS_TEXT
+    for sentence, context in in_context(outline(text)):
         said_by, said_at = (x if len(x.encode()) <= LABEL_BYTES else "" for x in sentence[1:3])
         own = (speaker or said_by, time or said_at, source)
         opens = opens or slots.OPENS_LINE * sentence.opens_line
+        whole = zlib.crc32(sentence.text.encode(errors="replace"))
         for number, piece in enumerate(chunker.pieces(sentence.text)):
-            is_tied = (sentence.is_tied or number > 0) and opens != slots.OPENS_TEXT
-            yield Entry(piece, own, sentence.level if number == 0 else 0, opens, is_tied)
+            level = sentence.level if number == 0 else 0
+            yield Entry(piece, own, level, opens, context and f"{context} {whole} {number}")
             opens = 0
+
+
+def linked(new: Iterable[Entry]) -> Iterator[Entry]:
+    """Tells each entry how far back its heading is."""
+    above: list[tuple[int, int]] = []  # The level and row of each open heading.
+    row = 0
+    for entry in new:
+        while above and (entry.opens == slots.OPENS_TEXT or 0 < entry.level <= above[-1][0]):
+            above.pop()
+        yield entry._replace(under=reach(row - above[-1][1]) if above else 0)
+        above += [(entry.level, row)] * bool(entry.level)
+        row += entry.size
+
+
+def reach(distance: int) -> int:
+    """`distance` as `Slots.under` has it: a heading that is too far back is none."""
+    return distance if 0 < distance < 2**16 else 0
 
 
 def laid_out(batch: Sequence[Entry], blank: Slots) -> Slots:
@@ -76,8 +98,9 @@ def laid_out(batch: Sequence[Entry], blank: Slots) -> Slots:
             new.tokens[row, : len(own)], new.words[row, : len(hashes)] = own, hashes
             new.serial[row], new.part[row], new.length[row] = row + 1, part, len(own)
             new.level[row], new.opens[row] = entry.level, entry.opens * (part == 0)
-            new.is_tied[row] = entry.is_tied or part > 0
-            new.digest[row] = zlib.crc32("\0".join([text, *entry.labels, str(part)]).encode())
+            new.under[row] = entry.under * (part == 0)
+            identity = "\0".join([entry.context or "", *entry.labels, str(part)])
+            new.digest[row] = 0 if entry.context is None else zlib.crc32(identity.encode())
     return new
 
 
@@ -96,25 +119,23 @@ def write(
     by_worth: bool = True,
 ) -> tuple[State, int]:
     """The state after `new`, and how many episodes it evicted."""
-    replaced, evicted, key_dim = np.int32(-1), 0, state.slots.key.shape[1]
+    evicted, key_dim = 0, state.slots.key.shape[1]
     for batch in batches(state, ((entry, entry.size, entry.labels) for entry in new)):
         sizes = [entry.size for entry in batch]
         block = slots.blank_slots(block_size(sum(sizes)), key_dim, len(embeddings))
         block = described(finder, embeddings, laid_out(batch, block), by_worth)
         each = [entry.labels for entry in batch for _ in range(entry.size)]
-        state, replaced, count = scanned(state, block, each, replaced)
+        state, count = scanned(state, block, each)
         evicted += count
     return state, int(evicted)
 
 
-def scanned(
-    state: State, block: Slots, each: Sequence[Labels], replaced: AnyArray
-) -> tuple[State, AnyArray, AnyArray]:
+def scanned(state: State, block: Slots, each: Sequence[Labels]) -> tuple[State, AnyArray]:
     """`slots.write`, for slots whose labels are still text."""
     state, numbers, crowded_out = labels.entered(state, each)
     block = block._replace(labels=np.pad(numbers, [(0, len(block.serial) - len(each)), (0, 0)]))
-    state, replaced, evicted = slots.write(state, block, replaced)
-    return state, replaced, evicted + crowded_out
+    state, evicted = slots.write(state, block)
+    return state, evicted + crowded_out
 
 
 def block_size(rows: int) -> int:

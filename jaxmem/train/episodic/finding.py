@@ -48,8 +48,8 @@ def stream_of(
     """A stretch of a long stream, or short ones end to end; often amid prose."""
     rng, size = np.random.default_rng(draw), len(blank.serial)
     with_prose, stored, used, asked = rng.random() < _WITH_PROSE, [], 0, []
-    for piece in range(_PIECES):
-        number, _ = library.drawn(source, (draw * _PIECES + piece) * 13)
+    draws = rng.integers(2**30, size=_PIECES).tolist()
+    for number in dict.fromkeys(library.drawn(source, each)[0] for each in draws):
         entries, lessons, _ = library.taught(source, number)
         start, places = (
             rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2),
@@ -77,7 +77,9 @@ def stream_of(
     queries = [query_of(lesson.question) for lesson, _ in asked]
     queries += [query_of("?")] * (facts - len(asked))
     stacked = jax.tree.map(lambda *each: np.stack(each), *queries)
-    return Stream(writing.laid_out(stored, blank), stacked, evidence, is_chain)
+    return Stream(
+        writing.laid_out(list(writing.linked(stored)), blank), stacked, evidence, is_chain
+    )
 
 
 def loss(
