@@ -77,7 +77,7 @@ def test_a_row_points_at_its_answers(library, episodic):
         row = examples.row(source, number, 0.0)
         answers = {
             text.lower()
-            for draw in range(6 * number, 6 * number + 6)
+            for draw in range(10 * number, 10 * number + 10)
             if (posed := examples.posed(source, draw, False))
             for _, text in posed[1].spans
         }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt
 
@@ -54,6 +55,14 @@ class Finder(nnx.Module):
         appraisal = _PACE * self.appraise(unit_rms(mean))[:, 0]
         worth = jax.nn.sigmoid(appraisal[jnp.arange(len(appraisal)) - slots.part])
         return _KEY_STEPS * unit_rms(self.key(pooled)), worth
+
+    def rescale_worth(self, factor: float, shift: float) -> None:
+        """Changes every worth's logit, in place."""
+        assert self.appraise.bias is not None
+        self.appraise.kernel[...] = self.appraise.kernel[...] * np.float32(factor)
+        self.appraise.bias[...] = self.appraise.bias[...] * np.float32(factor) + np.float32(
+            shift / _PACE
+        )
 
     def score(self, embeddings: Float[Array, "V D"], slots: Slots, query: Query) -> Scores:
         """`slots` must be `in_order`."""

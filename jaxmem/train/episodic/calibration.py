@@ -1,4 +1,4 @@
-"""Fits a reply's confidence, and the least that is worth giving, on held-out questions."""
+"""Fits a reply's confidence, the least that is worth giving, and worth, on held-out streams."""
 
 import collections
 import logging
@@ -12,13 +12,16 @@ from tqdm import tqdm
 
 from jaxmem.memory.episodic import replies
 from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic.finder import Finder
 from jaxmem.memory.episodic.network import Calibration
 from jaxmem.text.words import UNKNOWN, words
-from jaxmem.train.episodic.library import Library
+from jaxmem.train.episodic.library import DRAWS_A_STREAM, Library
 from jaxmem.train.episodic.reading import Examples
 
 logger = logging.getLogger(__name__)
 
+_STATEMENT_DRAWS = 120
+_WORTH_LOGITS = {0.1: 2.5, 0.5: 7.0}  # By quantile.
 _FEWEST = 100
 _MISPLACED_EVERY = 6
 _RIGHT = 0.5  # The word F1 from which a reply counts as right.
@@ -70,6 +73,27 @@ def calibrated(library: Library, answerer: Answerer, questions: int) -> Calibrat
     calibration.least_confidence[...] = jnp.float32(_THRESHOLDS[best])
     calibration.recall_weight[...] = jnp.float32(recall_weight)
     return calibration
+
+
+def sharpened(library: Library, answerer: Answerer) -> Finder:
+    """The finder, with its worth rescaled so that held-out statements of fact all get about 1.
+
+    Training only ranks them above prose. Small differences among them would then outweigh age.
+    """
+    finder, examples = nnx.clone(answerer.network.finder), Examples(library, answerer)
+    worths = [
+        held.slots.worth[held.places]
+        for source in library.sources
+        if source.name == "synthetic"
+        for draw in range(0, _STATEMENT_DRAWS, DRAWS_A_STREAM)
+        for held in [examples.held(source, library.drawn(source, draw, held_out=True)[0]).contents]
+    ]
+    if worths:
+        logits = scipy.special.logit(np.concatenate(worths).astype(float).clip(1e-4, 1 - 1e-4))
+        low, middle = np.quantile(logits, list(_WORTH_LOGITS))
+        if middle - low > 0.1:  # Without a retention term, all are equal.
+            finder.rescale_worth(*np.polyfit([low, middle], list(_WORTH_LOGITS.values()), 1))
+    return finder
 
 
 def _overlap(reply: str, gold: str) -> float:

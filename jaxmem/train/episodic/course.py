@@ -22,7 +22,7 @@ from jaxmem.memory.episodic.reader import Reader
 from jaxmem.sharding import Placement, to_host
 from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig
 from jaxmem.train.episodic import finding, reading
-from jaxmem.train.episodic.calibration import calibrated
+from jaxmem.train.episodic.calibration import calibrated, sharpened
 from jaxmem.train.episodic.library import Library
 from jaxmem.train.losses import Metrics
 from jaxmem.train.recipe import optimizer
@@ -72,6 +72,7 @@ class EpisodicCourse:
 
     def finished(self, network: EpisodicNetwork) -> EpisodicNetwork:
         network, answerer = nnx.clone(network), Answerer(self._backbone, network)
+        network.finder = sharpened(self._library, answerer)
         network.calibration = calibrated(self._library, answerer, self._config.calibration)
         return network
 

@@ -18,7 +18,7 @@ from jaxmem.train.streams import GENERATED, Sources
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_EVERY = 20
-_DRAWS_A_STREAM = 12  # From a generated one.
+DRAWS_A_STREAM = 12  # From a generated one.
 _GENERATED_FACTS = 40
 _FROM_STORIES = 0.6
 
@@ -45,7 +45,7 @@ class Library:
     def drawn(self, source: SourceConfig, draw: int, held_out: bool = False) -> tuple[int, int]:
         """A stream's number, and how often it has been drawn before."""
         if source.name in GENERATED:
-            number, visit = divmod(draw, _DRAWS_A_STREAM)
+            number, visit = divmod(draw, DRAWS_A_STREAM)
             return 2 * number + held_out, visit
         numbers = self._numbers(source, held_out)
         return numbers[draw % len(numbers)], draw // len(numbers)
@@ -107,6 +107,6 @@ class Library:
             split, _GENERATED_FACTS, kinds=self._data.kinds, reverse=self._data.reverse
         )
         if rng.random() < 0.3:
-            spec = dataclasses.replace(spec, facts=_DRAWS_A_STREAM, tail=40, filler="similar")
+            spec = dataclasses.replace(spec, facts=DRAWS_A_STREAM, tail=40, filler="similar")
         spec = dataclasses.replace(spec, plain=bool(rng.random() < self._data.plain))
         return generate_stream(spec, seed, self._sources.prose)

@@ -20,11 +20,12 @@ from jaxmem.text.words import UNKNOWN, quotation
 from jaxmem.train.config import LossConfig, SourceConfig
 from jaxmem.train.episodic.lessons import Lesson
 from jaxmem.train.episodic.library import Library
+from jaxmem.train.streams import GENERATED
 
-DRAWS_A_ROW = 6
-
-_TARGETS, _MENTIONS = 16, 3
-_SHORTEST = 36  # Tokens left in a row, below which no further question is tried.
+_TARGETS, _MENTIONS = 24, 3
+# The questions tried for a row, and the least and most of it that a short page takes.
+_NATURAL_PAGES, _GENERATED_PAGES = (4, 0.25, 0.5), (10, 0.08, 0.3)
+_SHORTEST = 20  # Tokens left in a row, below which no further question is tried.
 # Questions made unanswerable: by asking them of another stream, or by withholding their episode.
 _MISPLACED, _WITHHELD = 0.04, 0.06
 
@@ -72,10 +73,11 @@ class Examples:
         rng, length = np.random.default_rng(number), self._config.context_tokens
         targets = np.full((_TARGETS, _MENTIONS, 2), -1, np.int32)
         shares, several = np.zeros(_TARGETS, np.float32), np.zeros(length, np.float32)
-        is_full = rng.random() < (0.6 if progress > 0.8 or source.name == "babi" else 0.08)
+        is_full = rng.random() < (0.5 if progress > 0.8 or source.name == "babi" else 0.1)
         taken, used, filled = [], 0, 0
-        for draw in range(number * DRAWS_A_ROW, (number + 1) * DRAWS_A_ROW):
-            limit = length if is_full else int(length * rng.uniform(0.25, 0.5))
+        draws, *extremes = _GENERATED_PAGES if source.name in GENERATED else _NATURAL_PAGES
+        for draw in range(number * draws, (number + 1) * draws):
+            limit = length if is_full else int(length * rng.uniform(*extremes))
             limit = limit if length - used - limit > _SHORTEST else length - used
             if limit < _SHORTEST or not (example := self._example(source, draw, limit, rng)):
                 continue
