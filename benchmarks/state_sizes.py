@@ -23,7 +23,7 @@ DTYPE = flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "Of the b
 
 MEMORIES = {"episodic": "token ids", "smollm2-135m": "vectors"}
 SIZES = (2**16, 2**18, 2**20, 2**22)
-ARTICLES, QUESTIONS = 6, 100
+ARTICLES, QUESTIONS = 4, 80
 
 
 def plot(curves: dict[str, list[float]]) -> bytes:
