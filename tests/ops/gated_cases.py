@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
 
+from jaxmem.ops import gated_delta_reference
+
 
 def inputs(
     length=75,
@@ -36,6 +38,11 @@ def inputs(
     }
     arrays["log_decay"][rng.random(decays) < resets] = -np.inf
     return {name: x.astype(np.float32) for name, x in arrays.items()}
+
+
+def exact(q, k, v, **rest):
+    """The reference, which would round each grouped head's gradient to bfloat16 by itself."""
+    return gated_delta_reference(q=q.astype(jnp.float32), k=k.astype(jnp.float32), v=v, **rest)
 
 
 def assert_close(actual, expected, tolerance=2e-5):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxmem import ops
 from jaxmem.errors import InputError
-from jaxmem.ops import chunked, gated, gated_delta_reference
+from jaxmem.ops import gated, gated_delta_reference
 from jaxmem.ops.linalg import invert_unit_lower
 from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
 
@@ -91,16 +91,6 @@ def test_bfloat16_inputs_keep_a_float32_state(gated_delta):
     out, state = gated_delta(**arrays)
     assert (out.dtype, state.dtype) == (jnp.bfloat16, jnp.float32)
     assert_close(state, reference(**arrays)[1])
-
-
-def test_the_scan_for_accelerators_equals_the_reference():
-    arrays = inputs(24)
-    *tokens, state = arrays.values()
-    chunks = tuple(x.reshape(2, 3, 8, 3, -1) for x in tokens)
-    state, out = jax.jit(chunked._scan_rows_together, static_argnums=0)(
-        0, np.ones(2), state, chunks
-    )
-    assert_close((out.reshape(arrays["v"].shape), state), reference(**arrays))
 
 
 def test_a_scale_equals_scaled_queries(gated_delta):

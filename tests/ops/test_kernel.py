@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxmem.ops import gated_delta_reference
 from jaxmem.ops.chunked import Operands
 from jaxmem.ops.dense import FEATURE_EPSILON, key_features
 from jaxmem.ops.kernels import native, primitive
 from jaxmem.ops.linalg import QK_EPSILON
-from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
+from tests.ops.gated_cases import assert_close, exact, inputs, results_and_gradients
 
 pytestmark = pytest.mark.usefixtures("needs_kernel")
 
@@ -29,11 +28,6 @@ def kernel(instructions, threads=0, queries=True):
         return (out, state) if queries else state
 
     return run
-
-
-def exact(q, k, v, **rest):
-    """The reference, which would round each grouped head's gradient to bfloat16 by itself."""
-    return gated_delta_reference(q=q.astype(jnp.float32), k=k.astype(jnp.float32), v=v, **rest)
 
 
 def exact_state(**arrays):
