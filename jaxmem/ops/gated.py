@@ -1,7 +1,7 @@
 """The gated delta rule (Yang et al. 2024, arXiv 2412.06464), and which implementation runs it."""
 
 import functools
-from typing import Literal
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,14 @@ from jaxtyping import Array, Float, Int
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.ops.chunked import Operands, Results
 from jaxmem.ops.dense import FEATURE_EPSILON
-from jaxmem.ops.kernels import native, primitive
+from jaxmem.ops.kernels import native, pallas, primitive
 from jaxmem.ops.linalg import QK_EPSILON
 from jaxmem.ops.rule import Writes, check_shape
 
 IMPLEMENTATIONS = ("native", "xla")
+"""Those that are a default somewhere, and take every argument and transformation."""
+
+Implementation = Literal["native", "xla", "tpu", "gpu", "tpu_interpreted", "gpu_interpreted"]
 
 
 @functools.partial(jax.jit, static_argnames=("chunk_size", "implementation", "normalize_qk"))
@@ -28,7 +31,7 @@ def gated_delta(
     state: Float[Array, "B G*H K V"] | None = None,
     scale: float = 1.0,
     chunk_size: int = 32,
-    implementation: Literal["native", "xla"] | None = None,
+    implementation: Implementation | None = None,
     segment_ids: Int[Array, "B T"] | None = None,
     normalize_qk: bool = False,
 ) -> tuple[Float[Array, "B T G*H V"], Float[Array, "B G*H K V"]]:
@@ -49,8 +52,10 @@ def gated_delta(
         state: Where to go on from; zeros by default.
         scale: Often `K ** -0.5`. Giving it here saves a pass over `q`.
         chunk_size: Tokens a step of the XLA form. It changes the result only by rounding.
-        implementation: `native`, the C++ kernel for CPUs, or `xla`. None takes the kernel wherever
-            it can run.
+        implementation: `native`, the C++ kernel for CPUs, or `xla`. None takes that kernel wherever
+            it can run. `tpu` and `gpu` (Hopper) are Pallas kernels with a gradient but no `jvp`,
+            which have yet to run on their hardware; `tpu_interpreted` and `gpu_interpreted`
+            simulate them on a CPU, slowly.
         segment_ids: For packed sequences: the state is reset wherever the id changes. `state`
             belongs to a row's first segment, and the state returned to its last. A reset
             multiplies by zero, so it does not clear a NaN.
@@ -58,14 +63,14 @@ def gated_delta(
 
     Returns:
         The outputs, in the dtype of `v`, and the last state. The state and all arithmetic are
-        float32.
+        float32, except that the factors of `gpu`'s products with the state keep 16 bits.
     """
     if k.ndim != 4 or v.ndim != 4:
         raise InputError(f"expected k [B, T, H, K] and v [B, T, H, V], got {k.shape} and {v.shape}")
     if chunk_size < 1:
         raise InputError(f"chunk_size must be positive, not {chunk_size}")
-    if implementation not in (None, *IMPLEMENTATIONS):
-        raise unknown_name("implementation", str(implementation), IMPLEMENTATIONS)
+    if implementation not in (None, *get_args(Implementation)):
+        raise unknown_name("implementation", str(implementation), get_args(Implementation))
     (batch, length, key_heads, key_dim), (heads, value_dim) = k.shape, v.shape[2:]
     if heads != key_heads and (heads == 0 or key_heads == 0 or heads % key_heads):
         raise InputError(f"expected v to have a multiple of k's {key_heads} heads, got {heads}")
@@ -117,12 +122,17 @@ def _run(given: Operands, options: primitive.Options, implementation: str | None
             *(x.astype(jnp.float32) for x in given[3:]),
         )
     )
+    divided = any(any(jax.typeof(x).sharding.spec) for x in operands)
+    if implementation in pallas.IMPLEMENTATIONS:
+        if divided:
+            raise InputError(f"on a mesh, call implementation={implementation!r} in jax.shard_map")
+        return pallas.gated_delta(operands, options.epsilon, implementation)
     kernel = implementation == "native" or (implementation is None and _kernel_is_default())
     run = functools.partial(
         primitive.gated_delta if kernel else primitive.by_xla,
         options=options._replace(insist=implementation == "native"),
     )
-    if any(any(jax.typeof(x).sharding.spec) for x in operands):
+    if divided:
         # On a mesh with explicit axes, the compiler places the work, and the results lie as `v`.
         out = jax.typeof(operands.v).sharding
         rows, _, heads, columns = out.spec

@@ -8,8 +8,10 @@ from jaxtyping import Array, Bool, Float
 QK_EPSILON = 1e-6
 """What `normalize_qk` adds to a squared length, as transformers does."""
 
+LOG_OF_NOTHING = -104.0
+"""Stands for `-inf` in sums. Its exponential is zero in float32."""
+
 _SMALLEST_BLOCK = 8
-_LOG_OF_NOTHING = -104.0  # Its exponential is zero in float32.
 
 
 def matmul(
@@ -29,6 +31,11 @@ def normalized(x: Float[Array, "*batch K"], epsilon: float) -> Float[Array, "*ba
     return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + epsilon)
 
 
+def padded(x: Float[Array, "..."], *multiples: int) -> Float[Array, "..."]:
+    """With zeros at the end of each axis, up to a multiple of the number given for it."""
+    return jnp.pad(x, [(0, -size % step) for size, step in zip(x.shape, multiples, strict=True)])
+
+
 def decay_over(
     spans: Bool[np.ndarray, "N C"], log_decay: Float[Array, "*batch C D"]
 ) -> Float[Array, "*batch N D"]:
@@ -37,7 +44,7 @@ def decay_over(
     Every span is summed by itself. The difference of two running sums would lose a small decay
     that follows a strong one, and the gradient of the strong one.
     """
-    finite = jnp.maximum(log_decay, _LOG_OF_NOTHING)
+    finite = jnp.maximum(log_decay, LOG_OF_NOTHING)
     marks = spans.astype(finite.dtype)
     return jnp.exp(jnp.einsum("nc,...cd->...nd", marks, finite, precision="highest"))
 
