@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -78,8 +79,18 @@ def hash_files(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
+def is_url(text: str | os.PathLike[str]) -> bool:
+    """With one slash too, since `Path` drops the second."""
+    return bool(re.match("[A-Za-z][A-Za-z0-9+]+:/", os.fspath(text)))
+
+
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """A path with `~` expanded, which a shell does not do in `--flag=~/x`."""
+    """A local path with `~` expanded, which a shell does not do in `--flag=~/x`."""
+    if is_url(text):
+        raise InputError(
+            f"{text} is a URL, where a local path is needed. Only the workdir of `jaxmem train` "
+            "and a memory may be remote, as gs://BUCKET/FOLDER"
+        )
     return Path(os.path.expanduser(text))  # noqa: PTH111  (Path's raises on an unknown user.)
 
 

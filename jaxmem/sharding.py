@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, Sharding
@@ -93,8 +94,14 @@ def from_first_process(tree: Tree) -> Tree:
     return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
 
 
+def poll(value: int) -> jax.Array:
+    """The highest `value` of any process. Nothing waits for it until it is read."""
+    values = np.full(jax.local_device_count(), value, np.int32)
+    return jnp.max(Placement.on(jax.device_count()).split(values))
+
+
 def most_of_any_process(value: int) -> int:
-    return int(multihost_utils.process_allgather(value).max()) if jax.process_count() > 1 else value
+    return int(poll(value)) if jax.process_count() > 1 else value
 
 
 @contextlib.contextmanager

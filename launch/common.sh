@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by the launch scripts. Each takes its own flags, then `--`, then those of `jaxmem train`.
+# Shared by the launch scripts. Each takes its own flags, then `--`, then a jaxmem command.
 
 print_only=false
 
@@ -13,7 +13,7 @@ usage() {
   sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
 }
 
-# Sets a variable for each --name=value among the allowed names, and train_flags to the rest.
+# Sets a variable for each --name=value among the allowed names, then `command` and its `flags`.
 parse() {
   local allowed=" $1 " flag
   shift
@@ -31,9 +31,11 @@ parse() {
     esac
     shift
   done
-  (($# > 1)) || fail "give the flags of jaxmem train after --"
-  # shellcheck disable=SC2034  # The callers use it.
-  train_flags=("${@:2}")
+  (($# > 1)) || fail "give a jaxmem command and its flags after --"
+  shift
+  [[ $1 != -* ]] || set -- train "$@"
+  # shellcheck disable=SC2034  # The callers use them.
+  command=$1 flags=("${@:2}")
 }
 
 # One line that a POSIX shell reads back as these words.

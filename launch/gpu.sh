@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Trains on the GPUs of this host, in one process.
+# Runs a jaxmem command on the GPUs of this host, in one process.
 #
-# usage: launch/gpu.sh [--print] [--gpus=0,1] -- --config=CONFIG --workdir=DIR
+# usage: launch/gpu.sh [--print] [--gpus=0,1] -- COMMAND FLAGS...
 set -euo pipefail
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
@@ -9,6 +9,7 @@ source "$(dirname "$0")/common.sh"
 gpus=""
 parse "gpus" "$@"
 
-# Naming the platform makes a missing driver an error, where JAX would fall back to the CPU.
+# With the platform named, JAX fails on a GPU that it cannot use, but not where it sees none.
+$print_only || nvidia-smi --list-gpus >&2 || fail "found no NVIDIA GPU, so nothing was started"
 launch env JAX_PLATFORMS=cuda,cpu ${gpus:+"CUDA_VISIBLE_DEVICES=$gpus"} \
-  jaxmem train "${train_flags[@]}"
+  jaxmem "$command" "${flags[@]}"

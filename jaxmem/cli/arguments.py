@@ -1,5 +1,6 @@
 """What several commands' command lines share."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,17 @@ def define_config_flags(values: flags.FlagValues, module: str) -> None:
     flags.DEFINE_string("workdir", None, "The folder to work in.", **common)
     flags.DEFINE_bool("dry_run", False, "Only print what it needs. Loads no weights.", **common)
     flags.DEFINE_integer("devices", None, "With --dry_run: plan for so many.", 1, **common)
+    flags.DEFINE_float("device_gib", None, "With --dry_run: the memory of each.", 0.1, **common)
 
 
 def check_config_flags(values: flags.FlagValues) -> None:
     if not values.dry_run and not values.workdir:
         raise InputError("give --workdir=DIR, a folder to work in")
-    if values.devices and not values.dry_run:
-        raise InputError("--devices goes with --dry_run; a run uses the devices that JAX finds")
+    for name in ("devices", "device_gib"):
+        if values[name].value and not values.dry_run:
+            raise InputError(f"--{name} goes with --dry_run; a run uses the devices that JAX finds")
+    if not math.isfinite(values.device_gib or 0):
+        raise InputError(f"--device_gib must be a number, but is {values.device_gib}")
 
 
 def config_overrides(arguments: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from jaxmem.buckets import is_bucket
 from jaxmem.cli.own_readers import Factory
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
@@ -160,7 +161,8 @@ def _plan(flag_values: flags.FlagValues) -> list[tuple[str | None, list[str]]]:
 def _folders(flag_values: flags.FlagValues) -> list[Path]:
     """`--out` itself for one run, and a folder inside it for each of several."""
     plan, several_kinds = _plan(flag_values), len(_kinds(flag_values)) > 1
-    names = [user_path(source).resolve().name for source, _ in plan if source is not None]
+    places = (Path(x) if is_bucket(x) else user_path(x) for x, _ in plan if x is not None)
+    names = [place.resolve().name for place in places]
     if len(set(names)) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
     prefixes = [[name] * (len(names) > 1) for name in names] + [[]]

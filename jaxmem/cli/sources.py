@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from jaxmem.cli.showing import one_printable_line
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.files import user_path
+from jaxmem.files import is_url, user_path
 from jaxmem.memory import Episode
 from jaxmem.memory.episodic.labels import LABEL_BYTES
 
@@ -30,10 +30,11 @@ def source_of(file: Path, state: Path) -> str:
 def meant_by(name: str, episodes: Iterable[Episode], state: Path) -> str:
     """The one source that `name` stands for: as it is listed, as a path, or as a base name."""
     held = {episode.source for episode in episodes if episode.source}
-    file = user_path(name)
-    meant = held & {name, source_of(file, state)}
-    if not meant and not file.exists():  # One that exists is another file of the same name.
-        meant = {source for source in held if PurePath(source).name == name}
+    meant = held & {name}
+    if not is_url(name):
+        meant |= held & {source_of(file := user_path(name), state)}
+        if not meant and not file.exists():  # One that exists is another file of the same name.
+            meant = {source for source in held if PurePath(source).name == name}
     if len(meant) > 1:
         paths = ", ".join(str(state.resolve().parent / source) for source in sorted(meant))
         raise InputError(f"{name!r} could mean several sources; name one of {paths}")

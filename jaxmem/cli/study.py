@@ -29,7 +29,7 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     config = load_study(values.config, config_overrides(arguments))
     if values.dry_run:
         largest = max(size.state_bytes for size in config.study.sizes)
-        print(describe_plan(config.training(largest, 0), values.devices))
+        print(describe_plan(config.training(largest, 0), values.devices, values.device_gib))
         return
 
     from jaxmem.report.study import pilot_table, write_study_report

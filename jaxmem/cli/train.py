@@ -1,7 +1,7 @@
 """jaxmem train --config=CONFIG [--config.any.field=VALUE] [--data=FILE] --workdir=DIR
 
 Trains a memory and exports it to DIR/memory. The same command resumes a run that was stopped.
---data and --dataset take the place of the config's data.sources.
+--data and --dataset take the place of the config's data.sources. DIR may be gs://BUCKET/FOLDER.
 """
 
 import dataclasses
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from jaxmem.buckets import Bucket, is_bucket
 from jaxmem.cli.arguments import check_config_flags, config_overrides, define_config_flags
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
@@ -49,14 +50,15 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
             raise InputError("--data and --dataset replace data.sources; to mix, use that alone")
         config = _trained_on(config, values.dataset, values.data)
     if values.dry_run:
-        print(describe_plan(config, values.devices))
+        print(describe_plan(config, values.devices, values.device_gib))
         return
     _join_cluster(values)
 
     from jaxmem.train.loop import train
 
     train(config, values.workdir)
-    print(user_path(values.workdir) / "memory")
+    workdir = values.workdir
+    print(f"{Bucket(workdir).url}/memory" if is_bucket(workdir) else user_path(workdir) / "memory")
 
 
 def _trained_on(
@@ -78,13 +80,18 @@ def _trained_on(
     return dataclasses.replace(config, data=data_config)
 
 
-def describe_plan(config: "TrainingConfig", devices: int | None) -> str:
+def describe_plan(config: "TrainingConfig", devices: int | None, device_gib: float | None) -> str:
     import jax
 
     from jaxmem.report.tables import Table, byte_size
+    from jaxmem.train.advice import advice
     from jaxmem.train.planning import plan
 
-    needs = plan(config, devices or jax.device_count())
+    available = devices or jax.device_count()
+    needs = plan(config, available)
+    # A plan for other devices cannot go by these, and a CPU reports no limit.
+    stats = None if devices else jax.local_devices()[0].memory_stats()
+    room = int(device_gib * 2**30) if device_gib else (stats or {}).get("bytes_limit")
     memory = {
         "backbone": needs.weight_bytes,
         "weights, gradients, optimiser": needs.optimiser_bytes,
@@ -95,11 +102,12 @@ def describe_plan(config: "TrainingConfig", devices: int | None) -> str:
         ["Memory parameters, trained", f"{needs.trained_parameters:,}"],
         ["State bytes", f"{needs.state_bytes:,}"],
         ["Devices used", str(needs.devices)],
-        ["Estimated memory per device", byte_size(sum(memory.values()))],
+        ["Estimated memory per device", byte_size(needs.device_bytes)],
         *([f"... {name}", byte_size(size)] for name, size in memory.items()),
         ["Feature cache on disk, with one process", byte_size(needs.cache_bytes)],
     ]
-    return str(Table([config.memory.backbone, config.dtype], rows))
+    table = Table([config.memory.backbone, config.dtype], rows)
+    return "\n\n".join([str(table), *advice(config, available, room)])
 
 
 def _join_cluster(values: flags.FlagValues) -> None:

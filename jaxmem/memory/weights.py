@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.backbone.hub import FetchError
+from jaxmem.buckets import Bucket, is_bucket
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import storage
@@ -26,6 +27,8 @@ _FULL_DIGESTS = {"12fd25f77366fa6b3b4b768ec3050bf629380bac": "797e9f402ea5004f"}
 
 def find(name_or_path: str | os.PathLike[str]) -> Path:
     """The weights of an exported folder, a training workdir or a shipped memory."""
+    if is_bucket(name_or_path):
+        return _fetched(Bucket(name_or_path))
     path = user_path(name_or_path)
     for folder in (path, path / "memory", _SHIPPED / path):
         if (folder / WEIGHTS_FILE).is_file():
@@ -37,6 +40,13 @@ def find(name_or_path: str | os.PathLike[str]) -> Path:
         f"no memory at {name_or_path}: expected a training workdir, a folder with {WEIGHTS_FILE}, "
         f"or a shipped memory ({shipped})"
     )
+
+
+def _fetched(bucket: Bucket) -> Path:
+    for name in (WEIGHTS_FILE, f"memory/{WEIGHTS_FILE}"):
+        if bucket.has(name):
+            return bucket.fetch(name)
+    raise InputError(f"no memory at {bucket.url}: it has no {WEIGHTS_FILE}, nor a finished run")
 
 
 def shipped_with(fingerprint: str) -> Path | None:

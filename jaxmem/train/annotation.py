@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxmem.backbone import Backbone
 from jaxmem.data.stream import Fact, Stream
 from jaxmem.memory.associative.config import MemoryConfig
-from jaxmem.memory.associative.layout import Layout, Packer
+from jaxmem.memory.associative.layout import Layout, Packer, Speaker
 from jaxmem.memory.associative.readout import Move
 from jaxmem.text.tokens import tokenize
 from jaxmem.train.config import PhaseConfig
@@ -68,7 +67,7 @@ class _Lesson(NamedTuple):
 
 def make_episode(
     stream: Stream,
-    backbone: Backbone,
+    backbone: Speaker,
     memory: MemoryConfig,
     phase: PhaseConfig,
     seed: Sequence[int],
@@ -79,7 +78,7 @@ def make_episode(
 
 def fates(
     stream: Stream,
-    backbone: Backbone,
+    backbone: Speaker,
     memory: MemoryConfig,
     phase: PhaseConfig,
     seed: Sequence[int],
@@ -140,7 +139,7 @@ class _Tables:
 
 class _Builder(_Tables):
     def __init__(
-        self, backbone: Backbone, memory: MemoryConfig, phase: PhaseConfig, rng: np.random.Generator
+        self, backbone: Speaker, memory: MemoryConfig, phase: PhaseConfig, rng: np.random.Generator
     ) -> None:
         super().__init__(memory, phase)
         self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng

@@ -1,7 +1,8 @@
 """The associative memory's two phases, as the training loop takes them."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxmem.sharding import to_host
 from jaxmem.train.config import SourceConfig, TrainingConfig
 from jaxmem.train.coverage import report_coverage
 from jaxmem.train.features import FeatureStore, Frozen
+from jaxmem.train.feeding import worker_count
 from jaxmem.train.losses import Metrics
 from jaxmem.train.pipeline import Host, batches, training_episodes
 from jaxmem.train.planning import caches_features
@@ -46,27 +48,28 @@ class AssociativeCourse:
 
     def steps(
         self, name: str, start: int, network: Network, opt_state: Any
-    ) -> Iterator[tuple[Network, Any, Metrics]]:
+    ) -> Generator[tuple[Network, Any, Metrics], None, None]:
         config, backbone, recipe = self._config, self._backbone, self._recipes[name]
         phase, placement = recipe.phase, backbone.placement
-        host = Host(jax.process_index(), jax.process_count())
+        host, workers = Host(jax.process_index(), jax.process_count()), worker_count()
         episodes = training_episodes(
-            config, phase, 1 + recipe.through_head, backbone, self._sources
+            config, phase, 1 + recipe.through_head, backbone, self._sources, workers
         )
         cached = caches_features(config, recipe, backbone.config, host.of)
         store = FeatureStore(
             backbone, network.basis, recipe, self._feature_cache if cached else None
         )
-        inputs = batches(episodes, store.batch, phase.batch, config.seed, start, host)
+        inputs = batches(episodes, store.batch, phase.batch, config.seed, start, host, workers)
         frozen, learned = Frozen(backbone.decoder, network.basis), network.learned
         if start == 0:
             opt_state = placement.replicate(jax.jit(recipe.optimizer().init)(learned))
-        for step, batch in zip(range(start + 1, phase.steps + 1), inputs, strict=False):
-            key = jax.random.fold_in(jax.random.key(config.seed), step)
-            learned, opt_state, metrics = train_step(
-                recipe, placement, learned, opt_state, frozen, placement.split(batch), key
-            )
-            yield Network(config.memory, network.basis, learned), opt_state, metrics
+        with contextlib.closing(inputs):
+            for step, batch in zip(range(start + 1, phase.steps + 1), inputs, strict=False):
+                key = jax.random.fold_in(jax.random.key(config.seed), step)
+                learned, opt_state, metrics = train_step(
+                    recipe, placement, learned, opt_state, frozen, placement.split(batch), key
+                )
+                yield Network(config.memory, network.basis, learned), opt_state, metrics
 
     def finished(self, network: Network) -> Network:
         return network

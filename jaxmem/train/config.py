@@ -1,6 +1,7 @@
 """The settings of a training run, and the TOML files that hold them."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -92,7 +93,8 @@ class PhaseConfig:
         steps: Optimiser steps.
         streams: How many different streams the steps draw on; their features are cached.
         batch: Streams in a step, over all devices.
-        accumulate: In how many parts a device goes through its streams, to save memory.
+        accumulate: In how many parts a device goes through its streams, to save memory. One
+            with too few streams for that takes fewer parts.
         rows: The length of a stream, in rows of `memory.chunk_tokens` tokens.
         chunks: The most chunks, and the most questions, in a stream.
         learning_rate: The peak of the schedule.
@@ -118,6 +120,10 @@ class PhaseConfig:
         require_at_least(2, self, "rows", "chunks")
         if self.dropout >= 1:
             raise InputError(f"dropout must be below 1, but is {self.dropout}")
+
+    def parts(self, devices: int) -> int:
+        """No part has more streams than on one device."""
+        return math.gcd(self.accumulate, self.batch // devices)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, Protocol
 
 import jax
@@ -17,15 +17,16 @@ from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import Memory
-from jaxmem.sharding import failing_together, from_first_process, most_of_any_process
+from jaxmem.sharding import failing_together, from_first_process, most_of_any_process, poll
 from jaxmem.train import interrupts
 from jaxmem.train.associative import AssociativeCourse
 from jaxmem.train.config import EpisodicTrainingConfig, TrainingConfig
 from jaxmem.train.episodic.course import EpisodicCourse
 from jaxmem.train.losses import Metrics
+from jaxmem.train.mirror import FEATURES
 from jaxmem.train.planning import devices_for
 from jaxmem.train.streams import Sources
-from jaxmem.train.workdir import Bystander, open_workdir
+from jaxmem.train.workdir import Bystander, local_folder, open_workdir
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ _LOG_EVERY = 25
 
 Progress = tuple[Any, Any]
 """A network and its optimiser's state: what a checkpoint holds."""
+
+Steps = Generator[tuple[Any, Any, Metrics], None, None]
 
 
 class Course(Protocol):
@@ -42,9 +45,7 @@ class Course(Protocol):
 
     def initial(self) -> Progress: ...
 
-    def steps(
-        self, name: str, start: int, network: Any, opt_state: Any
-    ) -> Iterator[tuple[Any, Any, Metrics]]:
+    def steps(self, name: str, start: int, network: Any, opt_state: Any) -> Steps:
         """What each further step gives, of the phase `name` that has had `start` steps."""
 
     def finished(self, network: Any) -> Any: ...
@@ -59,11 +60,12 @@ def train(
     After `jax.distributed.initialize`, every process calls this and the first keeps the files.
 
     Args:
+        workdir: A local folder, or `gs://BUCKET/FOLDER`.
         backbone: From `training_backbone`, if it is loaded already.
     """
-    sources, path = Sources.open(config), user_path(workdir)
+    sources, path = Sources.open(config), local_folder(workdir)
     backbone = backbone or training_backbone(config)
-    cache = user_path(config.data.feature_cache or path / "features")
+    cache = user_path(config.data.feature_cache or path / FEATURES)
     course: Course = (
         EpisodicCourse(config, backbone, sources)
         if isinstance(config, EpisodicTrainingConfig)
@@ -72,7 +74,7 @@ def train(
     digests = {"data": sources.digest, "backbone": backbone.full_digest}
     with contextlib.ExitStack() as stack:
         with failing_together():
-            folder = stack.enter_context(open_workdir(path, config, digests))
+            folder = stack.enter_context(open_workdir(workdir, config, digests))
         step, progress = _start(course, folder)
         progress = backbone.placement.replicate(progress)
         for name, first in {"warmup": 0, "train": config.warmup.steps}.items():
@@ -85,7 +87,7 @@ def train(
         network = course.finished(progress[0])
         with failing_together():
             folder.export("memory", Memory(config.memory, backbone, network))
-        shutil.rmtree(path / "features", ignore_errors=True)
+        shutil.rmtree(path / FEATURES, ignore_errors=True)
 
 
 def training_backbone(config: TrainingConfig) -> Backbone:
@@ -95,7 +97,11 @@ def training_backbone(config: TrainingConfig) -> Backbone:
         config.memory.backbone, config.dtype, devices=devices, shard_weights=config.shard_weights
     )
     config.memory.check_fits(backbone.config)
-    logger.info("Loaded %s on %d of %d devices.", backbone.name, devices, jax.device_count())
+    logger.info(
+        "Loaded %s on %d of %d devices (%s: %s).",
+        *(backbone.name, devices, jax.device_count()),
+        *(jax.default_backend(), jax.devices()[0].device_kind),
+    )
     return backbone
 
 
@@ -120,18 +126,26 @@ def _run_phase(
     name: str,
     first: int,
     start: int,
-    steps: Iterator[tuple[Any, Any, Metrics]],
+    steps: Steps,
 ) -> Progress:
     phase, is_quiet = getattr(config, name), jax.process_index() > 0
     stop, recent, clock = first + phase.steps, [], time.monotonic()
     bar = tqdm(None, name, phase.steps, initial=start - first, mininterval=1, disable=is_quiet)
-    with bar, interrupts.deferred() as received:
+    with bar, contextlib.closing(steps), interrupts.deferred() as received:
+        unread: dict[int, Metrics] = {}
+        heard: int | jax.Array = 0
         for step, (network, opt_state, metrics) in enumerate(steps, start + 1):
-            recent.append(_checked(metrics, step))
+            # Only the step before is waited for, so the device always has the next one queued.
+            recent += _checked(unread)
+            unread = {step: metrics}
             bar.update()
-            interrupted = most_of_any_process(received())
+            if jax.process_count() == 1:
+                interrupted = received()
+            else:
+                interrupted, heard = int(heard), poll(received())
             saving = interrupted or step % config.save_every == 0 or step == stop
             if saving or step % _LOG_EVERY == 0:
+                recent, unread = recent + _checked(unread), {}
                 means = _summary(recent, time.monotonic() - clock, phase.batch)
                 with failing_together():
                     folder.log({"step": step, "phase": name, **means})
@@ -156,11 +170,12 @@ def _summary(steps: list[dict[str, float]], seconds: float, batch: int) -> dict[
     return {"steps": len(steps), "step_seconds": seconds / len(steps), **rates, **means}
 
 
-def _checked(metrics: Metrics, step: int) -> dict[str, float]:
-    values = {name: float(value) for name, value in metrics.items()}
-    if not all(map(math.isfinite, values.values())):
-        raise InputError(
-            f"the loss is not finite at step {step}; the last checkpoint is intact. "
-            "Try a lower learning rate in a new workdir"
-        )
-    return values
+def _checked(steps: dict[int, Metrics]) -> list[dict[str, float]]:
+    values = jax.tree.map(float, jax.device_get(steps))
+    for step, metrics in values.items():
+        if not all(map(math.isfinite, metrics.values())):
+            raise InputError(
+                f"the loss is not finite at step {step}; the last checkpoint is intact. "
+                "Try a lower learning rate in a new workdir"
+            )
+    return list(values.values())

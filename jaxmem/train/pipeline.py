@@ -5,18 +5,25 @@ needs to resume, on any number of hosts. Grain is imported on use, so that the t
 timed without it.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxmem.backbone import Backbone
+from jaxmem.backbone.tokenizer import Tokenizer
+from jaxmem.data import Stream
+from jaxmem.memory.associative.layout import Speaker
+from jaxmem.train import feeding
 from jaxmem.train.annotation import make_episode
 from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
 from jaxmem.train.episodes import Episode
-from jaxmem.train.streams import Sources
+from jaxmem.train.streams import Sources, prose_of
 
 Item = TypeVar("Item")
 Tree = TypeVar("Tree")
@@ -37,20 +44,60 @@ class Draw(NamedTuple):
     seed: tuple[int, ...]
 
 
+class _Voice(NamedTuple):
+    """A backbone without its weights."""
+
+    tokenizer: Tokenizer
+    end_ids: tuple[int, ...]
+
+
 def training_episodes(
-    config: TrainingConfig, phase: PhaseConfig, salt: int, backbone: Backbone, sources: Sources
+    config: TrainingConfig,
+    phase: PhaseConfig,
+    salt: int,
+    backbone: Backbone,
+    sources: Sources,
+    workers: int = 0,
 ) -> Sequence[Episode]:
-    """`phase.streams` episodes, each built when it is first needed. Phases differ by `salt`."""
+    """`phase.streams` episodes, each built when it is first needed. Phases differ by `salt`.
+
+    Args:
+        workers: How many processes build them, for as many threads that ask at once.
+    """
+    pool = feeding.workers(workers) if workers else None
 
     @functools.lru_cache(_EPISODES_KEPT)
     def episode(draw: Draw) -> Episode:
-        if draw.source.name == "synthetic":
-            stream = sources.generate(phase.chunks, backbone.tokenizer, draw.seed)
-        else:
-            stream = sources.streams(draw.source, phase, backbone)[draw.number]
-        return make_episode(stream, backbone, config.memory, phase, draw.seed)
+        is_given = draw.source.name != "synthetic"
+        stream = sources.streams(draw.source, phase, backbone)[draw.number] if is_given else None
+        if pool is None:
+            return _built(sources, backbone, phase, stream, draw.seed)
+        setting = config, backbone.folder, backbone.end_ids
+        return pool.submit(_built_by_worker, setting, phase, stream, draw.seed).result()
 
     return _draws(config, phase, salt, backbone, sources).map(episode)
+
+
+def _built(
+    sources: Sources,
+    speaker: Speaker,
+    phase: PhaseConfig,
+    stream: Stream | None,
+    seed: tuple[int, ...],
+) -> Episode:
+    stream = stream or sources.generate(phase.chunks, speaker.tokenizer, seed)
+    return make_episode(stream, speaker, sources.config.memory, phase, seed)
+
+
+def _built_by_worker(setting: tuple[Any, ...], *arguments: Any) -> Episode:
+    return _built(*_opened(*setting), *arguments)
+
+
+@functools.lru_cache(1)
+def _opened(
+    config: TrainingConfig, folder: Path, end_ids: tuple[int, ...]
+) -> tuple[Sources, Speaker]:
+    return Sources(config, prose_of(config), {}, ""), _Voice(Tokenizer(folder), end_ids)
 
 
 def draws_used(
@@ -88,12 +135,19 @@ def batches(
     seed: int,
     start: int,
     host: Host = Host(),  # noqa: B008  (It is immutable.)
-) -> Iterator[Tree]:
-    """This host's block of every batch of endless shuffled epochs, from batch `start` on."""
-    epochs = _epochs(streams, seed).map(load)
-    share = size // host.of
-    for first in range(start * size + host.number * share, len(epochs), size):
-        yield stacked([epochs[index] for index in range(first, first + share)])
+    workers: int = 0,
+) -> Generator[Tree, None, None]:
+    """This host's block of every batch of endless shuffled epochs, from batch `start` on.
+
+    Streams are taken ahead, in threads. `load` may use the devices, so it runs in the caller's.
+    """
+    epochs, share = _epochs(streams, seed), size // host.of
+    firsts = itertools.count(start * size + host.number * share, size)
+    indices = (first + offset for first in firsts for offset in range(share))
+    taken = feeding.ahead(epochs.__getitem__, indices, 2 * max(share, workers), max(workers, 1))
+    with contextlib.closing(taken):
+        while True:
+            yield stacked([load(stream) for stream in itertools.islice(taken, share)])
 
 
 def stacked(streams: Sequence[Tree]) -> Tree:

@@ -36,15 +36,17 @@ class Plan(NamedTuple):
     activation_bytes: int
     cache_bytes: int  # On disk, for both phases.
 
+    @property
+    def device_bytes(self) -> int:
+        return self.weight_bytes + self.optimiser_bytes + self.activation_bytes
+
 
 def devices_for(config: TrainingConfig, available: int, processes: int = 1) -> int:
     """How many devices the batches can be divided among. Several processes must use them all."""
     phases = [phase for phase in (config.warmup, config.train) if phase.steps]
-    devices = math.gcd(available, *(phase.batch // phase.accumulate for phase in phases))
+    devices = math.gcd(available, *(phase.batch for phase in phases))
     if processes > 1 and devices < available:
-        raise InputError(
-            f"each phase's batch must be a multiple of {available} devices x accumulate"
-        )
+        raise InputError(f"each phase's batch must be a multiple of the {available} devices")
     has_teacher = ARMS[config.loss.arm].needs_teacher and isinstance(config.memory, MemoryConfig)
     if processes > 1 and has_teacher:
         raise InputError(f"the arm {config.loss.arm} runs in one process only")
@@ -75,7 +77,7 @@ def plan(config: TrainingConfig, available: int) -> Plan:
         state_bytes=ops.state_bytes(config.memory.make_rule()),
         devices=devices,
         weight_bytes=weight_bytes,
-        optimiser_bytes=4 * trained * (4 + max(recipe.phase.accumulate for recipe in recipes)),
+        optimiser_bytes=4 * trained * (4 + max(recipe.phase.parts(devices) for recipe in recipes)),
         activation_bytes=max(_activation_bytes(recipe, shape, devices) for recipe in recipes),
         cache_bytes=sum(_cache_bytes(recipe, shape) for recipe in cached),
     )
@@ -92,14 +94,14 @@ def _episodic_plan(
     # The adapted layers keep their activations for the backward pass.
     attention = 2 * shape.num_heads * memory.context_tokens
     layer = 4 * shape.intermediate_size + 8 * shape.hidden_size + attention
-    tokens = memory.context_tokens * phase.batch // (devices * phase.accumulate)
+    tokens = memory.context_tokens * phase.batch // (devices * phase.parts(devices))
     return Plan(
         backbone_parameters=parameter_count(shape),
         trained_parameters=trained,
         state_bytes=slots.count_bytes(state),
         devices=devices,
         weight_bytes=weight_bytes,
-        optimiser_bytes=4 * trained * (4 + phase.accumulate),
+        optimiser_bytes=4 * trained * (4 + phase.parts(devices)),
         activation_bytes=4 * tokens * layer * (memory.taps[-1] - memory.plain_layers + 1),
         cache_bytes=0,
     )
@@ -159,4 +161,4 @@ def _activation_bytes(recipe: Recipe, shape: DecoderConfig, devices: int) -> int
         if memory.read_layers:
             above = shape.num_layers - memory.read_layers[0]
             floats += positions * (above * shape.hidden_size + 2 * layer)
-    return 4 * floats * phase.batch // (devices * phase.accumulate)
+    return 4 * floats * phase.batch // (devices * phase.parts(devices))

@@ -26,7 +26,7 @@ def train_step(
     key: PRNGKeyArray,
 ) -> tuple[Learned, Any, Metrics]:
     """One update from the mean loss of a batch, however that is divided among devices and parts."""
-    devices, parts = placement.size, recipe.phase.accumulate
+    devices, parts = placement.size, recipe.phase.parts(placement.size)
 
     def on_device(learned: Learned, batch: Batch, keys: Keys) -> tuple[Float[Array, ""], Metrics]:
         batch = with_features(frozen, recipe, batch)

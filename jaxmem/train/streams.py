@@ -52,7 +52,7 @@ class Sources:
     @classmethod
     def open(cls, config: TrainingConfig) -> "Sources":
         """Reads every file that `config` names, so that a bad one fails before any training."""
-        prose = [line for name in config.data.prose for line in read_prose(_existing(name))]
+        prose = prose_of(config)
         chosen = [source for source in config.data.sources if source.name not in GENERATED]
         datasets = {source: _open(source, config) for source in chosen}
         own = [_existing(each.path) for each in chosen if each.name in DIVIDED and each.path]
@@ -95,6 +95,10 @@ class Sources:
         )
         stream_seed, plain = int(rng.integers(2**31)), bool(rng.random() < data.plain)
         return generate_stream(dataclasses.replace(spec, plain=plain), stream_seed, self.prose)
+
+
+def prose_of(config: TrainingConfig) -> list[str]:
+    return [line for name in config.data.prose for line in read_prose(_existing(name))]
 
 
 def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import logging
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +18,19 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from jaxmem import settings
+from jaxmem.buckets import Bucket, is_bucket
 from jaxmem.errors import InputError
-from jaxmem.files import read_json, write_atomically, write_json
+from jaxmem.files import read_json, user_path, write_atomically, write_json
 from jaxmem.memory import Memory
 from jaxmem.memory.storage import Arrays, digest, fill, named_arrays
 from jaxmem.train.config import TrainingConfig, build_config
+from jaxmem.train.mirror import CHECKPOINTS, CONFIG, Mirror
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 METRICS = "metrics.jsonl"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # These change where and how a run computes, and its weights only by rounding.
 FREE_SETTINGS = (
@@ -48,27 +53,37 @@ class Bystander:
 
 
 class Workdir(Bystander):
-    def __init__(self, path: Path) -> None:
-        self._path, self._checkpoints = path, path / "checkpoints"
+    def __init__(self, path: Path, publish: Callable[[], None]) -> None:
+        """`publish` is called whenever the folder holds something new that must not be lost."""
+        self._path, self._checkpoints, self._publish = path, path / CHECKPOINTS, publish
         self._board: Any = None
 
     def restore(self, like: Any) -> tuple[int, Any] | None:
         """The newest sound checkpoint. A damaged one is set aside, and later metrics dropped."""
         steps = [int(x.name) for x in self._checkpoints.glob("*") if x.name.isdecimal()]
-        sound = {step: arrays for step in steps if (arrays := self._load(step))}
         if not steps:
             return None
+        sound, causes = {}, {}
+        for step in sorted(steps):
+            try:
+                sound[step] = self._load(step)
+            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                causes[step] = _cause(error)
         if not sound:
             raise InputError(
-                f"every checkpoint in {self._path} is damaged; restore one, or use a new workdir"
+                f"no checkpoint in {self._path} can be read; restore one, or use a new workdir. "
+                f"({causes[max(causes)]})"
             )
         step = max(sound)
-        for damaged in set(steps) - sound.keys():
-            logger.warning("Checkpoint %d is damaged; falling back to %d.", damaged, step)
+        for damaged, cause in causes.items():
+            logger.warning(
+                "Checkpoint %d is damaged; falling back to %d. (%s)", damaged, step, cause
+            )
             shutil.rmtree(self._path / "damaged", ignore_errors=True)
             (self._checkpoints / str(damaged)).rename(self._path / "damaged")
         kept = (row for row in read_metrics(self._path) if row["step"] <= step)
         write_atomically(self._path / METRICS, "".join(f"{json.dumps(row)}\n" for row in kept))
+        self._publish()
         return step, fill(like, sound[step], self._path)
 
     def save(self, step: int, state: Any) -> None:
@@ -85,6 +100,7 @@ class Workdir(Bystander):
                 self._checkpoints, preservation_policy=keep, cleanup_tmp_directories=True
             ) as checkpointer:
                 checkpointer.save_checkpointables(step, content, force=True)
+        self._publish()
 
     def log(self, record: dict[str, Any]) -> None:
         from tensorboardX import SummaryWriter
@@ -103,29 +119,35 @@ class Workdir(Bystander):
     def export(self, name: str, memory: Memory) -> None:
         with self._writing(f"the folder {name}"):
             memory.save(self._path / name)
+        self._publish()
 
     def close(self) -> None:
         if self._board is not None:
             self._board.close()
 
-    def _load(self, step: int) -> Arrays | None:
-        try:
-            with _first_process_alone():
-                arrays = ocp.load_checkpointables(self._checkpoints / str(step))["state"]
-            return arrays if np.array_equal(arrays.pop("checksum"), _checksum(arrays)) else None
-        except Exception:  # Orbax and TensorStore raise many kinds, depending on the damage.
-            return None
+    def _load(self, step: int) -> Arrays:
+        with _first_process_alone():
+            arrays = ocp.load_checkpointables(self._checkpoints / str(step))["state"]
+        if not np.array_equal(arrays.pop("checksum"), _checksum(arrays)):
+            raise ValueError("its checksum does not match")
+        return arrays
 
     @contextlib.contextmanager
     def _writing(self, what: str) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            cause = str(error).partition(" [")[0].partition("\n")[0]
+            is_full = any(os.strerror(number) in str(error) for number in _NO_ROOM)
             raise InputError(
-                f"cannot write {what} in {self._path}; is the disk full? The last checkpoint is "
-                f"intact, and the same command goes on from it. ({cause})"
+                f"cannot write {what} in {self._path}{'; is the disk full?' if is_full else '.'} "
+                "The last checkpoint is intact, and the same command goes on from it. "
+                f"({_cause(error)})"
             ) from error
+
+
+def local_folder(workdir: str | os.PathLike[str]) -> Path:
+    """Where a run's files are on this host: the workdir itself, or the copy of a bucket."""
+    return Bucket(workdir).copy if is_bucket(workdir) else user_path(workdir)
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
@@ -136,9 +158,9 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 @contextlib.contextmanager
 def open_workdir(
-    path: Path, config: TrainingConfig, digests: Mapping[str, str]
+    workdir: str | os.PathLike[str], config: TrainingConfig, digests: Mapping[str, str]
 ) -> Iterator[Bystander]:
-    """Claims `path` for this run. It must be new, or hold a run of the same config and inputs.
+    """Claims `workdir` for this run. It must be new, or hold a run of the same config and inputs.
 
     Args:
         digests: Of the inputs that can change while the config stays the same, by name.
@@ -146,21 +168,35 @@ def open_workdir(
     if jax.process_index():
         yield Bystander()
         return
-    path = path.resolve()
+    path = local_folder(workdir).resolve()
+    shown = workdir if is_bucket(workdir) else path
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(filelock.FileLock(path / ".lock", blocking=False))
         except filelock.Timeout:
-            raise InputError(f"another run is using {path}") from None
-        _record_config(path, config, digests)
-        yield stack.enter_context(contextlib.closing(Workdir(path)))
+            raise InputError(f"another run is using {shown}") from None
+        publish = Mirror(Bucket(workdir)).update if is_bucket(workdir) else lambda: None
+        try:
+            _record_config(path, config, digests)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), str(shown))) from error
+        publish()
+        yield stack.enter_context(contextlib.closing(Workdir(path, publish)))
 
 
 def _first_process_alone() -> ocp.Context:
     """Keeps Orbax from waiting for the others. One does not outlast a save, so make it anew."""
     context = ocp.Context()
-    context.multiprocessing.active_processes = {0}
+    # Orbax goes by the distributed id, which on a TPU slice is not `jax.process_index()`.
+    context.multiprocessing.active_processes = {ocp.multihost.process_index()}
+    context.multiprocessing.primary_host = None
     return context
+
+
+def _cause(error: Exception) -> str:
+    """Without TensorStore's pages of context."""
+    first_line = str(error).partition(" [")[0].partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:
@@ -168,7 +204,7 @@ def _checksum(arrays: Arrays) -> np.ndarray:
 
 
 def _record_config(folder: Path, config: TrainingConfig, digests: Mapping[str, str]) -> None:
-    path = folder / "config.json"
+    path = folder / CONFIG
     if not path.exists():
         if any(not file.name.startswith(".") for file in folder.iterdir()):
             raise InputError(f"{folder} holds other files; give training a folder of its own")
@@ -177,7 +213,7 @@ def _record_config(folder: Path, config: TrainingConfig, digests: Mapping[str, s
         if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
             raise InputError(f"{path} is not a training config of format version {FORMAT_VERSION}")
         # A run that failed before its first checkpoint has nothing to protect.
-        if any(folder.glob("checkpoints/*")) or (folder / "memory").exists():
+        if any(folder.glob(f"{CHECKPOINTS}/*")) or (folder / "memory").exists():
             refuse_change(folder, build_config(record.get("config")), config)
             for name, now in digests.items():
                 if record.get("digests", {}).get(name, now) != now:

@@ -1,9 +1,13 @@
 """The configs for accelerators, by shape alone."""
 
+import re
+from pathlib import Path
+
 import jax
 import pytest
 from jax.sharding import AbstractMesh, AxisType
 
+import jaxmem
 from jaxmem.backbone.shapes import SHAPES, parameter_count
 from jaxmem.cli.main import run
 from jaxmem.sharding import AXIS, Placement
@@ -52,3 +56,40 @@ def test_a_dry_run_loads_nothing(name, monkeypatch, capsys):
     assert run([command, f"--config={name}", "--dry_run", "--devices=8"]) == 0
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("parameters", "State bytes", "memory per device"))
+
+
+def dry_run(capsys, name, devices, gib, *flags):
+    hardware = [f"--devices={devices}", f"--device_gib={gib}"]
+    assert run(["train", f"--config={name}", "--dry_run", *hardware, *flags]) == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_config_fits_and_fills_the_hardware_that_it_names(name, capsys):
+    header = (Path(jaxmem.__file__).parent / "configs" / f"{name}.toml").read_text()
+    counts, size = re.search(r"For (.+) (?:GPUs|TPU chips) of (\d+) GB", header).groups()
+    share = 0.75 if name.endswith("gpu") else 1  # What JAX takes of a GPU.
+    for devices in re.findall(r"\d+", counts):
+        printed = dry_run(capsys, name, devices, share * int(size) * 1e9 / 2**30)
+        assert "it fits" in printed and "idle" not in printed
+
+
+@pytest.mark.parametrize(
+    ("devices", "gib", "flag", "named"),
+    [
+        (8, 15, "train.accumulate=1", "train.accumulate=2"),
+        (8, 6, "train.accumulate=1", "shard_weights=true"),
+        (1, 9, "dtype=float32", "dtype=bfloat16"),
+        (64, 15, "train.batch=64", "warmup.batch=64"),
+    ],
+)
+def test_a_dry_run_says_what_to_change_and_that_works(devices, gib, flag, named, capsys):
+    given = capsys, "qwen2.5-1.5b-tpu", devices, gib, f"--config.{flag}"
+    changes = re.findall(r"--config\.\S+", dry_run(*given))
+    assert f"--config.{named}" in changes
+    printed = dry_run(*given, *changes)
+    assert "it fits" in printed and "Add" not in printed
+
+
+def test_a_dry_run_says_when_nothing_will_do(capsys):
+    assert "even a stream at a time" in dry_run(capsys, "qwen2.5-3b-gpu", 1, 4)

@@ -1,5 +1,6 @@
-"""The launch scripts, only ever in the mode that prints their commands."""
+"""The launch scripts. Those for clusters only print; what they print runs against stand-ins."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -22,20 +23,72 @@ def test_the_scripts_pass_shellcheck():
     subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=True, cwd=ROOT)
 
 
+def inner_command(script, *command):
+    """What the scheduler or a worker would hand to a shell."""
+    return shlex.split(printed(script, *FLAGS[script], "--", *command).stdout)[-1].partition("=")[2]
+
+
+def stand_ins(folder, **programs):
+    """An environment in which these shell scripts take the place of programs."""
+    for name, text in programs.items():
+        (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"#!/bin/sh\n{text}\n")
+        file.chmod(0o755)
+    return {"PATH": f"{folder}:/usr/bin:/bin"}
+
+
+@pytest.mark.parametrize("command", [[], ["train"], ["study"]])
 @pytest.mark.parametrize("script", FLAGS)
-def test_flags_reach_jaxmem_as_they_were_typed(script):
-    words = shlex.split(printed(script, *FLAGS[script], "--", "--config=smoke", AWKWARD).stdout)
-    if script != "gpu":  # Another shell reads the command.
-        words = shlex.split(words[-1].partition("=")[2])
-    assert words[-2:] == ["--config=smoke", AWKWARD]
-    assert ("--distributed" in words) == (script != "gpu")
+def test_a_command_reaches_jaxmem_as_it_was_typed(script, command):
+    typed = *command, "--config=smoke", AWKWARD
+    whole = printed(script, *FLAGS[script], "--", *typed).stdout
+    words = shlex.split(whole if script == "gpu" else inner_command(script, *typed))
+    joining = ["--distributed"] * (script != "gpu" and command != ["study"])
+    expected = [*(command or ["train"]), *joining, "--config=smoke", AWKWARD]
+    assert words[-len(expected) :] == expected
+    assert words[-len(expected) - 1].endswith("jaxmem")
+
+
+@pytest.mark.parametrize("status", [0, 9])
+@pytest.mark.parametrize("script", ["gpu", "slurm"])
+def test_nothing_starts_without_a_gpu(script, status, tmp_path):
+    programs = {"nvidia-smi": f"exit {status}", "jaxmem": "echo started", "srun": 'shift; "$@"'}
+    local = ["bash", ROOT / "launch" / "gpu.sh", "--", "demo"]
+    command = local if script == "gpu" else ["sh", "-c", inner_command(script, "demo")]
+    result = subprocess.run(command, env=stand_ins(tmp_path, **programs), capture_output=True)
+    assert (b"started" in result.stdout) == (result.returncode == 0) == (status == 0)
+
+
+@pytest.mark.parametrize(("command", "tasks", "cpus"), [("train", 4, 6), ("strata", 1, 24)])
+def test_slurm_is_asked_for_processors_and_memory(command, tasks, cpus):
+    words = shlex.split(printed("slurm", "--gpus=4", "--cpus=6", "--", command).stdout)
+    asked = {f"--ntasks-per-node={tasks}", f"--cpus-per-task={cpus}", "--mem-per-gpu=32G"}
+    assert asked <= set(words)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="A TPU's workers run Linux.")
+def test_a_tpu_run_has_a_session_of_its_own_and_holds_no_connection(tmp_path):
+    for pipe in ("begun", "go"):
+        os.mkfifo(tmp_path / pipe)
+    jaxmem = 'echo $$ > begun; cat go; echo "$JAX_PLATFORMS $1"; echo > begun'
+    programs = {"python3": "", "jaxmem-uv/bin/uv": "", "jaxmem-env/bin/jaxmem": jaxmem}
+    command, environment = inner_command("tpu", "study"), stand_ins(tmp_path, **programs)
+    # This returns only once nothing holds its output open, as SSH does.
+    options = {"cwd": tmp_path, "env": environment, "capture_output": True, "timeout": 60}
+    subprocess.run(["sh", "-c", command], check=True, **options)
+    run = int((tmp_path / "begun").read_text())
+    assert os.getsid(run) == run
+    (tmp_path / "go").write_text("")
+    (tmp_path / "begun").read_text()
+    assert (tmp_path / "jaxmem.log").read_text() == "tpu,cpu study\n"
 
 
 @pytest.mark.parametrize(
     ("script", "flags", "message"),
     [
         ("gpu", ["--config=smoke"], "go after --"),
-        ("gpu", [], "give the flags of jaxmem train"),
+        ("gpu", [], "give a jaxmem command"),
+        ("slurm", ["--nodes=2", "--", "strata"], "only train runs on several"),
         ("slurm", ["--nodes=two", "--", "--config=smoke"], "take a count"),
         ("tpu", ["--name=t", "--", "--config=smoke"], "give --name, --zone and --source"),
     ],

@@ -13,16 +13,39 @@ import pytest
 
 from jaxmem.memory import storage
 from jaxmem.train.workdir import read_metrics
-from tests.tiny_training import tiny_flags
+from tests.tiny_training import EPISODIC_SHAPE, tiny_flags
 
 pytestmark = pytest.mark.slow
 
 SETTINGS = ["warmup.steps=0", "train.steps=6", "train.batch=8", "train.streams=8", "train.rows=2"]
 SETTINGS += ["loss.pool=6", "memory.read_layers=3"]
+EPISODIC = """
+extends = "episodic"
+calibration = 4
+data = { prose = [], sources = [{ name = "everyday" }] }
+warmup = { steps = 2, rows = 64, chunks = 8 }
+train = { steps = 2, batch = 2 }
+"""
 # The child limits itself, since `preexec_fn` can deadlock beside JAX's threads.
 WITH_SMALL_FILES = """
 import resource, runpy
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+runpy.run_module("jaxmem", run_name="__main__")
+"""
+# As on a TPU slice, where the devices number the processes otherwise than the coordinator does.
+WITH_PERMUTED_IDS = """
+import runpy
+import jax
+from jax._src.distributed import global_state
+
+def initialize(*arguments, join=jax.distributed.initialize, **options):
+    join(*arguments, **options)
+    global_state.process_id ^= 1
+    index = jax.process_index()
+    global_state.process_id ^= 1
+    assert index != global_state.process_id
+
+jax.distributed.initialize = initialize
 runpy.run_module("jaxmem", run_name="__main__")
 """
 
@@ -33,10 +56,10 @@ def start(tiny_model, tiny_memory, tmp_path_factory):
     cache, started = tmp_path_factory.mktemp("compiled"), []
     settings = [f"--config.{setting}" for setting in SETTINGS]
 
-    def start(workdir, *flags, devices=1, command=None, disk_full=False):
+    def start(workdir, *flags, devices=1, command=None, script=None):
         command = command or ["train", *tiny_flags(tiny_model), *settings, f"--workdir={workdir}"]
         environment = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_COMPILATION_CACHE_DIR": str(cache)}
-        entry = ["-c", WITH_SMALL_FILES] if disk_full else ["-m", "jaxmem"]
+        entry = ["-c", script] if script else ["-m", "jaxmem"]
         started.append(
             subprocess.Popen(
                 [sys.executable, *entry, *command, *flags],
@@ -95,7 +118,8 @@ def rewound(unbroken, workdir):
 
 def test_eight_devices_with_sharded_weights_give_the_same_losses(start, unbroken, tmp_path):
     flags = "--config.shard_weights=true", "--config.data.cache_gib=0"
-    assert "on 8 of 8 devices" in finish(start(tmp_path, *flags, devices=8))
+    process = start(tmp_path, *flags, "--config.train.accumulate=4", devices=8)
+    assert "on 8 of 8 devices (cpu" in finish(process)
     assert losses(tmp_path) == pytest.approx(losses(unbroken), rel=2e-3)
 
 
@@ -115,12 +139,16 @@ def test_a_checkpoint_goes_on_with_another_mesh_and_accumulation(start, unbroken
     assert losses(tmp_path) == pytest.approx(losses(unbroken), rel=1e-3)
 
 
+def cluster_flags():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
+    return address, "--processes=2", "--config.shard_weights=true"
+
+
 def test_two_processes_give_the_same_losses_and_save_together(start, unbroken, tmp_path):
     def pair():
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-        flags = address, "--processes=2", "--config.shard_weights=true"
-        return [start(tmp_path / str(n), *flags, f"--process={n}", devices=2) for n in range(2)]
+        flags, options = cluster_flags(), {"devices": 2, "script": WITH_PERMUTED_IDS}
+        return [start(tmp_path / str(n), *flags, f"--process={1 - n}", **options) for n in range(2)]
 
     processes = pair()
     wait_for(processes[0], lambda: read_metrics(tmp_path / "0"))
@@ -129,9 +157,26 @@ def test_two_processes_give_the_same_losses_and_save_together(start, unbroken, t
         finish(process, 143)
     assert saved_steps(tmp_path / "0")[-1] < 6
     for process in pair():
-        finish(process)
+        errors = finish(process)
+        assert "Resuming from step" in errors and "damaged" not in errors
     assert losses(tmp_path / "0")[-2:] == pytest.approx(losses(unbroken)[-2:], rel=2e-3)
     assert not (tmp_path / "1").exists()
+
+
+def test_an_episodic_memory_has_the_same_losses_in_two_processes(start, tiny_model, tmp_path):
+    (config := tmp_path / "short.toml").write_text(EPISODIC)
+    settings = [f"--config.{x}" for x in (f"memory.backbone={tiny_model}", *EPISODIC_SHAPE)]
+
+    def train(name, *flags):
+        command = ["train", f"--config={config}", *settings, f"--workdir={tmp_path / name}"]
+        return start(None, *flags, command=command)
+
+    flags = cluster_flags()
+    for process in [train("alone"), *(train("two", *flags, f"--process={n}") for n in range(2))]:
+        finish(process)
+    alone, two = ([row["loss"] for row in read_metrics(tmp_path / x)] for x in ("alone", "two"))
+    assert len(alone) == 2 and two == pytest.approx(alone, rel=5e-3)
+    assert (tmp_path / "two" / "memory").is_dir()
 
 
 def test_evaluation_on_a_mesh_gives_the_same_answers(start, unbroken, tmp_path):
@@ -190,9 +235,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(start, unbroken, tmp_
 def test_a_full_disk_leaves_the_last_checkpoint(start, unbroken, tmp_path):
     flag = "--config.data.feature_cache=" + str(tmp_path / "cache")
     workdir = rewound(unbroken, tmp_path / "run")
-    assert "cannot cache features" in finish(start(workdir, flag, disk_full=True), 2)
+    assert "cannot cache features" in finish(start(workdir, flag, script=WITH_SMALL_FILES), 2)
     finish(start(rewound(unbroken, tmp_path / "filling the cache"), flag))
-    assert "is the disk full?" in finish(start(workdir, flag, disk_full=True), 2)
+    assert "is the disk full?" in finish(start(workdir, flag, script=WITH_SMALL_FILES), 2)
     assert saved_steps(workdir) == [4]
     finish(start(workdir, flag))
     assert weights(workdir) == weights(unbroken)

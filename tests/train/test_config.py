@@ -111,6 +111,6 @@ def test_the_qwen_configs_differ_only_in_the_backbone_and_the_batches(size, taps
     assert tpu == dataclasses.replace(
         gpu,
         warmup=dataclasses.replace(gpu.warmup, steps=1500, batch=32),
-        train=dataclasses.replace(gpu.train, steps=250, batch=32, accumulate=1),
+        train=dataclasses.replace(gpu.train, steps=250, batch=32),
         shard_weights=size == "3b",
     )

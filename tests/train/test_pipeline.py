@@ -1,10 +1,12 @@
 import itertools
+import threading
 
 import jax
 import numpy as np
 import pytest
 
 from jaxmem import load_backbone
+from jaxmem.train.feeding import ahead
 from jaxmem.train.pipeline import Host, batches, training_episodes
 from jaxmem.train.streams import Sources
 from tests.tiny_training import tiny_config
@@ -26,8 +28,8 @@ def mixture(tiny_model, tmp_path_factory):
     )
     backbone, sources = load_backbone(tiny_model), Sources.open(config)
 
-    def texts():
-        episodes = training_episodes(config, config.train, 0, backbone, sources)
+    def texts(workers=0):
+        episodes = training_episodes(config, config.train, 0, backbone, sources, workers)
         rows = (episode.chunks for episode in map(episodes.__getitem__, range(len(episodes))))
         return [backbone.tokenizer.decode(ids[segments > 0]) for ids, segments in rows]
 
@@ -39,6 +41,28 @@ def test_sources_come_in_proportion_and_the_same_every_time(mixture):
     assert sum("Quill went" in text for text in texts) == 3
     assert len(set(texts)) == 12
     assert mixture() == texts
+
+
+@pytest.mark.slow
+def test_worker_processes_build_the_same_streams(mixture):
+    assert mixture(workers=2) == mixture()
+
+
+def test_inputs_are_made_while_their_user_is_busy_and_no_further_ahead_than_asked():
+    made, third = [], threading.Event()
+
+    def make(number):
+        made.append(number)
+        if number == 2:
+            third.set()
+        return 10 // (4 - number)
+
+    results = ahead(make, itertools.count(), depth=2)
+    assert next(results) == 2
+    assert third.wait(60) and made == [0, 1, 2]
+    assert list(itertools.islice(results, 3)) == [3, 5, 10]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
 
 
 def test_hosts_divide_each_batch_and_load_only_their_own_streams():

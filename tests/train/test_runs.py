@@ -9,6 +9,7 @@ from pathlib import Path
 import filelock
 import jax
 import pytest
+from orbax.checkpoint import v1 as ocp
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
@@ -98,6 +99,38 @@ def test_a_stopped_run_ends_with_the_same_weights(
     assert run(command) == 0
     assert fingerprint(tmp_path) == fingerprint(demo[0])
     assert [row["step"] for row in metrics(tmp_path)] == [2, 4, 6, 8, 10, 12]
+
+
+def test_a_step_is_queued_before_the_one_before_it_is_waited_for(tiny_model, tmp_path, monkeypatch):
+    events = []
+
+    class Late:
+        def __init__(self):
+            self.step = events.count("queued")
+
+        def __float__(self):
+            events.append(self.step)
+            return 1.0
+
+    def queue(recipe, placement, learned, opt_state, *inputs):
+        events.append("queued")
+        return learned, opt_state, {"loss": Late(), "tokens": 1, "updates": 1}
+
+    monkeypatch.setattr(associative, "train_step", queue)
+    loop.train(tiny_config(tiny_model, "train.steps=0", "save_every=3"), tmp_path)
+    assert events == ["queued", "queued", 1, "queued", 2, 3, "queued", 4]
+
+
+def test_checkpoint_errors_show_their_cause(demo, tiny_model, tmp_path, monkeypatch, capsys):
+    def failing(*arguments, **options):
+        raise ValueError("a barrier failed")
+
+    monkeypatch.setattr(ocp, "load_checkpointables", failing)
+    monkeypatch.setattr(ocp.training.Checkpointer, "save_checkpointables", failing)
+    for workdir in (demo[0], tmp_path):
+        assert run(["train", *tiny_flags(tiny_model), f"--workdir={workdir}"]) == 2
+        message = capsys.readouterr().err
+        assert "ValueError: a barrier failed" in message and "disk" not in message
 
 
 def test_a_workdir_of_format_1_goes_on(tiny_model, tmp_path, monkeypatch):

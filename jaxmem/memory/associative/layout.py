@@ -5,16 +5,26 @@ A chunk is `\\n text`. A probe is `\\n question\\nAnswer: answer<end>`, and a tw
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxmem.backbone import Backbone
-from jaxmem.text.tokens import Chunker, Tokenizer
+from jaxmem.backbone.tokenizer import Tokenizer
+from jaxmem.text.tokens import Chunker
 from jaxmem.text.words import UNKNOWN
 
 HOP = " ->"
+
+
+class Speaker(Protocol):
+    """All that a layout needs of a backbone."""
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def end_ids(self) -> tuple[int, ...]: ...
 
 
 class Layout(NamedTuple):
@@ -27,7 +37,7 @@ class Layout(NamedTuple):
     hop: list[int]
 
     @classmethod
-    def of(cls, backbone: Backbone) -> "Layout":
+    def of(cls, backbone: Speaker) -> "Layout":
         encode = backbone.tokenizer.encode
         end = [backbone.end_ids[0]]
         return cls(encode("\n"), encode("\nAnswer:"), end, encode(f" {UNKNOWN}"), encode(HOP))

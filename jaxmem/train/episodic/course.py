@@ -1,8 +1,9 @@
 """The episodic memory's two phases, as the training loop takes them."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig
 from jaxmem.train.episodic import finding, reading
 from jaxmem.train.episodic.calibration import calibrated, sharpened
 from jaxmem.train.episodic.library import Library
+from jaxmem.train.feeding import ahead
 from jaxmem.train.losses import Metrics
 from jaxmem.train.recipe import optimizer
 from jaxmem.train.streams import Sources
@@ -53,22 +55,27 @@ class EpisodicCourse:
 
     def steps(
         self, name: str, start: int, network: EpisodicNetwork, opt_state: Any
-    ) -> Iterator[tuple[EpisodicNetwork, Any, Metrics]]:
+    ) -> Generator[tuple[EpisodicNetwork, Any, Metrics], None, None]:
         config, placement, part = self._config, self._backbone.placement, PARTS[name]
         phase, decoder = getattr(config, name), self._backbone.decoder
-        row = self._rows(name, Answerer(self._backbone, network))
-        share = phase.batch // jax.process_count()
-        network, opt_state = nnx.clone(network), dict(opt_state)
-        for step in range(start, phase.steps):
+        answerer, share = Answerer(self._backbone, network), phase.batch // jax.process_count()
+        _ = answerer.embeddings  # All processes gather these together, so not in a thread.
+        row = self._rows(name, answerer)
+
+        def rows_of(step: int) -> Any:
             first = step * phase.batch + jax.process_index() * share
-            batch = placement.split(_stacked(map(row, range(first, first + share))))
-            key = jax.random.fold_in(jax.random.key(config.seed), step)
-            learned, opt_state[part], metrics = train_step(
-                *(phase, config.loss, placement),
-                *(getattr(network, part), opt_state[part], decoder, batch, key),
-            )
-            setattr(network, part, learned)
-            yield network, opt_state, metrics
+            return _stacked(map(row, range(first, first + share)))
+
+        network, opt_state = nnx.clone(network), dict(opt_state)
+        with contextlib.closing(ahead(rows_of, range(start, phase.steps), 2)) as inputs:
+            for step, rows in enumerate(inputs, start):
+                key = jax.random.fold_in(jax.random.key(config.seed), step)
+                learned, opt_state[part], metrics = train_step(
+                    *(phase, config.loss, placement),
+                    *(getattr(network, part), opt_state[part], decoder, placement.split(rows), key),
+                )
+                setattr(network, part, learned)
+                yield network, opt_state, metrics
 
     def finished(self, network: EpisodicNetwork) -> EpisodicNetwork:
         network, answerer = nnx.clone(network), Answerer(self._backbone, network)
@@ -144,7 +151,7 @@ def train_step(
         return sums["loss"], sums
 
     def by_part(x: Array) -> Array:  # Every part has rows on every device.
-        return x.reshape(-1, phase.accumulate, *x.shape[1:]).swapaxes(0, 1)
+        return x.reshape(-1, phase.parts(placement.size), *x.shape[1:]).swapaxes(0, 1)
 
     parts = jax.tree.map(by_part, (batch, jax.random.split(key, phase.batch)))
     results = jax.lax.map(lambda part: jax.grad(summed, has_aux=True)(learned, *part), parts)
