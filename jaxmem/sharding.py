@@ -90,8 +90,9 @@ def to_host(array: jax.Array) -> np.ndarray:
     return np.asarray(array if whole else multihost_utils.process_allgather(array, tiled=True))
 
 
-def from_first_process(tree: Tree) -> Tree:
-    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
+def broadcast(tree: Tree, is_source: bool) -> Tree:
+    is_alone = jax.process_count() == 1
+    return tree if is_alone else multihost_utils.broadcast_one_to_all(tree, is_source)
 
 
 def poll(value: int) -> jax.Array:

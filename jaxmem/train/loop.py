@@ -17,7 +17,7 @@ from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import Memory
-from jaxmem.sharding import failing_together, from_first_process, most_of_any_process, poll
+from jaxmem.sharding import broadcast, failing_together, most_of_any_process, poll
 from jaxmem.train import interrupts
 from jaxmem.train.associative import AssociativeCourse
 from jaxmem.train.config import EpisodicTrainingConfig, TrainingConfig
@@ -26,7 +26,7 @@ from jaxmem.train.losses import Metrics
 from jaxmem.train.mirror import FEATURES
 from jaxmem.train.planning import devices_for
 from jaxmem.train.streams import Sources
-from jaxmem.train.workdir import Bystander, local_folder, open_workdir
+from jaxmem.train.workdir import Bystander, is_first_process, local_folder, open_workdir
 
 logger = logging.getLogger(__name__)
 
@@ -110,11 +110,11 @@ def _start(course: Course, folder: Bystander) -> tuple[int, Progress]:
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
     with failing_together():
         restored = folder.restore(like)
-    step, progress = from_first_process(restored or (-1, zeros))
+    step, progress = broadcast(restored or (-1, zeros), is_first_process())
     if step >= 0:
         logger.info("Resuming from step %d.", step)
         return int(step), progress
-    progress = from_first_process(course.initial())
+    progress = broadcast(course.initial(), is_first_process())
     with failing_together():
         folder.save(0, progress)
     return 0, progress
@@ -128,7 +128,7 @@ def _run_phase(
     start: int,
     steps: Steps,
 ) -> Progress:
-    phase, is_quiet = getattr(config, name), jax.process_index() > 0
+    phase, is_quiet = getattr(config, name), not is_first_process()
     stop, recent, clock = first + phase.steps, [], time.monotonic()
     bar = tqdm(None, name, phase.steps, initial=start - first, mininterval=1, disable=is_quiet)
     with bar, contextlib.closing(steps), interrupts.deferred() as received:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import jax
 import numpy as np
+from absl.testing import flagsaver
 from orbax.checkpoint import v1 as ocp
 
 from jaxmem import settings
@@ -145,6 +145,11 @@ class Workdir(Bystander):
             ) from error
 
 
+def is_first_process() -> bool:
+    """By the distributed id, as Orbax counts. On a TPU slice that is not `jax.process_index()`."""
+    return ocp.multihost.process_index() == 0
+
+
 def local_folder(workdir: str | os.PathLike[str]) -> Path:
     """Where a run's files are on this host: the workdir itself, or the copy of a bucket."""
     return Bucket(workdir).copy if is_bucket(workdir) else user_path(workdir)
@@ -165,7 +170,7 @@ def open_workdir(
     Args:
         digests: Of the inputs that can change while the config stays the same, by name.
     """
-    if jax.process_index():
+    if not is_first_process():
         yield Bystander()
         return
     path = local_folder(workdir).resolve()
@@ -184,13 +189,17 @@ def open_workdir(
         yield stack.enter_context(contextlib.closing(Workdir(path, publish)))
 
 
-def _first_process_alone() -> ocp.Context:
-    """Keeps Orbax from waiting for the others. One does not outlast a save, so make it anew."""
+@contextlib.contextmanager
+def _first_process_alone() -> Iterator[None]:
+    """Keeps Orbax from waiting for the others.
+
+    Its newer half goes by the distributed id, and its older half, unless this flag is set, by
+    `jax.process_index()`.
+    """
     context = ocp.Context()
-    # Orbax goes by the distributed id, which on a TPU slice is not `jax.process_index()`.
-    context.multiprocessing.active_processes = {ocp.multihost.process_index()}
-    context.multiprocessing.primary_host = None
-    return context
+    context.multiprocessing.active_processes = {0}
+    with flagsaver.as_parsed(experimental_orbax_use_distributed_process_id="true"), context:
+        yield
 
 
 def _cause(error: Exception) -> str:

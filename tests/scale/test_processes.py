@@ -148,7 +148,7 @@ def cluster_flags():
 def test_two_processes_give_the_same_losses_and_save_together(start, unbroken, tmp_path):
     def pair():
         flags, options = cluster_flags(), {"devices": 2, "script": WITH_PERMUTED_IDS}
-        return [start(tmp_path / str(n), *flags, f"--process={1 - n}", **options) for n in range(2)]
+        return [start(tmp_path / str(n), *flags, f"--process={n}", **options) for n in range(2)]
 
     processes = pair()
     wait_for(processes[0], lambda: read_metrics(tmp_path / "0"))
