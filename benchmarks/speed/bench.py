@@ -120,6 +120,15 @@ def layer_parameters(shape: DecoderConfig) -> int:
     return sum(int(np.prod(size)) for size in sizes)
 
 
+def write_tokenizer(folder: Path, shape: DecoderConfig) -> None:
+    """One learned from generated statements, whose end token is 0."""
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    corpus = [*sentences(5000), *[" unknown ->"] * 9]
+    size = min(shape.vocab_size, 4096)
+    tokenizer.train_from_iterator(corpus, size, show_progress=False, special_tokens=["<end>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
 def _random_model(name: str) -> Path:
     """A checkpoint of seeded random weights in the shape of `name`, made once."""
     folder = cache_dir() / "random-models" / name.strip("/").replace("/", "--")
@@ -135,11 +144,7 @@ def _random_model(name: str) -> Path:
         for key, size in tensor_shapes(shape).items()
     }
     safetensors.numpy.save_file(tensors, scratch / "model.safetensors")
-    tokenizer = tokenizers.ByteLevelBPETokenizer()
-    corpus = [*sentences(5000), *[" unknown ->"] * 9]
-    size = min(shape.vocab_size, 4096)
-    tokenizer.train_from_iterator(corpus, size, show_progress=False, special_tokens=["<end>"])
-    tokenizer.save(str(scratch / "tokenizer.json"))
+    write_tokenizer(scratch, shape)
     config = {
         "model_type": "qwen2" if shape.qkv_bias else "llama",
         "vocab_size": shape.vocab_size,

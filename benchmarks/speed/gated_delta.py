@@ -36,9 +36,9 @@ def works(bench: Bench) -> Iterator[Work]:
 
 
 def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
-    inputs = _random_inputs(shape)
+    inputs = random_inputs(shape)
     compiled = jax.jit(_with_gradients if backward else _forward, static_argnums=0)
-    arrays = _on_device(inputs, bench.dtype)
+    arrays = on_device(inputs, bench.dtype)
     rivals = {"jaxmem": functools.partial(compiled, None, *arrays)}
     if not backward and onnx_peer.runs(bench):
         rivals[ONNX] = onnx_peer.whole_sequences(inputs)
@@ -49,7 +49,7 @@ def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
     if importlib.util.find_spec("maxtext") and not backward:
         rivals["MaxText"] = functools.partial(_maxtext(bench.dtype), *arrays)
     if bench.dtype == "float32" and not backward:
-        rivals[HALF] = functools.partial(compiled, None, *_on_device(inputs, "bfloat16"))
+        rivals[HALF] = functools.partial(compiled, None, *on_device(inputs, "bfloat16"))
 
     def difference(outputs: Mapping[str, Any]) -> float:
         ours, rest = outputs["jaxmem"], dict(outputs)
@@ -70,16 +70,16 @@ def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
 
 def token_by_token(bench: Bench, shape: tuple[int, ...]) -> Work:
     """Decoding: a call from Python for each token, with the state updated in place."""
-    inputs = _random_inputs(shape)
+    inputs = random_inputs(shape)
     tokens = [[x[:, t : t + 1].copy() for x in inputs] for t in range(shape[1])]
-    on_device = [_on_device(token, bench.dtype) for token in tokens]
+    placed = [on_device(token, bench.dtype) for token in tokens]
     step = jax.jit(
         lambda state, *token: _forward(None, *token, state=state), donate_argnames="state"
     )
 
     def decode() -> tuple[Array, Array]:
         state = jnp.zeros((shape[0], *shape[2:], shape[3]))
-        for token in on_device:
+        for token in placed:
             out, state = step(state, *token)
         return out, state
 
@@ -95,11 +95,11 @@ def token_by_token(bench: Bench, shape: tuple[int, ...]) -> Work:
     return Work(name, rivals, {ONNX: 1}, shape[1], "tokens", difference=check)
 
 
-def _on_device(inputs: Sequence[np.ndarray], dtype: str) -> list[Array]:
+def on_device(inputs: Sequence[np.ndarray], dtype: str) -> list[Array]:
     return [jnp.asarray(x, dtype if x.ndim == 4 else None) for x in inputs]
 
 
-def _random_inputs(shape: tuple[int, ...]) -> list[np.ndarray]:
+def random_inputs(shape: tuple[int, ...]) -> list[np.ndarray]:
     """q, k, v, log_decay and beta."""
     rng = np.random.default_rng(0)
     q, k, v = rng.standard_normal((3, *shape), np.float32)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -64,12 +64,13 @@ def _gmr(bench: Bench) -> Work:
     return Work(name, rivals, count=FACTS, unit="facts", flops=flops, difference=same)
 
 
-def _step(bench: Bench) -> Work:
+def steps(bench: Bench, streams: int) -> tuple[Callable[[Batch], Any], Batch, Callable[[], Batch]]:
+    """A step that returns its metrics, a batch for it, and a way to that batch with features."""
     config, backbone, network = bench.config, bench.backbone, bench.memory.network
     phase = dataclasses.replace(config.train, rows=bench.scaled(config.train.rows, 2))
     recipe = Recipe.main(dataclasses.replace(config, train=phase))
     stream = generate_stream(StreamSpec("train", facts=phase.chunks), 0)
-    live = Batch(stacked([make_episode(stream, backbone, config.memory, phase, [0])]))
+    live = Batch(stacked([make_episode(stream, backbone, config.memory, phase, [0])] * streams))
     frozen, start = Frozen(backbone.decoder, network.basis), network.learned
     start = (start, jax.jit(recipe.optimizer().init)(start))
 
@@ -77,11 +78,17 @@ def _step(bench: Bench) -> Work:
         state = jax.tree.map(jnp.copy, start)  # The step takes over its arguments.
         return train_step(recipe, backbone.placement, *state, frozen, batch, jax.random.key(0))[2]
 
+    return step, live, lambda: with_features(frozen, recipe, live)
+
+
+def _step(bench: Bench) -> Work:
+    step, live, cached = steps(bench, streams=1)
+
     def same(outputs: Mapping[str, Any]) -> float:
         return agree(*([metrics["loss"]] for metrics in outputs.values()), 100 * bench.tolerance)
 
     rivals = {
-        "cached features": functools.partial(step, with_features(frozen, recipe, live)),
+        "cached features": functools.partial(step, cached()),
         "features in the step": functools.partial(step, live),
     }
     return Work("A training step of the shipped config", rivals, difference=same)

@@ -1,0 +1,1 @@
+"""One run on a new device: are the kernels right there, and how fast is jaxmem?"""
