@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ORDER = [
-    *("errors", "digests", "files", "settings", "sharding"),
+    *("errors", "digests", "files", "buckets", "settings", "sharding"),
     *("ops", "text", "backbone", "data", "memory", "evaluate", "retrieval", "train", "study"),
     *("report", "demo", "cli", "__main__"),
 ]

@@ -1,7 +1,16 @@
-"""The frozen language model: a Qwen2 or Llama decoder, its tokenizer and greedy generation."""
+"""The frozen language model: a Qwen or Llama decoder with its tokenizer, or a served model."""
 
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.backbone.model import Backbone, Completion, Prefix, load_backbone
+from jaxmem.backbone.served import ServedModel
 from jaxmem.backbone.tokenizer import Tokenizer
 
-__all__ = ["Backbone", "Completion", "DecoderConfig", "Prefix", "Tokenizer", "load_backbone"]
+__all__ = [
+    "Backbone",
+    "Completion",
+    "DecoderConfig",
+    "Prefix",
+    "ServedModel",
+    "Tokenizer",
+    "load_backbone",
+]

@@ -67,6 +67,7 @@ def sample_digest(config: DecoderConfig, tensors: Tensors) -> str:
 def full_digest(config: DecoderConfig, tensors: Tensors) -> str:
     """Tells models apart by every weight, rounded to bfloat16. It is worked out once for a copy."""
     settings = {name: getattr(config, name) for name in ("num_heads", "rope_theta", "norm_eps")}
+    settings |= {"rope_scaling": config.rope_scaling} if config.rope_scaling else {}
     note = cache_dir() / "digests" / digest({}, settings | {"files": tensors.stamps})
     with contextlib.suppress(OSError):
         return note.read_text()
@@ -107,6 +108,9 @@ def _sources(config: DecoderConfig) -> dict[str, Shapes]:
     }
     if config.qkv_bias:
         layer["qkv.bias"] = {f"{name}.bias": (rows,) for name, rows in qkv.items()}
+    if config.qk_norm:
+        for name in ("query", "key"):
+            layer[f"{name}_norm.weight"] = {f"self_attn.{name[0]}_norm.weight": (config.head_dim,)}
     sources: dict[str, Shapes] = {
         "input_table": {_EMBEDDINGS: (config.vocab_size, size)},
         "final_norm.weight": {_NORM: (size,)},

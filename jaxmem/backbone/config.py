@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from jaxmem.errors import InputError
 
-_ARCHITECTURES = {"qwen2": "Qwen2ForCausalLM", "llama": "LlamaForCausalLM"}
+FAMILIES = {"qwen2": "Qwen2", "qwen3": "Qwen3", "llama": "Llama"}
+"""By `model_type`, how the names of its architectures begin."""
 
 # Options that would change the computation, each with the values that leave it as implemented.
 _IMPLEMENTED: dict[str, tuple[Any, ...]] = {
@@ -17,11 +18,20 @@ _IMPLEMENTED: dict[str, tuple[Any, ...]] = {
     "use_sliding_window": (False,),
     "use_mrope": (False,),
     "rope_interleaved": (False,),
-    "rope_type": ("default",),
+    "rope_type": ("default", "llama3"),
     "partial_rotary_factor": (1,),
     "is_causal": (True,),
     "quantization_config": (),
 }
+
+
+class RopeScaling(NamedTuple):
+    """Llama 3.1's: waves that turn few times in the original window are slowed by `factor`."""
+
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_max_position_embeddings: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +48,8 @@ class DecoderConfig:
     norm_eps: float
     qkv_bias: bool
     tied_head: bool
+    qk_norm: bool = False
+    rope_scaling: RopeScaling | None = None
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any]) -> Self:
@@ -61,6 +73,8 @@ class DecoderConfig:
             norm_eps=_positive(options, "rms_norm_eps", float),
             qkv_bias=options["model_type"] == "qwen2",
             tied_head=options.get("tie_word_embeddings", False),
+            qk_norm=options["model_type"] == "qwen3",
+            rope_scaling=_scaling(options) if options.get("rope_type") == "llama3" else None,
         )
         if config.num_heads % config.num_kv_heads:
             raise InputError("num_attention_heads must be a multiple of num_key_value_heads")
@@ -70,14 +84,21 @@ class DecoderConfig:
 
 
 def _check_architecture(raw: Mapping[str, Any]) -> None:
-    model_type = raw.get("model_type")
-    expected = _ARCHITECTURES.get(str(model_type))
+    model_type, runs = raw.get("model_type"), {k: f"{v}ForCausalLM" for k, v in FAMILIES.items()}
+    expected = runs.get(str(model_type))
     found = raw.get("architectures") or [expected]
     if expected is None or found != [expected]:
         raise InputError(
             f"unsupported architecture {found if expected else model_type!r}; "
-            f"jaxmem runs {' and '.join(_ARCHITECTURES.values())}"
+            f"jaxmem runs {', '.join(runs.values())}"
         )
+
+
+def _scaling(options: Mapping[str, Any]) -> RopeScaling:
+    scaling = RopeScaling(*(_positive(options, name, float) for name in RopeScaling._fields))
+    if scaling.high_freq_factor <= scaling.low_freq_factor:
+        raise InputError("high_freq_factor must be above low_freq_factor")
+    return scaling
 
 
 def _with_flat_rope(raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The Qwen2 decoder, which is Llama's with a bias on queries, keys and values.
+"""Llama's decoder. Qwen2 adds a bias to queries, keys and values; Qwen3 normalises the first two.
 
 Axes: B batch, T new tokens, S cache slots, D hidden size, G key-value heads, R query heads to a
 key-value head, K head size, V vocabulary.
@@ -43,8 +43,8 @@ class Linear(nnx.Module):
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, config: DecoderConfig, dtype: DTypeLike) -> None:
-        self.weight = nnx.Param(jnp.ones(config.hidden_size, dtype))
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike, size: int | None = None) -> None:
+        self.weight = nnx.Param(jnp.ones(size or config.hidden_size, dtype))
         self.eps = config.norm_eps
 
     def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
@@ -60,6 +60,8 @@ class Layer(nnx.Module):
         heads = config.num_heads + 2 * config.num_kv_heads
         self.attention_norm = RMSNorm(config, dtype)
         self.qkv = Linear(size, heads * head, dtype, bias=config.qkv_bias)
+        if config.qk_norm:
+            self.query_norm, self.key_norm = (RMSNorm(config, dtype, head) for _ in range(2))
         self.out = Linear(config.num_heads * head, size, dtype)
         self.mlp_norm = RMSNorm(config, dtype)
         self.gate_up = Linear(size, 2 * inner, dtype)
@@ -76,6 +78,9 @@ class Layer(nnx.Module):
         heads = self.qkv(self.attention_norm(hidden))
         heads = heads.reshape(batch, length, -1, config.head_dim).swapaxes(1, 2)
         rotated, values = jnp.split(heads, [config.num_heads + config.num_kv_heads], axis=1)
+        if config.qk_norm:
+            queries, keys = jnp.split(rotated, [config.num_heads], axis=1)
+            rotated = jnp.concatenate([self.query_norm(queries), self.key_norm(keys)], axis=1)
         queries, keys = jnp.split(_rotate(rotated, view), [config.num_heads], axis=1)
         own = KeyValues(keys, values.astype(self.qkv.weight.dtype))
         if past is not None:
@@ -239,11 +244,20 @@ def view_of(
             raise InputError("rows of several segments cannot be cached")
         visible &= segments[:, :, None] == segments[:, None, :]
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
-    exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
-    angles = positions[:, None, :, None] * jnp.tile(1 / config.rope_theta**exponents, 2)
+    angles = positions[:, None, :, None] * jnp.tile(_frequencies(config), 2)
     # Without the barrier, XLA computes these anew for every head of every layer.
     cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
     return View(cos, sin, visible, cursor)
+
+
+def _frequencies(config: DecoderConfig) -> Float[Array, " K/2"]:
+    exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
+    frequencies = 1 / config.rope_theta**exponents
+    if config.rope_scaling is None:
+        return frequencies
+    factor, few, many, window = config.rope_scaling
+    turns = frequencies * window / (2 * math.pi)
+    return frequencies * jnp.interp(turns, jnp.array([few, many]), jnp.array([1 / factor, 1]))
 
 
 def _rotate(x: Float[Array, "B H T K"], view: View) -> Float[Array, "B H T K"]:

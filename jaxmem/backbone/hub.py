@@ -100,8 +100,9 @@ def config_folder(model: str) -> Path:
 class Tensors(Mapping[str, np.ndarray]):
     """The tensors of a folder's safetensors, single or sharded, each read when it is asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self._files: dict[str, Any] = {}
+    def __init__(self, folder: Path, rename: Callable[[str], str | None] = str) -> None:
+        """`rename` gives the name that a stored tensor goes by, or None to leave it out."""
+        self._files: dict[str, tuple[Any, str]] = {}
         self.stamps: list[tuple[object, ...]] = []  # They differ once a file has been written to.
         for path in _weight_files(folder):
             stat = path.stat()
@@ -112,16 +113,18 @@ class Tensors(Mapping[str, np.ndarray]):
                 file = safetensors.safe_open(path, "np")
             except safetensors.SafetensorError as error:
                 raise InputError(f"{path} is damaged or incomplete: {error}") from error
-            names = file.keys()
+            names = {new: (file, old) for old in file.keys() if (new := rename(old))}  # noqa: SIM118
             if twice := self._files.keys() & names:
                 raise InputError(f"{folder} holds the tensor {min(twice)} in two files")
-            self._files |= dict.fromkeys(names, file)
+            self._files |= names
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._files[name].get_tensor(name)
+        file, stored = self._files[name]
+        return file.get_tensor(stored)
 
     def first_rows(self, name: str, count: int) -> np.ndarray:
-        part = self._files[name].get_slice(name)
+        file, stored = self._files[name]
+        part = file.get_slice(stored)
         return part[: min(count, part.get_shape()[0])]
 
     def __contains__(self, name: object) -> bool:

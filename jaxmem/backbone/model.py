@@ -52,7 +52,8 @@ class Backbone:
         revision: the hub commit, or a fingerprint of the folder's content.
         digest: of a sample of its weights, the same wherever they are kept.
         folder: where its files are.
-        end_ids: the tokens that end generation. The first is the one that ends a turn.
+        end_ids: the tokens that end generation by its config, where the first ends a turn. The
+            tokenizer's own end token ends it too.
         full_digest: of all its weights, and the settings that they are run with.
     """
 
@@ -154,7 +155,7 @@ class Backbone:
                 batch=batch,
                 shared=shared,
                 max_tokens=max_tokens,
-                end_ids=np.array([*self.end_ids, *stop_ids], np.int32),
+                end_ids=np.array([*self._all_end_ids, *stop_ids], np.int32),
                 vocab_size=self.tokenizer.size,
             )
             for i, tokens, length, ended in zip(chosen, *generated, strict=False):
@@ -173,7 +174,7 @@ class Backbone:
             self.placement,
             row,
             max_tokens=max_tokens,
-            end_ids=self.end_ids,
+            end_ids=self._all_end_ids,
             vocab_size=self.tokenizer.size,
         )
         return whole_characters(ids, self.tokenizer.decode)
@@ -181,6 +182,10 @@ class Backbone:
     def reply(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str]:
         """Streams the assistant's next message."""
         return self.stream(self.tokenizer.conversation(messages), max_tokens)
+
+    @property
+    def _all_end_ids(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys((*self.end_ids, *self.tokenizer.end_ids)))
 
     def _checked_ids(self, ids: object, *, rank: int) -> np.ndarray:
         expected = "a list of token ids" if rank == 1 else "token ids of shape [batch, length]"
@@ -212,7 +217,7 @@ def load_backbone(
     shard_weights: bool = False,
     revision: str | None = None,
 ) -> Backbone:
-    """Loads a Qwen2 or Llama checkpoint from a folder or the Hugging Face hub.
+    """Loads a Qwen2, Qwen3 or Llama checkpoint from a folder or the Hugging Face hub.
 
     Args:
         model: a folder, or a name such as "Qwen/Qwen2.5-0.5B-Instruct".

@@ -51,6 +51,12 @@ class Tokenizer:
         self.size: int = self._tokenizer.get_vocab_size()
 
     @property
+    def end_ids(self) -> tuple[int, ...]:
+        """Its own end token, if it names one. A chat model's config may name only another."""
+        name = self._named_tokens.get("eos_token")
+        return (self._controls[name],) if name in self._controls else ()
+
+    @property
     def has_chat_template(self) -> bool:
         return self._template is not None
 
@@ -114,6 +120,7 @@ class Tokenizer:
                 [messages],
                 chat_template=self._template,
                 add_generation_prompt=True,
+                enable_thinking=False,  # Qwen3 would spend a short allowance on it.
                 **self._named_tokens,
             )
         except jinja2.TemplateError as error:

@@ -1,4 +1,4 @@
-"""jaxmem chat --state=FILE [--model=MODEL]
+"""jaxmem chat --state=FILE [--model=MODEL] [--endpoint=URL]
 
 Talks with a chat model that is reminded of what the state holds. Each line of standard input is a
 turn, and is written to the state before it is answered. Ctrl-D or Ctrl-C ends the chat.
@@ -14,6 +14,7 @@ from absl import flags
 
 from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments
 from jaxmem.cli.showing import one_printable_line, printable
+from jaxmem.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -21,20 +22,30 @@ def define_flags(values: flags.FlagValues) -> None:
     common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
     model = "The chat model: a Hugging Face name or a folder. By default SmolLM2-360M-Instruct."
     flags.DEFINE_string("model", None, model, **common)
+    server = "An OpenAI-compatible server, ending in /v1, that serves --model."
+    flags.DEFINE_string("endpoint", None, server, **common)
     flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "Of the chat model.", **common)
     flags.DEFINE_integer("max_tokens", 256, "The most tokens in a reply.", 1, **common)
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     refuse_arguments(arguments)
+    if values.endpoint is not None and (not values.model or values["dtype"].present):
+        raise InputError(
+            "--endpoint goes with --model=NAME, as the server calls it, and no --dtype"
+        )
     memory = memory_for_state(values)
     memory.episodic("chat")  # Before the chat model is fetched.
 
-    from jaxmem.backbone import load_backbone
+    from jaxmem.backbone import ServedModel, load_backbone
     from jaxmem.memory.conversation import Conversation
     from jaxmem.memory.episodic.chat import DEFAULT_MODEL
 
-    model = load_backbone(values.model or DEFAULT_MODEL, values.dtype)
+    model = (
+        load_backbone(values.model or DEFAULT_MODEL, values.dtype)
+        if values.endpoint is None
+        else ServedModel(values.endpoint, values.model)
+    )
     conversation = Conversation(memory, values.state, model, values.max_tokens)
     show = _shown_as(printable if sys.stdin.isatty() else one_printable_line)
     for turn in _turns():

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxmem.buckets import is_bucket
 from jaxmem.cli.own_readers import Factory
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.files import user_path
+from jaxmem.files import is_url, user_path
 
 if TYPE_CHECKING:
     from jaxmem.backbone import Backbone
@@ -42,6 +41,7 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
     flags.DEFINE_bool("overwrite", False, "Start afresh, even over a different run.", **common)
     flags.DEFINE_multi_string("memory", [], "A workdir, folder or shipped memory.", **common)
     flags.DEFINE_multi_string("model", [], "A Hugging Face name or a folder.", **common)
+    text("endpoint", help="An OpenAI-compatible server, ending in /v1, that serves each --model.")
     flags.DEFINE_list(
         "reader",
         [],
@@ -91,6 +91,12 @@ def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
         raise InputError("give either --memory=MEMORY or --model=MODEL")
     if not flag_values.out:
         raise InputError("give --out=DIR, a folder for the results")
+    if flag_values.endpoint is not None:
+        if not flag_values.model:
+            raise InputError("--endpoint goes with --model=NAME, as the server calls it")
+        refuse(flag_values, _LOADING, "has no effect on a served model")
+        if "window" in needs:
+            raise InputError("--reader=window needs the model's tokenizer, so not --endpoint")
     users = set(needs)
     for kind, needed in needs.items():
         if "memory" in needed:
@@ -161,7 +167,7 @@ def _plan(flag_values: flags.FlagValues) -> list[tuple[str | None, list[str]]]:
 def _folders(flag_values: flags.FlagValues) -> list[Path]:
     """`--out` itself for one run, and a folder inside it for each of several."""
     plan, several_kinds = _plan(flag_values), len(_kinds(flag_values)) > 1
-    places = (Path(x) if is_bucket(x) else user_path(x) for x, _ in plan if x is not None)
+    places = (Path(x) if is_url(x) else user_path(x) for x, _ in plan if x is not None)
     names = [place.resolve().name for place in places]
     if len(set(names)) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
@@ -181,14 +187,17 @@ def _readers(
         return
 
     import jaxmem
+    from jaxmem.backbone import ServedModel
 
     loading = given(flag_values, *_LOADING)
+    backbone: Any
     if flag_values.memory:
         memory = jaxmem.Memory.load(source, **loading, **given(flag_values, "state_bytes", "rule"))
         backbone, state_bytes = memory.backbone, memory.state_bytes
+    elif flag_values.endpoint is not None:
+        backbone, state_bytes = ServedModel(flag_values.endpoint, source), flag_values.state_bytes
     else:
-        backbone = jaxmem.load_backbone(source, **loading)
-        state_bytes = flag_values.state_bytes
+        backbone, state_bytes = jaxmem.load_backbone(source, **loading), flag_values.state_bytes
     loaded: dict[str, Any] = {"backbone": backbone} | (
         {"memory": memory} if flag_values.memory else {}
     )

@@ -1,27 +1,29 @@
-"""A recurrent state's rivals: the plain backbone, shown some of the text that it has read."""
+"""A recurrent state's rivals: a plain model, shown some of the text that it has read."""
 
 import abc
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxmem.backbone import Backbone, ServedModel
 from jaxmem.errors import InputError
-from jaxmem.evaluate.prompting import Prompter, Prompts
+from jaxmem.evaluate.prompting import Askable, Prompter, Prompts
 from jaxmem.evaluate.reader import Reader, Reply, State
+from jaxmem.evaluate.served_prompting import ServedPrompter
 from jaxmem.evaluate.wording import content_stems
-
-if TYPE_CHECKING:
-    from jaxmem.backbone import Backbone
 
 
 class _ContextReader(Reader[State]):
-    def __init__(self, backbone: "Backbone", prompts: Prompts | None = None) -> None:
-        self._backbone = backbone
+    def __init__(self, backbone: Backbone | ServedModel, prompts: Prompts | None = None) -> None:
         self._prompts = prompts or Prompts()
-        self._prompter = Prompter(backbone, self._prompts.system)
+        self._prompter: Askable = (
+            ServedPrompter(backbone, self._prompts.system)
+            if isinstance(backbone, ServedModel)
+            else Prompter(backbone, self._prompts.system)
+        )
 
     @abc.abstractmethod
     def _text(self, state: State) -> str:
@@ -47,10 +49,7 @@ class _ContextReader(Reader[State]):
 
     def describe(self) -> dict[str, Any]:
         return {
-            "model": self._backbone.name,
-            "revision": self._backbone.revision,
-            "weights_digest": self._backbone.full_digest,
-            "dtype": str(self._backbone.decoder.embeddings.dtype),
+            **self._prompter.describe(),
             "decoding": "greedy",
             "prompts": dataclasses.asdict(self._prompts),
         }
@@ -71,11 +70,12 @@ class FullContext(_ContextReader[tuple[str, ...]]):
         return "\n".join(state)
 
     @property
-    def state_bytes(self) -> int:
-        return self._backbone.config.max_positions * self._backbone.kv_bytes_per_token
+    def state_bytes(self) -> int | None:
+        window, each = self._prompter.window, self._prompter.bytes_per_token
+        return window * each if window and each else None
 
-    def capacity_tokens(self, sample: str) -> int:
-        return self._backbone.config.max_positions
+    def capacity_tokens(self, sample: str) -> int | None:
+        return self._prompter.window
 
 
 class NoContext(_ContextReader[None]):
@@ -101,17 +101,15 @@ class SlidingWindow(_ContextReader[tuple[int, ...]]):
     """Shows the last `tokens` tokens. Its size in bytes is that of their keys and values."""
 
     def __init__(
-        self, backbone: "Backbone", tokens: int = 1024, prompts: Prompts | None = None
+        self, backbone: Backbone, tokens: int = 1024, prompts: Prompts | None = None
     ) -> None:
         if tokens < 1:
             raise InputError(f"a window needs at least 1 token, not {tokens}")
         super().__init__(backbone, prompts)
-        self._tokens = tokens
+        self._backbone, self._tokens = backbone, tokens
 
     @classmethod
-    def of_bytes(
-        cls, backbone: "Backbone", state_bytes: int, prompts: Prompts | None = None
-    ) -> Self:
+    def of_bytes(cls, backbone: Backbone, state_bytes: int, prompts: Prompts | None = None) -> Self:
         """The longest window whose keys and values fit in `state_bytes`."""
         if state_bytes < (each := backbone.kv_bytes_per_token):
             raise InputError(f"{state_bytes} bytes hold no window: one token takes {each}")
@@ -159,7 +157,7 @@ class TextStore(_ContextReader[tuple[_Entry, ...]]):
 
     def __init__(
         self,
-        backbone: "Backbone",
+        backbone: Backbone | ServedModel,
         state_bytes: int = 4 * 2**20,
         hits: int = 3,
         prompts: Prompts | None = None,
@@ -204,8 +202,9 @@ class TextStore(_ContextReader[tuple[_Entry, ...]]):
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"hits": self._hits}
 
-    def capacity_tokens(self, sample: str) -> int:
-        return self._bytes * self._backbone.tokenizer.count(sample) // max(len(sample.encode()), 1)
+    def capacity_tokens(self, sample: str) -> int | None:
+        tokens = self._prompter.count(sample)
+        return tokens and self._bytes * tokens // max(len(sample.encode()), 1)
 
     def occupancy(self, state: tuple[_Entry, ...]) -> float:
         return sum(entry.size for entry in state) / self._bytes

@@ -62,9 +62,9 @@ def squad_exact_match(output: str, references: Iterable[str]) -> bool:
     return _plain_words(output) in map(_plain_words, references)
 
 
-def rouge_l(output: str, references: Iterable[str]) -> float:
-    """The best ROUGE-L F1 against any reference, without stemming."""
-    return float(_rouge_scorer().score_multi(list(references), output)["rougeL"].fmeasure)
+def rouge_l(output: str, references: Iterable[str], stemmed: bool = False) -> float:
+    """The best ROUGE-L F1 against any reference."""
+    return float(_rouge_scorer(stemmed).score_multi(list(references), output)["rougeL"].fmeasure)
 
 
 def contains_answer(output: str, answer: str) -> bool:
@@ -99,7 +99,7 @@ def _porter_stemmer() -> Any:
 
 
 @functools.cache
-def _rouge_scorer() -> Any:
+def _rouge_scorer(stemmed: bool) -> Any:
     from rouge_score import rouge_scorer, tokenizers
 
-    return rouge_scorer.RougeScorer(["rougeL"], tokenizer=tokenizers.DefaultTokenizer())
+    return rouge_scorer.RougeScorer(["rougeL"], tokenizer=tokenizers.DefaultTokenizer(stemmed))

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from jaxmem.errors import InputError
 from jaxmem.evaluate.reader import Reply
@@ -40,6 +40,24 @@ class Prompts:
                 )
 
 
+class Askable(Protocol):
+    """What a context reader needs of a model. None stands for what a server does not tell."""
+
+    @property
+    def window(self) -> int | None: ...
+
+    @property
+    def bytes_per_token(self) -> int | None: ...
+
+    def ask(
+        self, template: str, pairs: Sequence[tuple[str, str]], max_tokens: int, *, together: bool
+    ) -> list[Reply]: ...
+
+    def count(self, text: str) -> int | None: ...
+
+    def describe(self) -> dict[str, Any]: ...
+
+
 class _Prefilled(NamedTuple):
     ids: list[int]
     prefix: "Prefix | None"
@@ -52,6 +70,25 @@ class Prompter:
         self._backbone = backbone
         self._system = system
         self._last = _Prefilled([], None)
+
+    @property
+    def window(self) -> int:
+        return self._backbone.window
+
+    @property
+    def bytes_per_token(self) -> int:
+        return self._backbone.kv_bytes_per_token
+
+    def count(self, text: str) -> int:
+        return self._backbone.count_tokens(text)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "model": self._backbone.name,
+            "revision": self._backbone.revision,
+            "weights_digest": self._backbone.full_digest,
+            "dtype": str(self._backbone.decoder.embeddings.dtype),
+        }
 
     def ask(
         self, template: str, pairs: Sequence[tuple[str, str]], max_tokens: int, *, together: bool

@@ -153,7 +153,6 @@ def _item(ready: _Ready, reply: Reply, dataset: Dataset, scoring: Scoring) -> Js
 
 
 def _write_hypotheses(path: Path, items: Iterable[Json]) -> None:
-    """The input of LongMemEval's judge."""
-    asked = (item for item in items if not item["out_of_range"])
-    rows = ({"question_id": item["id"], "hypothesis": item["output"]} for item in asked)
+    """The input of LongMemEval's judge, which averages its lines: so every question has one."""
+    rows = ({"question_id": item["id"], "hypothesis": item["output"]} for item in items)
     write_atomically(path, "".join(f"{json.dumps(row)}\n" for row in rows))

@@ -1,6 +1,7 @@
 """Which metrics each data set is scored by."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from jaxmem.data.stream import Fact
@@ -94,8 +95,12 @@ _SCORINGS = {
     "babi": _BABILONG,
     "babilong": _BABILONG,
     "fairytaleqa": Scoring(
-        {"rouge_l": _of_references(metrics.rouge_l)},
-        "ROUGE-L is the best F1 against either annotator's answer, without stemming.",
+        {
+            "rouge_l": _of_references(metrics.rouge_l),
+            "rouge_l_stemmed": _of_references(functools.partial(metrics.rouge_l, stemmed=True)),
+        },
+        "ROUGE-L is the best F1 against either annotator's answer, without stemming. "
+        "rouge_l_stemmed stems, as the authors' scorer does.",
         graded=True,
     ),
     "friendsqa": _like_squad("F1 is SQuAD's token F1, and each question is asked of ten scenes."),

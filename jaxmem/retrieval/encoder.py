@@ -14,7 +14,9 @@ import numpy as np
 import tokenizers
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.backbone import DecoderConfig, hub, load_backbone
+from jaxmem.backbone import DecoderConfig, hub
+from jaxmem.backbone.checkpoint import load_decoder
+from jaxmem.backbone.config import FAMILIES
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.retrieval import sentence_settings
@@ -80,7 +82,7 @@ class TextEncoder:
 def load_encoder(
     model: str | os.PathLike[str], *, pooling: str | None = None, max_tokens: int | None = None
 ) -> TextEncoder:
-    """Loads a BERT, Qwen2 or Llama checkpoint, in float32, from a folder or the Hugging Face hub.
+    """Loads a BERT, Qwen or Llama checkpoint, in float32, from a folder or the Hugging Face hub.
 
     Args:
         pooling: `mean`, `cls`, `max` or `last`. By default the checkpoint's own, or else `mean`.
@@ -99,7 +101,7 @@ def load_encoder(
     elif settings.pooling == "cls":
         raise InputError("a decoder's first token sees nothing else; pool by `mean` or `last`")
     else:
-        network = load_backbone(model).decoder
+        network = load_decoder(config, hub.Tensors(files.folder, _decoder_name))
     tokenizer = _load_tokenizer(files.folder / "tokenizer.json", settings.max_tokens)
     revision = hub.exact_revision(files.folder, files.revision)
     return TextEncoder(files.name, revision, settings, config.hidden_size, network, tokenizer)
@@ -107,16 +109,24 @@ def load_encoder(
 
 def _read_config(folder: Path) -> BertConfig | DecoderConfig:
     raw = hub.read_object(folder / "config.json")
-    if raw.get("model_type") not in ("bert", "qwen2", "llama"):
+    if (kind := raw.get("model_type")) not in (kinds := ("bert", *FAMILIES)):
         raise InputError(
-            f"{folder} holds a model of type {raw.get('model_type')!r}, and jaxmem runs bert, "
-            "qwen2 and llama; load the model yourself and pass it as an object with `encode`"
+            f"{folder} holds a model of type {kind!r}, and jaxmem runs {', '.join(kinds)}; "
+            "load the model yourself and pass it as an object with `encode`"
         )
     try:
-        kind = BertConfig if raw["model_type"] == "bert" else DecoderConfig
-        return kind.from_hugging_face(raw)
+        if kind == "bert":
+            return BertConfig.from_hugging_face(raw)
+        if raw.get("architectures") == [f"{FAMILIES[kind]}Model"]:
+            del raw["architectures"]
+        return DecoderConfig.from_hugging_face(raw | {"tie_word_embeddings": True})  # No head.
     except InputError as error:
         raise InputError(f"{folder / 'config.json'}: {error}") from error
+
+
+def _decoder_name(stored: str) -> str | None:
+    """A checkpoint without a head lacks the `model.` before each name."""
+    return None if stored.startswith("lm_head.") else f"model.{stored.removeprefix('model.')}"
 
 
 def _bert_tensor(tensors: hub.Tensors, name: str) -> np.ndarray:

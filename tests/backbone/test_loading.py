@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 from jaxmem import InputError
-from jaxmem.backbone import DecoderConfig, load_backbone
+from jaxmem.backbone import Completion, DecoderConfig, Tokenizer, load_backbone
 from jaxmem.backbone.checkpoint import full_digest
 from jaxmem.backbone.hub import Tensors
 from tests.tiny import CONFIG, write_tiny_qwen
@@ -28,7 +28,7 @@ def assert_same_weights(one, other):
         ({"model_type": "gpt2"}, "unsupported architecture 'gpt2'; jaxmem runs Qwen2ForCausalLM"),
         ({"architectures": ["Qwen2ForSequenceClassification"]}, "unsupported.*Classification"),
         ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type='yarn' is not implemented"),
-        ({"rope_parameters": {"rope_type": "llama3"}}, "rope_type='llama3'"),
+        ({"rope_parameters": {"rope_type": "llama3"}}, "factor is missing"),
         ({"rope_theta": None}, "rope_theta is missing"),
         ({"use_sliding_window": True}, "use_sliding_window=True"),
         ({"layer_types": ["sliding_attention"] * 4}, "layer_types"),
@@ -153,3 +153,15 @@ def test_the_full_digest_is_that_of_any_copy_and_is_worked_out_once(backbone, fo
     assert full_digest(backbone.config, Tensors(folder)) == backbone.full_digest
     monkeypatch.setattr(Tensors, "__getitem__", None)
     assert full_digest(backbone.config, Tensors(folder)) == backbone.full_digest
+
+
+def test_an_end_token_that_only_the_tokenizer_names_ends_a_reply(tmp_path):
+    folder = write_tiny_qwen(tmp_path, eos_token_id=511)
+    (folder / "generation_config.json").unlink()
+    end, tensors = Tokenizer(folder).end_ids[0], load_file(folder / "model.safetensors")
+    tensors["model.embed_tokens.weight"][end] *= 100  # With a tied head, it then follows itself.
+    save_file(tensors, folder / "model.safetensors")
+    backbone = load_backbone(folder)
+    assert backbone.end_ids == (511,)
+    assert backbone.generate([[end]], 4) == [Completion("", 0, truncated=False)]
+    assert "".join(backbone.stream([end], 4)) == ""

@@ -24,6 +24,9 @@ from tests.tiny import CONFIG, write_tiny_qwen
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN = "Qwen/Qwen2.5-0.5B-Instruct"
+# With a window this short, the tiny model has waves that are kept, slowed and in between.
+SCALING = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+SCALING |= {"original_max_position_embeddings": 100}
 TEXTS = [
     "What is the capital of France?",
     "  Room 4021 costs  12.50 €,\tisn't it?\n\nYes ",
@@ -94,8 +97,10 @@ def test_parameter_counts(shape, count):
     [
         *CASES.values(),
         {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "head_dim": 8},
+        {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "rope_scaling": SCALING},
+        {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "head_dim": 32},
     ],
-    ids=[*CASES, "llama"],
+    ids=[*CASES, "llama", "llama3", "qwen3"],
 )
 def test_random_weights(options, torch, tmp_path):
     folder, batch = write_tiny_qwen(tmp_path, **options), padded_batch()

@@ -46,6 +46,8 @@ def test_rouge_l_takes_the_better_reference_and_minds_order():
     assert metrics.rouge_l("The grey goose.", ["a hen", "goose"]) == pytest.approx(1 / 2)
     assert metrics.rouge_l("goose grey", ["grey goose"]) == pytest.approx(1 / 2)
     assert metrics.rouge_l("", ["goose"]) == 0
+    scores = [metrics.rouge_l("she jumped", ["she jumps"], stemmed) for stemmed in (False, True)]
+    assert scores == [0.5, 1]
 
 
 def test_string_match_goes_by_whole_words():

@@ -77,8 +77,18 @@ def test_longmemeval_gets_a_hypothesis_file_and_no_official_name(data, tmp_path)
     ]
     assert lines(tmp_path / "out/hypotheses.jsonl") == [
         {"question_id": "a", "hypothesis": "You have 3."},
+        {"question_id": "b", "hypothesis": ""},
         {"question_id": "c_abs", "hypothesis": "unknown"},
     ]
+
+
+def test_fairytaleqa_is_also_scored_with_stems_unless_its_items_predate_that(data, tmp_path):
+    dataset, reader = open_dataset("fairytaleqa"), Says(lambda _: "x")
+    assert list(run_qa(reader, dataset, tmp_path / "out")["other_scores"]) == ["rouge_l_stemmed"]
+    first, *rest = lines(file := tmp_path / "out/items.jsonl")
+    del first["scores"]["rouge_l_stemmed"]
+    file.write_text("".join(f"{json.dumps(item)}\n" for item in (first, *rest)))
+    assert run_qa(reader, dataset, tmp_path / "out")["other_scores"] == {}
 
 
 def test_a_page_overlays_runs_and_keeps_replies_as_text(data, tmp_path):

@@ -8,6 +8,7 @@ from jaxmem import InputError, load_backbone
 from jaxmem.retrieval import Dense, load_encoder
 from jaxmem.retrieval.encoder import _batches
 from tests.retrieval.helpers import write_json, write_tiny_bert
+from tests.tiny import write_tiny_qwen
 
 TEXTS = ["red apple", "", "green pear ? " * 9, "Blue PLUM lemon query passage : red pear"]
 PROSE = [
@@ -71,6 +72,22 @@ def test_decoder_matches_transformers(tiny_model, pooling):
     encoder = load_encoder(tiny_model, pooling=pooling, max_tokens=16)
     expected = reference(tiny_model, texts, pooling, 16)
     np.testing.assert_allclose(encoder.encode(texts), expected, atol=1e-5)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("family", ["Qwen2", "Qwen3"])
+def test_a_decoder_saved_without_its_head_embeds_the_same(family, tmp_path):
+    kind = {"model_type": family.lower(), "architectures": [f"{family}ForCausalLM"]}
+    folder = write_tiny_qwen(tmp_path, **kind, head_dim=16, tie_word_embeddings=False)
+    texts = ["Who", "Where does she live? " * 9]
+    expected = reference(folder, texts, "last", 16)
+    with_head = load_encoder(folder, pooling="last", max_tokens=16).encode(texts)
+    bare = pytest.importorskip("transformers").AutoModel.from_pretrained(folder)
+    (folder / "model.safetensors").unlink()  # It is mapped, so it must not be written over.
+    bare.save_pretrained(folder)
+    assert f'"{family}Model"' in (folder / "config.json").read_text()
+    without = load_encoder(folder, pooling="last", max_tokens=16).encode(texts)
+    np.testing.assert_allclose([with_head, without], [expected] * 2, atol=1e-5)
 
 
 def test_a_decoders_last_token_is_what_its_head_sees(tiny_model):
