@@ -36,13 +36,24 @@ def races(kernel, monkeypatch):
     """Gives, for each launch so far, whether it raced. An interpreter keeps only the last."""
     module = interpreter(kernel)
     if kernel == "gpu":
-        module = module.gpu_callbacks
+        from jax.experimental.pallas import mosaic_gpu as plgpu
+
+        module, multiply = module.gpu_callbacks, plgpu.wgmma
+
+        def read_and_multiply(total, a, b):
+            _ = a[...], b[...]  # The detector sees plain reads, but not a tensor core's.
+            plgpu.commit_smem()  # Only plain reads need this fence before a copy overwrites them.
+            multiply(total, a, b)
+
+        monkeypatch.setattr(plgpu, "wgmma", read_and_multiply)
     name = (
         "RaceDetectionState" if hasattr(module, "RaceDetectionState") else "GPURaceDetectionState"
     )
     make, detectors = getattr(module, name), []
 
     def watched(*arguments, **named):
+        if "on_race" in named:  # Later JAX would raise in a callback, and spoil the tests after it.
+            named["on_race"] = "warn"
         detectors.append(make(*arguments, **named))
         return detectors[-1]
 
@@ -87,7 +98,27 @@ def test_the_detector_sees_a_race_if_chunks_run_side_by_side(kernel, races, monk
     assert races() == [True]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["gpu"])
+def test_the_detector_sees_a_race_if_copies_are_not_waited_for(kernel, races, monkeypatch):
+    from jax.experimental.pallas import mosaic_gpu as plgpu
+
+    late, wait, multiply = [], plgpu.barrier_wait, plgpu.wgmma
+
+    def multiply_then_wait(*arguments):
+        multiply(*arguments)
+        if late:
+            wait(late.pop())
+
+    monkeypatch.setattr(plgpu, "barrier_wait", late.append)
+    monkeypatch.setattr(plgpu, "wgmma", multiply_then_wait)
+    arrays = inputs(64, batch=1, heads=1)
+    jax.block_until_ready(ops.gated_delta.__wrapped__(**arrays, implementation="gpu_interpreted"))
+    assert races() == [True]
+
+
 @each_kernel
+@pytest.mark.usefixtures("races")  # It shares its compiled kernel with the tests above.
 def test_a_strong_decay_has_an_accurate_gradient(kernel):
     arrays, _ = one_head()
     arrays["log_decay"][:, ::2] = -60
