@@ -4,20 +4,25 @@ import abc
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxmem.backbone import Backbone, ServedModel
 from jaxmem.errors import InputError
 from jaxmem.evaluate.prompting import Askable, Prompter, Prompts
 from jaxmem.evaluate.reader import Reader, Reply, State
-from jaxmem.evaluate.served_prompting import ServedPrompter
 from jaxmem.evaluate.wording import content_stems
+
+if TYPE_CHECKING:
+    from jaxmem.backbone import Backbone, ServedModel
 
 
 class _ContextReader(Reader[State]):
-    def __init__(self, backbone: Backbone | ServedModel, prompts: Prompts | None = None) -> None:
+    def __init__(self, backbone: "Backbone | ServedModel", prompts: Prompts | None = None) -> None:
+        # These import JAX, which a reader without a model does not need.
+        from jaxmem.backbone import ServedModel
+        from jaxmem.evaluate.served_prompting import ServedPrompter
+
         self._prompts = prompts or Prompts()
         self._prompter: Askable = (
             ServedPrompter(backbone, self._prompts.system)
@@ -101,7 +106,7 @@ class SlidingWindow(_ContextReader[tuple[int, ...]]):
     """Shows the last `tokens` tokens. Its size in bytes is that of their keys and values."""
 
     def __init__(
-        self, backbone: Backbone, tokens: int = 1024, prompts: Prompts | None = None
+        self, backbone: "Backbone", tokens: int = 1024, prompts: Prompts | None = None
     ) -> None:
         if tokens < 1:
             raise InputError(f"a window needs at least 1 token, not {tokens}")
@@ -109,7 +114,9 @@ class SlidingWindow(_ContextReader[tuple[int, ...]]):
         self._backbone, self._tokens = backbone, tokens
 
     @classmethod
-    def of_bytes(cls, backbone: Backbone, state_bytes: int, prompts: Prompts | None = None) -> Self:
+    def of_bytes(
+        cls, backbone: "Backbone", state_bytes: int, prompts: Prompts | None = None
+    ) -> Self:
         """The longest window whose keys and values fit in `state_bytes`."""
         if state_bytes < (each := backbone.kv_bytes_per_token):
             raise InputError(f"{state_bytes} bytes hold no window: one token takes {each}")
@@ -157,7 +164,7 @@ class TextStore(_ContextReader[tuple[_Entry, ...]]):
 
     def __init__(
         self,
-        backbone: Backbone | ServedModel,
+        backbone: "Backbone | ServedModel",
         state_bytes: int = 4 * 2**20,
         hits: int = 3,
         prompts: Prompts | None = None,

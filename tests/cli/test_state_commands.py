@@ -138,8 +138,8 @@ def test_answers_show_their_sources_and_no_control_characters(capsys, monkeypatc
     monkeypatch.setattr(Episodic, "answer", first_sentence)
     text, shown = "Ada \x1b]0;x\x9b2J\u202e rows.", "Ada \\x1b]0;x\\x9b2J\\u202e rows."
     memory = Memory.load("episodic")
-    memory.save_state(memory.write(memory.empty(), text, source="a\x9b.txt"), "s")
-    line = f"[1] a\\x9b.txt: {shown}\n"
+    memory.save_state(memory.write(memory.empty(), text, source="a\u202e.txt"), "s")
+    line = f"[1] a\\u202e.txt: {shown}\n"
     for argv, expected in [
         (["ask", "Who?"], f"{shown}\n"),
         (["ask", "--sources", "Who?"], f"{shown}\n{line}"),
@@ -151,7 +151,7 @@ def test_answers_show_their_sources_and_no_control_characters(capsys, monkeypatc
     record = json.loads(printed := capsys.readouterr().out)
     assert printed.strip().isprintable()
     assert (record["answer"], record["confidence"]) == (text, 0.75)
-    assert record["episodes"][0]["source"] == "a\x9b.txt"
+    assert record["episodes"][0]["source"] == "a\u202e.txt"
     assert refused(capsys, "write", "--state=s", "\x1b[2J").strip().isprintable()
     write("b\x1b\n.txt", "Bo sings.")
     assert listed(capsys, "--source=b\x1b\n.txt", key="source") == ["b\\x1b\\n.txt"]

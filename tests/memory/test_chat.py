@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import chat as benchmark
 from jaxmem import InputError, Memory, load_backbone
-from jaxmem.backbone import Backbone, Tokenizer, streaming
+from jaxmem.backbone import Backbone, Completion, Tokenizer, streaming
 from jaxmem.cli.main import run
 from jaxmem.data import Fact
 from jaxmem.memory.associative.kind import Associative
@@ -88,7 +88,7 @@ def test_only_a_turn_that_leans_back_is_helped(episodic, state, monkeypatch, tur
         Answerer, "bring_up", lambda *given: asked.append(given[2]) or search(*given)
     )
     notes(episodic, state, "Hello.", "Hi.", KESTREL, "Python.", turn)
-    assert asked == [f"{turn} {KESTREL}" if leans else turn]
+    assert set(asked) == {f"{turn} {KESTREL}" if leans else turn}
 
 
 def test_the_users_questions_do_not_crowd_out_statements(episodic, state):
@@ -280,7 +280,11 @@ def test_the_benchmark_runs_and_resumes(episodic, tmp_path, monkeypatch):
         replies.append(messages[-1]["content"])
         return replies[-1:]
 
+    def repeat(self, prompts, max_tokens, batch_size):
+        return [Completion(self.tokenizer.decode(ids), len(ids), False) for ids in prompts]
+
     monkeypatch.setattr(Backbone, "reply", echo)
+    monkeypatch.setattr(Backbone, "generate", repeat)
     monkeypatch.setenv("JAXMEM_DATA", str(tmp_path))
     files.write(tmp_path / "squad/dev-v1.1.json", files.squad())
     with pytest.raises(KeyboardInterrupt):

@@ -75,9 +75,9 @@ class Examples:
         shares, several = np.zeros(_TARGETS, np.float32), np.zeros(length, np.float32)
         is_full = rng.random() < (0.5 if progress > 0.8 or source.name == "babi" else 0.1)
         taken, used, filled = [], 0, 0
-        draws, *extremes = _GENERATED_PAGES if source.name in GENERATED else _NATURAL_PAGES
+        draws, least, most = _GENERATED_PAGES if source.name in GENERATED else _NATURAL_PAGES
         for draw in range(number * draws, (number + 1) * draws):
-            limit = length if is_full else int(length * rng.uniform(*extremes))
+            limit = length if is_full else int(length * rng.uniform(least, most))
             limit = limit if length - used - limit > _SHORTEST else length - used
             if limit < _SHORTEST or not (example := self._example(source, draw, limit, rng)):
                 continue
