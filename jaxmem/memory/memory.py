@@ -45,11 +45,20 @@ class Memory:
         self.config: Any = config
         self.backbone = backbone
         self.network = network
-        self.kind: Kind = (
-            Episodic(config, backbone, network)
-            if isinstance(config, EpisodicConfig)
-            else Associative(config, backbone, network)
-        )
+        self._rule: ops.Rule | None = None
+        self.kind = self._new_kind()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # `kind` holds these too, and would go on with the old ones.
+        if name in ("config", "backbone", "network", "_rule") and "kind" in vars(self):
+            self.kind = self._new_kind()
+            vars(self).pop("_state_header", None)
+
+    def _new_kind(self) -> Kind:
+        if isinstance(self.config, EpisodicConfig):
+            return Episodic(self.config, self.backbone, self.network)
+        return Associative(self.config, self.backbone, self.network, self._rule)
 
     @classmethod
     def load(
@@ -252,6 +261,12 @@ class Memory:
         if not isinstance(self.kind, Associative):
             raise AttributeError("an episodic memory has no update rule to choose")
         return self.kind.rule
+
+    @rule.setter
+    def rule(self, rule: ops.Rule) -> None:
+        if self.is_episodic:
+            raise AttributeError("an episodic memory has no update rule to choose")
+        self._rule = rule
 
     @property
     def chunk_tokens(self) -> int:

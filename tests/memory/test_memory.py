@@ -267,3 +267,17 @@ def test_results_record_the_implementation_and_resume_on_another(memory, slots, 
         with open_run(tmp_path, "strata", {"reader": {"memory": settings}}) as folder:
             stored = folder.finish({})["settings"]["reader"]["memory"]
         assert stored.get("implementation") == settings.get("implementation")
+
+
+def test_a_replaced_rule_or_network_is_used(tiny_memory, slots):
+    memory = Memory.load(tiny_memory, backbone=slots.backbone)
+    fingerprint = memory.describe()["fingerprint"]
+    memory.rule = slots.rule
+    memory.network = jax.tree.map(lambda array: -array, slots.network)
+    expected = Memory(slots.config, slots.backbone, memory.network)
+    got, wanted, old = (
+        jax.tree.leaves(each.write(each.empty(), TEXTS[1])) for each in (memory, expected, slots)
+    )
+    assert all(map(np.array_equal, got, wanted))
+    assert not all(map(np.array_equal, got, old))
+    assert memory.describe()["fingerprint"] != fingerprint

@@ -27,9 +27,12 @@ _PROMPT_TOKENS = 512
 
 
 class Associative:
-    def __init__(self, config: MemoryConfig, backbone: Backbone, network: Network) -> None:
+    def __init__(
+        self, config: MemoryConfig, backbone: Backbone, network: Network, rule: ops.Rule | None
+    ) -> None:
         self._config, self._backbone, self._network = config, backbone, network
-        self.rule, self.chunk_tokens = config.make_rule(), config.chunk_tokens
+        self.rule = config.make_rule() if rule is None else rule
+        self.chunk_tokens = config.chunk_tokens
         self.state_header = {"rule": config.rule, "size": self.rule.size}
         self._layout = Layout.of(backbone)
         self._chunker = self._layout.chunker(backbone.tokenizer, config.chunk_tokens)
