@@ -69,17 +69,18 @@ def resolve(
     if not name or folder.is_file() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"the model {name!r} is neither a folder nor a Hugging Face name")
     small_files = [*_SMALL_FILES, *extra_files]
-    if cached := _cached_snapshot(name, small_files, revision):
-        folder = cached
-        _top_up(name, folder, small_files)
-        check(folder)
-    else:
-        folder = _download(name, small_files, revision)
-        check(folder)
-        logger.info("Fetching the weights of %s", name)
-        _download(name, _weight_names(folder), revision=folder.name)
-        _mark_complete(folder, small_files)
-    return ModelFiles(name, folder, folder.name)
+    cached = _cached_snapshot(name, small_files, revision)
+    # Another library may have cached the weights without settings, such as how to pool.
+    if not (cached and _marker(cached, small_files).exists()):
+        try:
+            folder = _fetch(name, small_files, revision, check)
+            return ModelFiles(name, folder, folder.name)
+        except FetchError as error:
+            if not cached:
+                raise
+            logger.warning("%s. Using the cached copy, which may lack some settings.", error)
+    check(cached)
+    return ModelFiles(name, cached, cached.name)
 
 
 def exact_revision(folder: Path, revision: str) -> str:
@@ -191,16 +192,16 @@ def _cached_snapshot(name: str, small_files: list[str], revision: str | None = N
     return None
 
 
-def _top_up(name: str, folder: Path, small_files: list[str]) -> None:
-    """Another library may have cached the weights without settings, such as how to pool."""
-    if _marker(folder, small_files).exists():
-        return
-    try:
-        _download(name, small_files, revision=folder.name)
-    except InputError as error:
-        logger.warning("%s. Using the cached copy, which may lack some settings.", error)
-    else:
-        _mark_complete(folder, small_files)
+def _fetch(
+    name: str, small_files: list[str], revision: str | None, check: Callable[[Path], object]
+) -> Path:
+    folder = _download(name, small_files, revision)
+    check(folder)
+    if missing := [file for file in _weight_names(folder) if not (folder / file).is_file()]:
+        logger.info("Fetching the weights of %s", name)
+        _download(name, missing, revision=folder.name)
+    _mark_complete(folder, small_files)
+    return folder
 
 
 def _marker(folder: Path, small_files: list[str]) -> Path:

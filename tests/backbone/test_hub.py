@@ -6,6 +6,7 @@ import http.server
 import json
 import threading
 import urllib.parse
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -110,6 +111,15 @@ def test_settings_that_another_library_left_out_are_fetched(hub, caplog):
     hub.requests.clear()
     load_backbone(NAME)
     assert hub.requests == []
+
+
+def test_another_librarys_copy_of_a_commit_that_is_no_longer_served_is_not_used(hub):
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        path = Path(huggingface_hub.hf_hub_download(NAME, name))
+    path.parent.rename(path.parent.with_name(GONE))
+    (path.parents[2] / "refs/main").write_text(GONE)
+    fetched = load_backbone(NAME)
+    assert fetched.revision == COMMIT and (fetched.folder / "generation_config.json").exists()
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
