@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNEL := $(wildcard jaxmem/ops/kernels/cpu/*.cc jaxmem/ops/kernels/cpu/*.h)
 
-.PHONY: demo test test-real lint
+.PHONY: demo test test-real test-long lint
 
 demo: .venv/.installed
 	$(BIN)/jaxmem demo --out=runs/demo
@@ -13,7 +13,11 @@ test: .venv/.installed
 
 # Real weights, real data (found through JAXMEM_DATA), peer libraries and real processes.
 test-real: .venv/.peers
-	$(BIN)/pytest -n 2 --dist loadscope -m "real or peers or slow"
+	$(BIN)/pytest -n 2 --dist loadscope -m "(real or peers or slow) and not long"
+
+# What CI has no time for. Run it after a change to the speed benchmark or to retrieval.
+test-long: .venv/.peers
+	$(BIN)/pytest -n 2 -m long
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

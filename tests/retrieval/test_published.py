@@ -23,6 +23,7 @@ def test_bm25_on_locomo(real_data, tmp_path):
     }
 
 
+@pytest.mark.long
 def test_minilm_on_locomo(real_data, tmp_path):
     encoder = load_encoder("sentence-transformers/all-MiniLM-L6-v2")
     results = run_lmeb(encoder, real_data / "locomo", tmp_path).results

@@ -77,6 +77,7 @@ def test_a_wrong_result_stops_the_benchmark(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_whole_suite_runs_on_random_weights(tiny_model, tmp_path):
     flags = [f"--model={tiny_model}", f"--out={tmp_path}", "--scale=0.005", "--runs=1"]
     subprocess.run([sys.executable, "-m", "benchmarks.speed", *flags], check=True)
