@@ -13,7 +13,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from packaging.tags import platform_tags
 
-LIBRARY = "jaxmem/ops/kernels/cpu/gated_delta.so"
+LIBRARY = "jaxmem/ops/kernels/cpu/kernel.so"
 _FLAGS = "-std=c++17 -O3 -ffp-contract=fast -fno-math-errno -fPIC -fvisibility=hidden -pthread"
 _AUDITED = ("manylinux", "musllinux")  # Tags that promise more than a local build can.
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone.cache import KeyValues
+from jaxmem.ops.kernels import decoding
 
 _HIDDEN_SCORE = -1e30  # Finite, so that a row of nothing but padding gives no NaN.
 # Many queries take the shared slots a block at a time, so that their scores stay in the
@@ -62,6 +63,9 @@ def _over_own(
 ) -> _Softmax:
     """The queries go in blocks, and each block skips the slots that are surely in its future."""
     batch, groups, repeats, length, size = queries.shape
+    if length == 1:
+        found = _alike(queries[..., 0, :], own, visible[:, 0])
+        return _Softmax(*(x[..., None, :] for x in found))
     step = max(QUERY_BLOCK, -(-length // _MOST_QUERY_BLOCKS))
 
     def block(start: int) -> _Softmax:
@@ -73,6 +77,17 @@ def _over_own(
 
     blocks = map(block, range(0, length, step))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), *blocks)
+
+
+def _alike(
+    queries: Float[Array, "B G N K"], slots: KeyValues, visible: Bool[Array, "B S"]
+) -> _Softmax:
+    """For queries that all see the same slots, as in decoding."""
+
+    def plain(queries: Array, keys: Array, values: Array, visible: Array) -> tuple[Array, ...]:
+        return tuple(_softmax(queries, KeyValues(keys, values), visible[:, None, None]))
+
+    return _Softmax(*decoding.attend(plain, queries, *slots, visible, _HIDDEN_SCORE))
 
 
 def _softmax(
@@ -90,7 +105,7 @@ def _softmax(
 def _over_shared(queries: Float[Array, "G N K"], shared: SharedContext) -> _Softmax:
     slots, capacity = jax.tree.map(lambda x: x[0], shared.slots), len(shared.mask)
     if queries.shape[1] <= _FEW_QUERIES or capacity <= _KEY_BLOCK:
-        return _softmax(queries, slots, shared.mask)
+        return _Softmax(*(x[0] for x in _alike(queries[None], shared.slots, shared.mask[None])))
 
     def add_block(i: Int[Array, ""], so_far: _Softmax) -> _Softmax:
         # The last block may have to overlap the one before it.

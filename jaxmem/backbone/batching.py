@@ -23,6 +23,11 @@ def bucket(size: int, least: int = 1) -> int:
     return least << (max(-(-size // least), 1) - 1).bit_length()
 
 
+def room(size: int, max_tokens: int, step: int = 1) -> int:
+    """Rows or slots for a generation. For a long one, padding costs more than compiling does."""
+    return -(-size // step) * step if max_tokens > BLOCK else bucket(size)
+
+
 def read_context(decoder: Decoder, ids: Int[np.ndarray, " T"], earlier: Cache | None) -> Cache:
     """A new one-row cache that holds `earlier` and then `ids`."""
     length = len(ids) + (0 if earlier is None else int(earlier.cursor))
@@ -54,7 +59,8 @@ def generate_batch(
     ids, mask = np.zeros((batch, width), np.int32), np.zeros((batch, width), bool)
     for i, prompt in enumerate(prompts):
         ids[i, -len(prompt) :], mask[i, -len(prompt) :] = prompt, True
-    cache = empty_cache(decoder, batch, bucket(width + max(max_tokens, _LEAST_ROOM)))
+    slots = room(width + max(max_tokens, _LEAST_ROOM), max_tokens, BLOCK)
+    cache = empty_cache(decoder, batch, slots)
     for start in range(0, width, block):
         span = np.s_[:, start : start + block]
         last, cache = _read(decoder, cache, shared, *placement.split((ids[span], mask[span])))
@@ -103,8 +109,10 @@ def _decode(
     vocab_size: int,
 ) -> Generated:
     def step(cache: Cache, token: Int[Array, " B"]) -> tuple[Cache, Float[Array, "B V"]]:
-        ids = token[:, None]
-        hidden, cache = _read(decoder, cache, shared, ids, jnp.ones(ids.shape, bool))
+        # A row that has ended, or only pads the batch, drops its slots so that none are read.
+        going = cache.mask.any(axis=1, keepdims=True) & ~jnp.isin(token, end_ids)[:, None]
+        cache = cache._replace(mask=cache.mask & going)
+        hidden, cache = _read(decoder, cache, shared, token[:, None], going)
         return cache, decoder.head(decoder.final_norm(hidden))
 
     return greedy_loop(

@@ -18,6 +18,7 @@ from jaxmem.backbone.attention import SharedContext, attend
 from jaxmem.backbone.cache import Cache, KeyValues
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.errors import InputError
+from jaxmem.ops.kernels import decoding
 
 _FEW_ROWS = 64
 
@@ -203,11 +204,14 @@ _apply = jax.jit(jax.checkpoint(Layer.__call__))
 
 
 def _project(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:
-    x = x.astype(weight.dtype)
+    return decoding.project(_product, x.astype(weight.dtype), weight)
+
+
+def _product(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:
     rows = math.prod(x.shape[:-1])
     if rows == 1 and x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
         # For one row, XLA's CPU backend would first copy all the weights to float32.
-        return _project(jnp.stack([x, x]), weight)[0]
+        return _product(jnp.stack([x, x]), weight)[0]
     if 1 < rows <= _FEW_ROWS and jax.default_backend() == "cpu":
         # XLA's CPU kernel repacks its right operand at every call, so the small one goes there.
         # The barrier keeps the compiler from swapping the two back.

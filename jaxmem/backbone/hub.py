@@ -111,7 +111,8 @@ class Tensors(Mapping[str, np.ndarray]):
                 (str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
             )
             try:
-                file = safetensors.safe_open(path, "np")
+                # A mapped file would stay resident beside the weights that were read from it.
+                file = safetensors.safe_open(path, "np", backend="pread")
             except safetensors.SafetensorError as error:
                 raise InputError(f"{path} is damaged or incomplete: {error}") from error
             names = {new: (file, old) for old in file.keys() if (new := rename(old))}  # noqa: SIM118

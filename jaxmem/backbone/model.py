@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone import hub
-from jaxmem.backbone.batching import BLOCK, bucket, generate_batch, read_context
+from jaxmem.backbone.batching import BLOCK, generate_batch, read_context, room
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.checkpoint import full_digest, load_decoder, sample_digest
 from jaxmem.backbone.config import DecoderConfig
@@ -144,7 +144,7 @@ class Backbone:
             rows = [row[common:] for row in rows]
         # Prompts of like length share a batch, so that little of it is padding.
         order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
-        batch = min(batch_size, bucket(len(rows)))
+        batch = min(batch_size, room(len(rows), max_tokens, self.placement.size))
         completions = {}
         for start in range(0, len(rows), batch):
             chosen = order[start : start + batch]

@@ -141,3 +141,11 @@ def test_the_command_prints_the_completion(model, flag, capsys):
 def test_the_command_names_mistakes(arguments, message, capsys):
     assert run(["generate", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_long_generation_gives_each_row_what_it_gets_alone(backbone):
+    prompts = [[5, 6, 7], [9], list(range(20, 120))]
+    [[stop]] = [backbone.tokenizer.encode(x.text)[:1] for x in backbone.generate(prompts[:1], 1)]
+    together = backbone.generate(prompts, 260, stop_ids=[stop])
+    assert together == [backbone.generate([x], 260, stop_ids=[stop])[0] for x in prompts]
+    assert len({completion.tokens for completion in together}) > 1

@@ -16,11 +16,11 @@ from jaxmem.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-LIBRARY = Path(__file__).parent / "cpu" / "gated_delta.so"
+LIBRARY = Path(__file__).parent / "cpu" / "kernel.so"
 BLOCK = 64
 """Tokens between the states that are kept for the backward pass: `kBlock` in cpu/problem.h."""
 
-_TARGET = "jaxmem_gated_delta"
+_TARGET, PROJECT, ATTEND = "jaxmem_gated_delta", "jaxmem_project", "jaxmem_attend"
 
 
 @functools.cache
@@ -32,7 +32,8 @@ def instruction_sets() -> tuple[str, ...]:
         raise InputError(
             f"the native kernel is missing ({error}); install jaxmem again with a C++17 compiler"
         ) from error
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library[_TARGET]), platform="cpu")
+    for target in (_TARGET, PROJECT, ATTEND):
+        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library[target]), platform="cpu")
     library.jaxmem_form.argtypes, library.jaxmem_form.restype = [ctypes.c_size_t], ctypes.c_char_p
     names = itertools.takewhile(bool, map(library.jaxmem_form, itertools.count()))
     return tuple(name.decode() for name in names)
@@ -44,7 +45,7 @@ def available() -> bool:
     try:
         return bool(instruction_sets())
     except InputError as error:
-        logger.warning("The delta rule will run on XLA, which is slower: %s.", error)
+        logger.warning("The delta rule and decoding will run on XLA, which is slower: %s.", error)
         return False
 
 

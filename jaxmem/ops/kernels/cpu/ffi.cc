@@ -1,11 +1,5 @@
-// The kernel's XLA handler: it checks its buffers, divides the work and starts it.
-#include "xla/ffi/api/ffi.h"
-
-#include <algorithm>
-#include <string>
-
-#include "problem.h"
-#include "threads.h"
+// The delta rule's XLA handler: it checks its buffers, divides the work and starts it.
+#include "handlers.h"
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -14,49 +8,24 @@
 namespace jaxmem {
 namespace {
 
-namespace ffi = xla::ffi;
-using Buffer = ffi::AnyBuffer;
-
 constexpr Index kWorkForAThread = 1 << 18;  // Multiply-adds that take as long as waking one does.
 
-// Turns buffers into tensors, and remembers whether any had the wrong shape or type.
-struct Checker {
-  Tensor operator()(const Buffer& buffer, std::initializer_list<Index> shape, bool may_be_half) {
-    const auto dimensions = buffer.dimensions();
-    const bool half = may_be_half && buffer.element_type() == ffi::BF16;
-    fine &= half || buffer.element_type() == ffi::F32;
-    // Leading axes of 1 may be left out.
-    const auto missing = std::max<Index>(0, shape.size() - dimensions.size());
-    fine &= std::all_of(shape.begin(), shape.begin() + missing, [](Index n) { return n == 1; });
-    fine &= std::equal(shape.begin() + missing, shape.end(), dimensions.begin(), dimensions.end());
-    return {buffer.untyped_data(), *(shape.end() - 1), half};
-  }
-
-  Index Size(const Buffer& buffer, size_t axis) {
-    fine &= axis < buffer.dimensions().size();
-    return fine ? buffer.dimensions()[axis] : 0;
-  }
-
-  // The first six of `buffers`.
-  Arrays Inputs(const Problem& p, const Buffer* buffers, Index given_dim, Index decay_dim) {
-    auto& check = *this;
-    return {check(buffers[0], {p.batch, p.length, p.key_heads * p.has_queries, given_dim}, true),
-            check(buffers[1], {p.batch, p.length, p.key_heads, given_dim}, true),
-            check(buffers[2], {p.batch, p.length, p.heads, p.value_dim}, true),
-            check(buffers[3], {p.batch, p.length, p.heads, decay_dim}, false),
-            check(buffers[4], {p.batch, p.length, p.heads, 1}, false),
-            check(buffers[5], {p.batch, p.heads, p.key_dim, p.value_dim}, false)};
-  }
-
-  bool fine = true;
-};
+// The first six of `buffers`.
+Arrays Inputs(Checker& check, const Problem& p, const Buffer* buffers, Index given_dim,
+              Index decay_dim) {
+  return {check(buffers[0], {p.batch, p.length, p.key_heads * p.has_queries, given_dim}, true),
+          check(buffers[1], {p.batch, p.length, p.key_heads, given_dim}, true),
+          check(buffers[2], {p.batch, p.length, p.heads, p.value_dim}, true),
+          check(buffers[3], {p.batch, p.length, p.heads, decay_dim}, false),
+          check(buffers[4], {p.batch, p.length, p.heads, 1}, false),
+          check(buffers[5], {p.batch, p.heads, p.key_dim, p.value_dim}, false)};
+}
 
 // The buffers are the inputs, scale, out, last_state and checkpoints, then any gradients.
 // Whichever of them the pass reads are its arguments, and the rest its results.
 ffi::ErrorOr<Problem> Describe(ffi::RemainingArgs arguments, ffi::RemainingRets results,
                                bool backward, bool tall, float epsilon) {
-  const auto refusal = ffi::Unexpected(ffi::Error::InvalidArgument(
-      "gated_delta got buffers that do not fit; if jaxmem was updated, install it again"));
+  const auto refusal = ffi::Unexpected(DoesNotFit());
   if (arguments.size() != (backward ? 10 : 7) || results.size() != (backward ? 6 : 3)) {
     return refusal;
   }
@@ -74,13 +43,13 @@ ffi::ErrorOr<Problem> Describe(ffi::RemainingArgs arguments, ffi::RemainingRets 
   p.num_checkpoints = check.Size(all[9], 2);
   const Index decay_dim = check.Size(all[3], 3);
   const Index given_dim = tall ? check.Size(all[1], 3) : p.key_dim;
-  p.in = check.Inputs(p, &all[0], given_dim, decay_dim);
+  p.in = Inputs(check, p, &all[0], given_dim, decay_dim);
   p.scale = check(all[6], {p.batch}, false).At<float>(0);
   p.out = check(all[7], {p.batch, p.length, p.heads * p.has_queries, p.value_dim}, true);
   p.last_state = check(all[8], {p.batch, p.heads, p.key_dim, p.value_dim}, false);
   p.checkpoints =
       check(all[9], {p.batch, p.heads, p.num_checkpoints, p.key_dim, p.value_dim}, false);
-  if (backward) p.gradients = check.Inputs(p, &all[10], given_dim, decay_dim);
+  if (backward) p.gradients = Inputs(check, p, &all[10], given_dim, decay_dim);
   if (!check.fine || all[1].element_count() == 0 || all[2].element_count() == 0 ||
       p.heads % p.key_heads != 0 || (decay_dim != 1 && decay_dim != p.key_dim) ||
       (p.num_checkpoints != (p.length - 1) / kBlock && (backward || p.num_checkpoints != 0))) {
@@ -195,16 +164,12 @@ bool RunTall(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem
   return true;
 }
 
-// An empty `instructions` takes the best form, and a `threads` of 0 as many as pay.
+// A `threads` of 0 takes as many as pay.
 ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                   bool backward, bool tall, float epsilon, std::string_view instructions,
                   Index threads) {
-  const auto form = std::find_if(Forms().begin(), Forms().end(), [&](const Form& each) {
-    return instructions.empty() || each.name == instructions;
-  });
-  if (form == Forms().end()) {
-    return ffi::Error::InvalidArgument("this processor cannot run " + std::string(instructions));
-  }
+  const Passes* passes = FindPasses(instructions);
+  if (!passes) return CannotRun(instructions);
   ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, tall, epsilon);
   if (described.has_error()) return described.error();
   Problem& p = described.value();
@@ -218,10 +183,10 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remai
   }
   try {
     const auto run = tall ? RunTall : backward ? RunBackward : RunForward;
-    if (run(pool, threads, form->passes, p)) return ffi::Error::Success();
+    if (run(pool, threads, *passes, p)) return ffi::Error::Success();
   } catch (const std::bad_alloc&) {
   }
-  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "gated_delta ran out of memory");
+  return OutOfMemory();
 }
 
 }  // namespace

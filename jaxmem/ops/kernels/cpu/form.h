@@ -10,6 +10,7 @@
 #include "forward.h"
 #include "backward.h"
 #include "tall.h"
+#include "decoding.h"
 // clang-format on
 
 template <typename Pass>
@@ -17,4 +18,5 @@ Worker* Hire(const Problem& problem) {
   return new Pass(problem);
 }
 
-constexpr Passes kPasses = {Hire<Forward>, Hire<Backward>, Hire<Recall>, Hire<Correct>};
+constexpr Passes kPasses = {Hire<Forward>, Hire<Backward>, Hire<Recall>,
+                            Hire<Correct>, Project,        Attend};

@@ -1,4 +1,4 @@
-// What the handler in ffi.cc hands to the arithmetic in forms.cc.
+// What the handlers in ffi.cc and decoding.cc hand to the arithmetic in forms.cc.
 #pragma once
 
 #include <cstdint>
@@ -72,6 +72,22 @@ struct Problem {
   Tensor partials = {};  // [B, H, row_parts, kTallChunk, width]
 };
 
+// y = x weight^T, for a few rows. A task is a run of outputs.
+struct Projection {
+  Tensor x, weight, y;  // [rows, I], [O, I], [rows, O]
+  Index rows, outputs_a_task;
+};
+
+// A few queries for each key head, which all see the same slots. A task is a head.
+struct Attention {
+  Index count, slots, heads_a_mask;
+  float hidden_score;     // The peak of a query that sees nothing.
+  Tensor queries, total;  // [heads, count, K]
+  Tensor keys, values;    // [heads, slots, K]
+  const bool* visible;    // [heads / heads_a_mask, slots]
+  float *peak, *weight;   // [heads, count]
+};
+
 // Does tasks one after another on one thread, and owns the scratch memory for that.
 struct Worker {
   virtual ~Worker() = default;
@@ -81,6 +97,8 @@ struct Worker {
 struct Passes {
   using Hire = Worker* (*)(const Problem&);
   Hire forward, backward, recall, correct;
+  void (*project)(const Projection&, Index task);
+  void (*attend)(const Attention&, Index task);
 };
 
 // The kernel, compiled for one instruction set.

@@ -1,0 +1,80 @@
+"""A decoding step's two large reads, of the weights and of the cache, on the C++ kernel.
+
+Each function takes `plain`, the same operation in XLA. That serves for derivatives, on other
+devices, for sizes that the kernel does not take, and where it was not built.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxmem.ops.kernels import native
+
+Result = TypeVar("Result")
+
+_MOST_ROWS, _MOST_QUERIES = 8, 16  # Past these, arithmetic takes longer than reading does.
+_WIDEST_VECTOR = 16
+
+
+def project(
+    plain: Callable[[Array, Array], Array],
+    x: Float[Array, "... I"],
+    weight: Float[Array, "O I"],
+    instructions: str = "",
+) -> Float[Array, "... O"]:
+    rows = math.prod(x.shape[:-1])
+
+    def kernel(x: Array, weight: Array) -> Array:
+        result = jax.ShapeDtypeStruct((rows, len(weight)), jnp.float32)
+        call = jax.ffi.ffi_call(native.PROJECT, result, vmap_method="sequential")
+        y = call(x.reshape(rows, -1).astype(jnp.float32), weight, instructions=instructions)
+        return y.reshape(*x.shape[:-1], -1)
+
+    suits = 0 < rows <= _MOST_ROWS and _can_read(weight)
+    return _either(kernel, plain)(x, weight) if suits else plain(x, weight)
+
+
+def attend(
+    plain: Callable[[Array, Array, Array, Array], tuple[Array, ...]],
+    queries: Float[Array, "B G N K"],
+    keys: Float[Array, "B G S K"],
+    values: Float[Array, "B G S K"],
+    visible: Bool[Array, "B S"],
+    hidden_score: float,
+    instructions: str = "",
+) -> tuple[Array, ...]:
+    """Each query's highest score, the sum of its weights, and its weighted sum of values."""
+
+    def kernel(queries: Array, keys: Array, values: Array, visible: Array) -> tuple[Array, ...]:
+        by_head = [jax.lax.collapse(x, 0, 2) for x in (queries, keys, values)]
+        widths = (1, 1, queries.shape[-1])
+        results = [jax.ShapeDtypeStruct((*by_head[0].shape[:2], n), jnp.float32) for n in widths]
+        found = jax.ffi.ffi_call(native.ATTEND, results, vmap_method="sequential")(
+            *by_head, visible, hidden_score=np.float32(hidden_score), instructions=instructions
+        )
+        return tuple(x.reshape(*queries.shape[:3], -1) for x in found)
+
+    is_single = queries.dtype == keys.dtype == jnp.float32
+    suits = is_single and queries.shape[2] <= _MOST_QUERIES and _can_read(values)
+    return (_either(kernel, plain) if suits else plain)(queries, keys, values, visible)
+
+
+def _can_read(array: Array) -> bool:
+    # XLA cannot divide a foreign call among devices.
+    is_lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+    fits = array.dtype in (jnp.float32, jnp.bfloat16) and array.shape[-1] % _WIDEST_VECTOR == 0
+    return is_lone_cpu and fits and native.available()
+
+
+def _either(kernel: Callable[..., Result], plain: Callable[..., Result]) -> Callable[..., Result]:
+    @jax.custom_jvp
+    def run(*arrays: Array) -> Result:
+        return jax.lax.platform_dependent(*arrays, cpu=kernel, default=plain)
+
+    run.defjvp(lambda arrays, tangents: jax.jvp(plain, arrays, tangents))
+    return run
