@@ -1,15 +1,41 @@
 """SRRM's figures, from its items."""
 
+import collections
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jaxmem.evaluate.runs import Json
-from jaxmem.evaluate.statistics import average_interval, ratio_interval, share, share_interval
+from jaxmem.evaluate.statistics import (
+    average_interval,
+    ratio_interval,
+    share,
+    share_interval,
+    student_interval,
+)
 from jaxmem.evaluate.timing import spending
 
 _SCORES = ("retrieval", "reconstruction")
-_RATES = ("omission_rate", "confusion_rate", "repetition_rate", "invention_rate", "mention_rate")
 _COUNTS = ("questions", "reconstructions", "truncated", "out_of_range")
+
+
+def _outcome(name: str) -> Callable[[Json], list[bool]]:
+    return lambda item: [outcome == name for outcome in item["outcomes"]]
+
+
+def _of_statements(field: str) -> Callable[[Json], list[bool]]:
+    return lambda item: [number < item[field] for number in range(item["statements"])]
+
+
+# Each share's task, and the hits and misses that one item adds to it.
+_SHARES: dict[str, tuple[str, Callable[[Json], list[bool]]]] = {
+    "retrieval": ("retrieval", lambda item: [item["correct"]]),
+    "reconstruction": ("reconstruction", _outcome("restated")),
+    "omission_rate": ("reconstruction", _outcome("omitted")),
+    "confusion_rate": ("reconstruction", _outcome("confused")),
+    "repetition_rate": ("reconstruction", _of_statements("repeated")),
+    "invention_rate": ("reconstruction", _of_statements("invented")),
+    "mention_rate": ("retrieval", lambda item: [item["mentioned"]]),
+}
 
 
 def summarise_srrm(items: Sequence[Json], loads: Sequence[int]) -> Json:
@@ -17,50 +43,49 @@ def summarise_srrm(items: Sequence[Json], loads: Sequence[int]) -> Json:
     rows = [_load(load, [item for item in items if item["load"] == load]) for load in loads]
     whole = [row for row in rows if all(row[name] is not None for name in _SCORES)]
     overall: Json = {}
-    for name in (*_SCORES, *_RATES):
-        values = [row[name] for row in whole if row[name] is not None]
-        overall[name] = statistics.fmean(values) if values else None
-        if name in _SCORES:
-            intervals = [row[f"{name}_interval"] for row in whole]
-            overall[f"{name}_interval"] = average_interval(values, intervals) if whole else None
+    for name in _SHARES:
+        known = [row for row in whole if row[name] is not None]
+        values, intervals = ([row[key] for row in known] for key in (name, f"{name}_interval"))
+        overall[name] = statistics.fmean(values) if known else None
+        overall[f"{name}_interval"] = average_interval(values, intervals) if known else None
     counts = {name: sum(row[name] for row in rows) for name in _COUNTS}
-    return {**overall, **_mpr(overall), **counts, **spending(items), "loads": rows}
+    return {**overall, **_mpr(overall), **counts, **_cost(items), "loads": rows}
 
 
 def _load(load: int, items: Sequence[Json]) -> Json:
-    asked = [item for item in items if not item["out_of_range"]]
-    answers = [item for item in asked if item["task"] == "retrieval"]
-    recitals = [item for item in asked if item["task"] == "reconstruction"]
-    correct = [item["correct"] for item in answers]
-    outcomes = [outcome for item in recitals for outcome in item["outcomes"]]
-    restated = [outcome == "restated" for outcome in outcomes]
-    trials = [item["trial"] for item in recitals for _ in item["outcomes"]]
-    statements = sum(item["statements"] for item in recitals)
-
-    def of_statements(field: str) -> float | None:
-        return sum(item[field] for item in recitals) / statements if statements else None
-
-    scores = {
-        "retrieval": share(correct),
-        "retrieval_interval": share_interval(correct, [item["trial"] for item in answers]),
-        "reconstruction": share(restated),
-        "reconstruction_interval": share_interval(restated, trials),
+    asked = {
+        task: [item for item in items if item["task"] == task and not item["out_of_range"]]
+        for task in _SCORES
     }
+    shares: Json = {}
+    for name, (task, hits_of) in _SHARES.items():
+        hits = [hit for item in asked[task] for hit in hits_of(item)]
+        trials = [item["trial"] for item in asked[task] for _ in hits_of(item)]
+        shares |= {name: share(hits), f"{name}_interval": share_interval(hits, trials)}
     return {
         "facts": load,
-        **scores,
-        **_mpr(scores),
-        "omission_rate": share([outcome == "omitted" for outcome in outcomes]),
-        "confusion_rate": share([outcome == "confused" for outcome in outcomes]),
-        "repetition_rate": of_statements("repeated"),
-        "invention_rate": of_statements("invented"),
-        "mention_rate": share([item["mentioned"] for item in answers]),
-        "questions": len(answers),
-        "reconstructions": len(recitals),
-        "truncated": sum(item["truncated"] for item in recitals),
-        "out_of_range": len(items) - len(asked),
-        **spending(items),
+        **shares,
+        **_mpr(shares),
+        "questions": len(asked["retrieval"]),
+        "reconstructions": len(asked["reconstruction"]),
+        "truncated": sum(item["truncated"] for item in asked["reconstruction"]),
+        "out_of_range": sum(item["out_of_range"] for item in items),
+        **_cost(items),
     }
+
+
+def _cost(items: Sequence[Json]) -> Json:
+    """The totals, and the means for a trial: one list at each load, with its questions."""
+    by_trial = collections.defaultdict(list)
+    for item in items:
+        by_trial[item["trial"]].append(item)
+    cost = spending(items)
+    for name in ("tokens", "seconds"):
+        each = [spent for trial in by_trial.values() if (spent := spending(trial)[name])]
+        interval = student_interval(each)
+        cost[f"{name}_a_trial"] = statistics.fmean(each) if each else None
+        cost[f"{name}_a_trial_interval"] = interval and (max(interval[0], 0.0), interval[1])
+    return cost
 
 
 def _mpr(scores: Json) -> Json:

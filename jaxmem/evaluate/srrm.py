@@ -3,24 +3,27 @@
 import dataclasses
 import hashlib
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from jaxmem.data import Chunk, fact_list
+from jaxmem.data import Chunk, Dataset, Stream, fact_list
+from jaxmem.data.statements import statements
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
 from jaxmem.evaluate.preservation import summarise_srrm
 from jaxmem.evaluate.reader import Reader, Reply, checked_replies, checked_write, identity
-from jaxmem.evaluate.reconstruction import score_reconstruction
+from jaxmem.evaluate.reconstruction import Reconstruction, score_reconstruction
+from jaxmem.evaluate.restatement import score_restatement
 from jaxmem.evaluate.runs import Json, open_run
 from jaxmem.evaluate.timing import Stopwatch
 
 LOADS = (10, 20, 50, 100)
 REQUEST = "List every fact above, one per line."
-_PREAMBLE_TOKENS = 32
+_PREAMBLE_TOKENS, _TOKENS_PER_FACT = 32, 20
+_BYTES_A_TOKEN, _NUMBERING_TOKENS = 3, 4  # English takes over four bytes, and Chinese three.
 
 
 class _Trial(NamedTuple):
@@ -45,9 +48,11 @@ def run_srrm(
     seed: int = 0,
     request: str = REQUEST,
     max_tokens: int = 32,
-    tokens_per_fact: int = 20,
+    tokens_per_fact: int | None = None,
     batch_size: int = 4,
     overwrite: bool = False,
+    streams: Sequence[Stream] | None = None,
+    source: Mapping[str, Any] | None = None,
 ) -> Json:
     """Runs or resumes SRRM in the folder `out`, and returns what its results.json holds.
 
@@ -57,9 +62,13 @@ def run_srrm(
         questions: The most to ask of one list, chosen at random; None asks about every fact.
         request: What asks for the reconstruction.
         max_tokens: The allowance for one answer.
-        tokens_per_fact: A reconstruction may take this many for each fact, and 32 more.
+        tokens_per_fact: A reconstruction may take this many for each fact, and 32 more. By default
+            20, or more if the statements of `streams` need it.
         batch_size: Trials whose reconstructions are generated together.
         overwrite: Start afresh, even if `out` holds a different run.
+        streams: Where to draw statements from, in place of generated facts: a data set, or
+            streams of your own.
+        source: What to record of where `streams` came from.
     """
     loads = sorted(set(loads))
     counts = {"trials": trials, "max_tokens": max_tokens, "tokens_per_fact": tokens_per_fact}
@@ -67,10 +76,22 @@ def run_srrm(
     for name, count in (counts | checks).items():
         if count is not None and count < 1:
             raise InputError(f"{name} must be at least 1, got {count}")
-    lists = {load: [_trial(load, n, seed, questions) for n in range(trials)] for load in loads}
+    pool = None if streams is None else statements(streams)
+    data: Json = {"seed": seed}
+    if pool is not None:
+        if len(pool) < loads[-1]:
+            raise InputError(
+                f"a load of {loads[-1]} needs as many different statements with a question, and "
+                f"the data has {len(pool)}; choose smaller --loads"
+            )
+        origin = streams.source if isinstance(streams, Dataset) else {}
+        data |= {**origin, **(source or {}), "statements": len(pool)}
+    counts["tokens_per_fact"] = tokens_per_fact = tokens_per_fact or _room_for_one(pool)
+    score = score_reconstruction if pool is None else score_restatement
+    lists = {x: [_trial(x, n, seed, questions, pool) for n in range(trials)] for x in loads}
     settings = {
         "reader": identity(reader),
-        "data": {"seed": seed, "digest": hashlib.sha256(repr(lists).encode()).hexdigest()[:16]},
+        "data": {**data, "digest": hashlib.sha256(repr(lists).encode()).hexdigest()[:16]},
         "loads": loads,
         "questions": questions,
         "request": request,
@@ -97,7 +118,8 @@ def run_srrm(
                         items = _retrieve(reader, states[-1], trial, asked, max_tokens)
                         folder.add(stopwatch.charge(items))
                 allowance = _PREAMBLE_TOKENS + tokens_per_fact * batch[0].load
-                folder.add(stopwatch.charge(_recite(reader, states, batch, request, allowance)))
+                recitals = _recite(reader, states, batch, request, allowance, score)
+                folder.add(stopwatch.charge(recitals))
                 progress.update(sum(trial.load for trial in batch))
         sample = "".join(f"{chunk.text}\n" for chunk in lists[loads[-1]][0].chunks)
         return folder.finish(
@@ -109,12 +131,27 @@ def run_srrm(
         )
 
 
-def _trial(load: int, number: int, seed: int, questions: int | None) -> _Trial:
+def _room_for_one(pool: Sequence[Chunk] | None) -> int:
+    if pool is None:
+        return _TOKENS_PER_FACT
+    size = sum(len(chunk.text.encode(errors="replace")) for chunk in pool) // len(pool)
+    return max(size // _BYTES_A_TOKEN + _NUMBERING_TOKENS, _TOKENS_PER_FACT)
+
+
+def _trial(
+    load: int, number: int, seed: int, questions: int | None, pool: Sequence[Chunk] | None
+) -> _Trial:
     generator = random.Random(f"srrm {seed} {load} {number}")
-    chunks = fact_list(load, int(generator.random() * 2**48))
-    # Of the generator's methods, only `random` is promised to stay the same across Pythons.
-    order = sorted(range(load), key=lambda _: generator.random())
-    return _Trial(load, number, chunks, sorted(order[:questions]))
+
+    def sample(size: int, count: int | None) -> list[int]:
+        # Of the generator's methods, only `random` is promised to stay the same across Pythons.
+        return sorted(range(size), key=lambda _: generator.random())[:count]
+
+    if pool is None:
+        chunks = fact_list(load, int(generator.random() * 2**48))
+    else:
+        chunks = [pool[index] for index in sample(len(pool), load)]
+    return _Trial(load, number, chunks, sorted(sample(load, questions)))
 
 
 def _retrieve(
@@ -126,20 +163,31 @@ def _retrieve(
     for i, fact, reply in zip(
         asked, facts, checked_replies(reader, replies, len(facts)), strict=True
     ):
-        gold = Gold.of(fact, trial.chunks[i].text)
-        scores = {"correct": gold.accepts(reply.text), "mentioned": gold.is_mentioned(reply.text)}
+        golds = [
+            Gold.of(dataclasses.replace(fact, answer=answer), trial.chunks[i].text)
+            for answer in (fact.answer, *fact.other_answers)
+        ]
+        scores = {
+            "correct": any(gold.accepts(reply.text) for gold in golds),
+            "mentioned": any(gold.is_mentioned(reply.text) for gold in golds),
+        }
         asking = {"task": "retrieval", "question": fact.question, "answer": fact.answer}
         items.append(_item(trial, i, reply) | asking | scores)
     return items
 
 
 def _recite(
-    reader: Reader, states: Sequence[Any], batch: Sequence[_Trial], request: str, allowance: int
+    reader: Reader,
+    states: Sequence[Any],
+    batch: Sequence[_Trial],
+    request: str,
+    allowance: int,
+    score: Callable[..., Reconstruction],
 ) -> list[Json]:
     replies = reader.recite(states, [request] * len(batch), allowance)
     items = []
     for trial, reply in zip(batch, checked_replies(reader, replies, len(batch)), strict=True):
-        scores = score_reconstruction(trial.chunks, reply.text, truncated=reply.truncated)
+        scores = score(trial.chunks, reply.text, truncated=reply.truncated)
         given = [chunk.text for chunk in trial.chunks]
         asking = {"task": "reconstruction", "given": given, "allowance": allowance}
         items.append(_item(trial, "all", reply) | asking | dataclasses.asdict(scores))

@@ -25,7 +25,11 @@ FRAMING_WORDS = FUNCTION_WORDS | frozenset(
 
 def sentences(text: str) -> list[str]:
     """Its sentences and lines, without bullets or numbering."""
-    return [part for part in _SENTENCE_END.split(_BULLET.sub("", text)) if part.strip()]
+    return [part for part in _SENTENCE_END.split(without_bullets(text)) if part.strip()]
+
+
+def without_bullets(text: str) -> str:
+    return _BULLET.sub("", text)
 
 
 def is_listed(line: str) -> bool:

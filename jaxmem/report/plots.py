@@ -73,6 +73,21 @@ def draw_curve(
     axes.plot(x, [gap if value is None else value for value in y], **_line(series) | style)
 
 
+def draw_point(
+    axes: "Axes",
+    x: float,
+    y: float | None,
+    interval: Sequence[float] | None,
+    series: int,
+    **style: Any,
+) -> None:
+    """A marker on the bar of its interval, or nothing if it is undefined."""
+    if interval:
+        axes.vlines(x, interval[0], interval[1], colour(series), alpha=0.45)
+    if y is not None:
+        axes.plot(x, y, **_line(series) | {"markersize": 7} | style)
+
+
 def share_axis(axes: "Axes", label: str = "") -> None:
     """Makes the vertical axis run from 0% to 100%."""
     ticks = [0, 0.25, 0.5, 0.75, 1]

@@ -1,30 +1,33 @@
-"""SRRM's tables and plot, and its part of a page."""
+"""SRRM's tables, and its part of a page."""
 
 import collections
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, Run
-from jaxmem.report import plots
 from jaxmem.report.failures import failures
 from jaxmem.report.labels import count, data_warning, episodic_notes, model_name, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, Verbatim
+from jaxmem.report.srrm_plot import RATES, plot
 from jaxmem.report.tables import Table, decimal, percent
 
 # Retrieval, reconstruction and MPR, from the abstract of arXiv 2611.05386.
 _PUBLISHED = {"Qwen2.5-1.5B": (0.867, 0.457, 0.53), "Qwen2.5-3B": (0.722, 0.185, 0.26)}
 _PUBLISHED_NOTE = (
     "The published rows (arXiv 2611.05386) come from other facts, prompts and scoring, "
-    "so they are a guide and not a target."
+    "so they are a guide and not a target:"
+)
+_COST_NOTE = (
+    "Omission and confusion are shares of the facts; repetition and invention, of the statements "
+    "made. Tokens generated and seconds are for one trial, a list at each load with its questions. "
+    "Seconds include compilation, and depend on the machine."
 )
 _SCORES = ("Retrieval", "Reconstruction", "MPR")
-_RATES = ("omission", "confusion", "repetition", "invention")
 _MAX_RECITALS = 40
 
 
 def text_blocks(runs: Sequence[Run]) -> list[str | Table]:
     """What the command prints."""
-    blocks: list[str | Table] = [_summary(runs), _PUBLISHED_NOTE, *data_warning(runs)]
-    blocks += episodic_notes(runs)
+    blocks = _comparison(runs)
     for label, run in zip(run_labels(runs), runs, strict=True):
         blocks += [f"{label}, by load:", _by_load(run.results), _errors(run.results)]
     return blocks
@@ -36,15 +39,12 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
     if len(runs) == 1:
         blocks.append(Figures(list(zip(_SCORES, _scores(results[0]), strict=True))))
     blocks += [
-        _summary(runs),
-        _PUBLISHED_NOTE,
-        *data_warning(runs),
-        *episodic_notes(runs),
+        *_comparison(runs),
         Heading("Retrieval against reconstruction"),
         "Retrieval is the share of questions answered. Reconstruction is the share of facts "
         "restated when asked for all of them, and MPR is the second over the first. Bands and "
         "brackets are 95% intervals.",
-        Plot(_plot(results, labels), "Retrieval and reconstruction against the number of facts"),
+        Plot(plot(results, labels), "Scores by the number of facts, errors, and scores by time"),
     ]
     for label, run in zip(labels, runs, strict=True):
         blocks += [Heading(f"By load: {label}"), _by_load(run.results), _errors(run.results)]
@@ -59,16 +59,35 @@ def _scores(row: Json) -> list[str]:
     return [*shares, decimal(row["mpr"], row["mpr_interval"])]
 
 
-def _summary(runs: Sequence[Run]) -> Table:
+def _rates(row: Json) -> list[str]:
+    # Older results have no intervals for these, and no cost of a trial.
+    return [percent(row[f"{rate}_rate"], row.get(f"{rate}_rate_interval")) for rate in RATES]
+
+
+def _costs(row: Json) -> list[str]:
+    means = (f"{name}_a_trial" for name in ("tokens", "seconds"))
+    return [decimal(row.get(mean), row.get(f"{mean}_interval"), digits=0) for mean in means]
+
+
+def _comparison(runs: Sequence[Run]) -> list[str | Table]:
+    """A row for each run, and the published ones apart."""
     rows = []
     for label, run in zip(run_labels(runs), runs, strict=True):
-        model = model_name(run)
-        rows.append([label if model in label else f"{label}, {model}", *_scores(run.results)])
-    for name, (retrieval, reconstruction, mpr) in _PUBLISHED.items():
-        rows.append(
-            [f"published: {name}", percent(retrieval), percent(reconstruction), decimal(mpr)]
-        )
-    return Table(["Reader", *_SCORES], rows)
+        model, results = model_name(run), run.results
+        name = label if model in label else f"{label}, {model}"
+        rows.append([name, *_scores(results), *_rates(results), *_costs(results)])
+    published = [
+        [f"published: {name}", percent(retrieval), percent(reconstruction), decimal(mpr)]
+        for name, (retrieval, reconstruction, mpr) in _PUBLISHED.items()
+    ]
+    return [
+        Table(["Reader", *_SCORES, *map(str.capitalize, RATES), "Tokens", "Seconds"], rows),
+        _COST_NOTE,
+        *data_warning(runs),
+        *episodic_notes(runs),
+        _PUBLISHED_NOTE,
+        Table(["Reader", *_SCORES], published),
+    ]
 
 
 def _rows(run: Json) -> list[tuple[str, Json]]:
@@ -84,11 +103,11 @@ def _by_load(run: Json) -> Table:
 
 
 def _errors(run: Json) -> Table:
-    header = ["Facts", *map(str.capitalize, _RATES), "Cut off", "Tokens", "Seconds"]
+    header = ["Facts", *map(str.capitalize, RATES), "Cut off", "Tokens in all", "Seconds in all"]
     rows = [
         [
             name,
-            *(percent(row[f"{rate}_rate"]) for rate in _RATES),
+            *_rates(row),
             f"{row['truncated']} of {row['reconstructions']}",
             count(row["tokens"]),
             f"{row['seconds']:,.0f}",
@@ -96,21 +115,6 @@ def _errors(run: Json) -> Table:
         for name, row in _rows(run)
     ]
     return Table(header, rows, text_columns=0)
-
-
-def _plot(results: Sequence[Json], labels: Sequence[str]) -> bytes:
-    loads = sorted({row["facts"] for run in results for row in run["loads"]})
-    with plots.new_figure(10, 4) as figure:
-        grid = figure.subplots(1, 2, sharey=True)
-        for axes, score in zip(grid, ("retrieval", "reconstruction"), strict=True):
-            for series, run in enumerate(results):
-                keys = ("facts", score, f"{score}_interval")
-                facts, values, intervals = ([row[key] for row in run["loads"]] for key in keys)
-                plots.draw_curve(axes, facts, values, intervals, series)
-            axes.set(title=score.capitalize(), xlabel="Facts given", xticks=loads)
-            plots.share_axis(axes)
-        plots.add_legend(figure, labels)
-        return plots.encode(figure)
 
 
 def _asked(run: Run, task: str) -> list[Json]:
