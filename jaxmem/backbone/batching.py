@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.generate import Generated, greedy_loop
+from jaxmem.ops.kernels import decoding
 from jaxmem.sharding import Placement
 
 BLOCK = 256  # Tokens in one pass: enough to keep matmuls busy, and a bound on attention scores.
@@ -64,7 +65,8 @@ def generate_batch(
     for start in range(0, width, block):
         span = np.s_[:, start : start + block]
         last, cache = _read(decoder, cache, shared, *placement.split((ids[span], mask[span])))
-    return jax.device_get(_decode(decoder, cache, shared, last, end_ids, max_tokens, vocab_size))
+    generated, _ = _decode(decoder, cache, shared, last, end_ids, max_tokens, vocab_size)
+    return jax.device_get(generated)
 
 
 empty_cache = jax.jit(Decoder.init_cache, static_argnums=(1, 2))
@@ -76,10 +78,10 @@ def _extend(
     decoder: Decoder, cache: Cache, ids: Int[Array, "1 T"], mask: Bool[Array, "1 T"]
 ) -> Cache:
     _, new = _read(decoder, decoder.init_cache(1, ids.shape[1]), cache, ids, mask)
-    put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache.cursor)
+    put = functools.partial(decoding.put, start=cache.cursor)
     return Cache(
-        layers=jax.tree.map(functools.partial(put, axis=2), cache.layers, new.layers),
-        mask=put(cache.mask, mask, axis=1),
+        layers=jax.tree.map(put, cache.layers, new.layers),
+        mask=jax.lax.dynamic_update_slice_in_dim(cache.mask, mask, cache.cursor, 1),
         cursor=cache.cursor
         + mask.sum(dtype=jnp.int32),  # The next block takes the padding's slots.
     )
@@ -98,7 +100,7 @@ def _read(
     return hidden[:, -1], after._replace(shared=None)
 
 
-@functools.partial(jax.jit, static_argnames="vocab_size")
+@functools.partial(jax.jit, static_argnames="vocab_size", donate_argnames="cache")
 def _decode(
     decoder: Decoder,
     cache: Cache,
@@ -107,7 +109,9 @@ def _decode(
     end_ids: Int[Array, " E"],
     allowance: Int[Array, ""],
     vocab_size: int,
-) -> Generated:
+) -> tuple[Generated, Cache]:
+    """The cache is returned only so that the loop can work in it, and not in a copy."""
+
     def step(cache: Cache, token: Int[Array, " B"]) -> tuple[Cache, Float[Array, "B V"]]:
         # A row that has ended, or only pads the batch, drops its slots so that none are read.
         going = cache.mask.any(axis=1, keepdims=True) & ~jnp.isin(token, end_ids)[:, None]

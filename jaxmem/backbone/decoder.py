@@ -85,11 +85,7 @@ class Layer(nnx.Module):
         queries, keys = jnp.split(_rotate(rotated, view), [config.num_heads], axis=1)
         own = KeyValues(keys, values.astype(self.qkv.weight.dtype))
         if past is not None:
-            own = jax.tree.map(
-                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, view.cursor, 2),
-                past,
-                own,
-            )
+            own = jax.tree.map(lambda old, new: decoding.put(old, new, view.cursor), past, own)
         queries = queries.reshape(batch, config.num_kv_heads, -1, length, config.head_dim)
         attended = attend(queries, own, view.visible, shared).transpose(0, 3, 1, 2, 4)
         hidden += self.out(attended.reshape(batch, length, -1)).astype(hidden.dtype)
@@ -124,7 +120,7 @@ class Decoder(nnx.Module):
         return self.embeddings if self.output_table is None else self.output_table.get_value()
 
     def embed(self, ids: Int[Array, "..."]) -> Float[Array, "... D"]:
-        return self.embeddings[ids]
+        return decoding.rows(self.embeddings, ids)
 
     def head(self, normed: Float[Array, "... D"]) -> Float[Array, "... V"]:
         """Float32 logits from the output of `final_norm`."""

@@ -26,7 +26,7 @@ def greedy_loop(
     vocab_size: int | None = None,
     allowance: int | Int[Array, ""] | None = None,
     active: Bool[Array, " B"] | None = None,
-) -> Generated:
+) -> tuple[Generated, Carry]:
     """Picks the likeliest token until every row has ended. Usable inside `jax.jit`.
 
     Args:
@@ -67,4 +67,5 @@ def greedy_loop(
         jnp.zeros(batch, bool) if active is None else ~active,
     )
     first = (carry, jnp.int32(1), *pick(logits, jnp.int32(0), nothing))
-    return jax.lax.while_loop(unfinished, advance, first)[-1]
+    carry, *_, generated = jax.lax.while_loop(unfinished, advance, first)
+    return generated, carry

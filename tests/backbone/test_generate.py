@@ -42,7 +42,7 @@ def count_up(first, **options):
         jax.debug.callback(lambda: steps.append(1))
         return carry, jax.nn.one_hot(token + 1, 10)
 
-    result = greedy_loop(step, (), jax.nn.one_hot(jnp.array(first), 10), max_tokens=4, **options)
+    result, _ = greedy_loop(step, (), jax.nn.one_hot(jnp.array(first), 10), max_tokens=4, **options)
     jax.effects_barrier()
     return *(x.tolist() for x in result), len(steps)
 

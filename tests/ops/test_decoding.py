@@ -92,3 +92,22 @@ def test_a_program_for_an_accelerator_has_no_foreign_call():
     traced = jax.jit(functools.partial(decoding.project, product)).trace(*[jnp.ones((2, 32))] * 2)
     assert native.PROJECT in traced.lower().as_text()
     assert native.PROJECT not in traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+@pytest.mark.parametrize("start", [0, 3, 9])
+def test_rows_are_put_and_taken_as_xla_does(start):
+    rng = np.random.default_rng(start)
+    given = [normal(rng, jnp.bfloat16, 2, 3, length, 16) for length in (7, 2)]
+
+    def moved(slots, new):
+        return decoding.rows(decoding.put(slots, new, start).reshape(-1, 16), jnp.arange(0, 42, 2))
+
+    def results(*arrays):
+        return moved(*arrays), *jax.grad(lambda *x: moved(*x).sum(), (0, 1))(*arrays)
+
+    wide = [array.astype(jnp.float32) for array in given]
+    for actual, expected in zip(jax.jit(results)(*given), results(*wide), strict=True):
+        assert_array_equal(actual.astype(jnp.float32), expected)
+    plain = jax.lax.dynamic_update_slice_in_dim(*wide, start, 2)
+    assert_array_equal(decoding.put(*wide, start), plain)
+    assert_array_equal(given[0].astype(jnp.float32), wide[0])

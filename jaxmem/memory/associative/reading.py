@@ -129,4 +129,4 @@ def decode(
         end_ids=end_ids,
         vocab_size=vocab_size,
         allowance=allowance,
-    )
+    )[0]

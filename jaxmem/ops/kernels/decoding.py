@@ -1,17 +1,19 @@
-"""A decoding step's two large reads, of the weights and of the cache, on the C++ kernel.
+"""A decoding step on a CPU, which should read the weights and the cache once, as they are stored.
 
-Each function takes `plain`, the same operation in XLA. That serves for derivatives, on other
-devices, for sizes that the kernel does not take, and where it was not built.
+XLA there repacks the operands of a product, and converts a whole bfloat16 array to float32 to read
+or write one row. Each function has a `plain` form in XLA. That serves for derivatives, on other
+devices, for sizes that the C++ kernel does not take, and where it was not built.
 """
 
 import math
+import operator
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.ops.kernels import native
 
@@ -27,15 +29,15 @@ def project(
     weight: Float[Array, "O I"],
     instructions: str = "",
 ) -> Float[Array, "... O"]:
-    rows = math.prod(x.shape[:-1])
+    count = math.prod(x.shape[:-1])
 
     def kernel(x: Array, weight: Array) -> Array:
-        result = jax.ShapeDtypeStruct((rows, len(weight)), jnp.float32)
+        result = jax.ShapeDtypeStruct((count, len(weight)), jnp.float32)
         call = jax.ffi.ffi_call(native.PROJECT, result, vmap_method="sequential")
-        y = call(x.reshape(rows, -1).astype(jnp.float32), weight, instructions=instructions)
+        y = call(x.reshape(count, -1).astype(jnp.float32), weight, instructions=instructions)
         return y.reshape(*x.shape[:-1], -1)
 
-    suits = 0 < rows <= _MOST_ROWS and _can_read(weight)
+    suits = 0 < count <= _MOST_ROWS and _can_read(weight)
     return _either(kernel, plain)(x, weight) if suits else plain(x, weight)
 
 
@@ -62,6 +64,34 @@ def attend(
     is_single = queries.dtype == keys.dtype == jnp.float32
     suits = is_single and queries.shape[2] <= _MOST_QUERIES and _can_read(values)
     return (_either(kernel, plain) if suits else plain)(queries, keys, values, visible)
+
+
+def put(
+    slots: Float[Array, "B G S K"], new: Float[Array, "B G T K"], start: Int[Array, ""] | int
+) -> Float[Array, "B G S K"]:
+    """`slots` with `new` from slot `start`, which is clamped to fit.
+
+    In float32 too: XLA would copy all the slots, to hand them to `attend` and to the next step.
+    """
+
+    def plain(slots: Array, new: Array, start: Array) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(slots, new, start, 2)
+
+    def kernel(slots: Array, new: Array, start: Array) -> Array:
+        result = jax.ShapeDtypeStruct(slots.shape, slots.dtype)
+        options: dict[str, Any] = {"input_output_aliases": {0: 0}, "vmap_method": "sequential"}
+        return jax.ffi.ffi_call(native.PUT, result, **options)(slots, new, start)
+
+    suits = slots.dtype == new.dtype and _can_read(slots)
+    return (_either(kernel, plain) if suits else plain)(slots, new, jnp.asarray(start, jnp.int32))
+
+
+def rows(table: Float[Array, "V D"], ids: Int[Array, "..."]) -> Float[Array, "... D"]:
+    def by_bits(table: Array, ids: Array) -> Array:
+        return table.view(jnp.uint16)[ids].view(jnp.bfloat16)
+
+    suits = table.dtype == jnp.bfloat16 and isinstance(table, jax.core.Tracer)
+    return _either(by_bits, operator.getitem)(table, jnp.asarray(ids)) if suits else table[ids]
 
 
 def _can_read(array: Array) -> bool:

@@ -20,7 +20,8 @@ LIBRARY = Path(__file__).parent / "cpu" / "kernel.so"
 BLOCK = 64
 """Tokens between the states that are kept for the backward pass: `kBlock` in cpu/problem.h."""
 
-_TARGET, PROJECT, ATTEND = "jaxmem_gated_delta", "jaxmem_project", "jaxmem_attend"
+_TARGET = "jaxmem_gated_delta"
+PROJECT, ATTEND, PUT = "jaxmem_project", "jaxmem_attend", "jaxmem_put"
 
 
 @functools.cache
@@ -32,7 +33,7 @@ def instruction_sets() -> tuple[str, ...]:
         raise InputError(
             f"the native kernel is missing ({error}); install jaxmem again with a C++17 compiler"
         ) from error
-    for target in (_TARGET, PROJECT, ATTEND):
+    for target in (_TARGET, PROJECT, ATTEND, PUT):
         jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library[target]), platform="cpu")
     library.jaxmem_form.argtypes, library.jaxmem_form.restype = [ctypes.c_size_t], ctypes.c_char_p
     names = itertools.takewhile(bool, map(library.jaxmem_form, itertools.count()))

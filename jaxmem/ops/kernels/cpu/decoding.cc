@@ -1,4 +1,4 @@
-// The XLA handlers of decoding.h.
+// The XLA handlers of a decoding step. Their arithmetic is in decoding.h.
 #include "handlers.h"
 
 namespace jaxmem {
@@ -58,6 +58,27 @@ ffi::Error HandleAttention(ffi::ThreadPool pool, Buffer queries, Buffer keys, Bu
   return Run(pool, instructions, fits, heads, &Passes::attend, p);
 }
 
+// The result is `slots` itself, so only what is new is copied.
+ffi::Error HandlePut(Buffer slots, Buffer added, ffi::BufferR0<ffi::S32> start,
+                     ffi::Result<Buffer> result) {
+  Checker check;
+  const Index batch = check.Size(slots, 0), heads = check.Size(slots, 1);
+  const Index room = check.Size(slots, 2), count = check.Size(added, 2);
+  const Tensor to = check(*result, {batch, heads, room, check.Size(slots, 3)}, true);
+  const Tensor from = check(added, {batch, heads, count, to.width}, true);
+  if (!check.fine || to.data != slots.untyped_data() || to.bfloat16 != from.bfloat16 ||
+      count > room) {
+    return DoesNotFit();
+  }
+  const Index first = std::clamp<Index>(*start.typed_data(), 0, room - count);
+  const Index bytes = to.width * (to.bfloat16 ? 2 : 4);
+  for (Index head = 0; head < batch * heads; ++head) {
+    std::copy_n(from.At<char>(0, head * count * bytes), count * bytes,
+                to.At<char>(0, (head * room + first) * bytes));
+  }
+  return ffi::Error::Success();
+}
+
 }  // namespace
 }  // namespace jaxmem
 
@@ -83,5 +104,12 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_attend, jaxmem::HandleAttention,
                                   .Ret<xla::ffi::AnyBuffer>()
                                   .Attr<float>("hidden_score")
                                   .Attr<std::string_view>("instructions"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_put, jaxmem::HandlePut,
+                              xla::ffi::Ffi::Bind()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .Arg<xla::ffi::BufferR0<xla::ffi::S32>>()
+                                  .Ret<xla::ffi::AnyBuffer>());
 
 #pragma GCC visibility pop
