@@ -35,5 +35,7 @@ def _sentences(chunk: Chunk) -> Iterator[tuple[str, Fact]]:
     sentences = {sentence: words(sentence) for sentence in split_sentences(chunk.text)}
     for fact in (fact for fact in chunk.facts if len(fact.evidence) == 1):
         answer = words(fact.answer)
-        if len(having := [text for text, said in sentences.items() if find(answer, said)]) == 1:
+        having = [text for text, said in sentences.items() if find(answer, said)]
+        # A lone bracket marks a piece of a sentence, cut at an abbreviation as in "(d. 1400)".
+        if len(having) == 1 and having[0].count("(") == having[0].count(")"):
             yield having[0], fact
