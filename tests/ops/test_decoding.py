@@ -85,11 +85,14 @@ def test_derivatives_and_batches_are_those_of_the_plain_form():
 
 @pytest.mark.parametrize("shape", [(9, 32), (1, 24)])
 def test_other_sizes_take_the_plain_form(shape):
-    assert jnp.isnan(decoding.project(wrong_product, jnp.ones(shape), jnp.ones(shape))).all()
+    run = jax.jit(functools.partial(decoding.project, wrong_product))
+    assert jnp.isnan(run(jnp.ones(shape), jnp.ones(shape))).all()
 
 
-def test_a_program_for_an_accelerator_has_no_foreign_call():
-    traced = jax.jit(functools.partial(decoding.project, product)).trace(*[jnp.ones((2, 32))] * 2)
+def test_exports_and_programs_for_accelerators_have_no_foreign_call():
+    run, given = jax.jit(functools.partial(decoding.project, product)), [jnp.ones((2, 32))] * 2
+    assert_array_equal(jax.export.export(run)(*given).call(*given), 32)
+    traced = run.trace(*given)
     assert native.PROJECT in traced.lower().as_text()
     assert native.PROJECT not in traced.lower(lowering_platforms=("tpu",)).as_text()
 
@@ -109,5 +112,5 @@ def test_rows_are_put_and_taken_as_xla_does(start):
     for actual, expected in zip(jax.jit(results)(*given), results(*wide), strict=True):
         assert_array_equal(actual.astype(jnp.float32), expected)
     plain = jax.lax.dynamic_update_slice_in_dim(*wide, start, 2)
-    assert_array_equal(decoding.put(*wide, start), plain)
+    assert_array_equal(jax.jit(decoding.put)(*wide, start), plain)
     assert_array_equal(given[0].astype(jnp.float32), wide[0])

@@ -1,14 +1,13 @@
 """A decoding step on a CPU, which should read the weights and the cache once, as they are stored.
 
 XLA there repacks the operands of a product, and converts a whole bfloat16 array to float32 to read
-or write one row. Each function has a `plain` form in XLA. That serves for derivatives, on other
-devices, for sizes that the C++ kernel does not take, and where it was not built.
+or write one row. Each function has a `plain` form in XLA. That serves for derivatives, exports
+and other devices, for sizes that the C++ kernel does not take, and where it was not built.
 """
 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.ops.kernels import native
-
-Result = TypeVar("Result")
+from jaxmem.ops.kernels.either import either
 
 _MOST_ROWS, _MOST_QUERIES = 8, 16  # Past these, arithmetic takes longer than reading does.
 _WIDEST_VECTOR = 16
@@ -33,12 +31,12 @@ def project(
 
     def kernel(x: Array, weight: Array) -> Array:
         result = jax.ShapeDtypeStruct((count, len(weight)), jnp.float32)
-        call = jax.ffi.ffi_call(native.PROJECT, result, vmap_method="sequential")
+        call = jax.ffi.ffi_call(native.PROJECT, result)
         y = call(x.reshape(count, -1).astype(jnp.float32), weight, instructions=instructions)
         return y.reshape(*x.shape[:-1], -1)
 
     suits = 0 < count <= _MOST_ROWS and _can_read(weight)
-    return _either(kernel, plain)(x, weight) if suits else plain(x, weight)
+    return either(kernel, plain, x, weight) if suits else plain(x, weight)
 
 
 def attend(
@@ -56,14 +54,15 @@ def attend(
         by_head = [jax.lax.collapse(x, 0, 2) for x in (queries, keys, values)]
         widths = (1, 1, queries.shape[-1])
         results = [jax.ShapeDtypeStruct((*by_head[0].shape[:2], n), jnp.float32) for n in widths]
-        found = jax.ffi.ffi_call(native.ATTEND, results, vmap_method="sequential")(
+        found = jax.ffi.ffi_call(native.ATTEND, results)(
             *by_head, visible, hidden_score=np.float32(hidden_score), instructions=instructions
         )
         return tuple(x.reshape(*queries.shape[:3], -1) for x in found)
 
     is_single = queries.dtype == keys.dtype == jnp.float32
     suits = is_single and queries.shape[2] <= _MOST_QUERIES and _can_read(values)
-    return (_either(kernel, plain) if suits else plain)(queries, keys, values, visible)
+    arrays = queries, keys, values, visible
+    return either(kernel, plain, *arrays) if suits else plain(*arrays)
 
 
 def put(
@@ -79,32 +78,27 @@ def put(
 
     def kernel(slots: Array, new: Array, start: Array) -> Array:
         result = jax.ShapeDtypeStruct(slots.shape, slots.dtype)
-        options: dict[str, Any] = {"input_output_aliases": {0: 0}, "vmap_method": "sequential"}
-        return jax.ffi.ffi_call(native.PUT, result, **options)(slots, new, start)
+        return jax.ffi.ffi_call(native.PUT, result, input_output_aliases={0: 0})(slots, new, start)
 
+    arrays = slots, new, jnp.asarray(start, jnp.int32)
     suits = slots.dtype == new.dtype and _can_read(slots)
-    return (_either(kernel, plain) if suits else plain)(slots, new, jnp.asarray(start, jnp.int32))
+    return either(kernel, plain, *arrays) if suits else plain(*arrays)
 
 
 def rows(table: Float[Array, "V D"], ids: Int[Array, "..."]) -> Float[Array, "... D"]:
     def by_bits(table: Array, ids: Array) -> Array:
         return table.view(jnp.uint16)[ids].view(jnp.bfloat16)
 
-    suits = table.dtype == jnp.bfloat16 and isinstance(table, jax.core.Tracer)
-    return _either(by_bits, operator.getitem)(table, jnp.asarray(ids)) if suits else table[ids]
+    suits = table.dtype == jnp.bfloat16 and _is_lone_cpu()
+    return either(by_bits, operator.getitem, table, jnp.asarray(ids)) if suits else table[ids]
 
 
 def _can_read(array: Array) -> bool:
-    # XLA cannot divide a foreign call among devices.
-    is_lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
     fits = array.dtype in (jnp.float32, jnp.bfloat16) and array.shape[-1] % _WIDEST_VECTOR == 0
-    return is_lone_cpu and fits and native.available()
+    return _is_lone_cpu() and fits and native.available()
 
 
-def _either(kernel: Callable[..., Result], plain: Callable[..., Result]) -> Callable[..., Result]:
-    @jax.custom_jvp
-    def run(*arrays: Array) -> Result:
-        return jax.lax.platform_dependent(*arrays, cpu=kernel, default=plain)
-
-    run.defjvp(lambda arrays, tangents: jax.jvp(plain, arrays, tangents))
-    return run
+def _is_lone_cpu() -> bool:
+    """XLA cannot divide a foreign call among devices."""
+    is_lone = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
+    return is_lone and jax.default_backend() == "cpu"
