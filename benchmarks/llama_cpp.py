@@ -22,7 +22,7 @@ _START_SECONDS = 300
 
 
 def write_gguf(model: str, path: Path) -> Path:
-    """With float16 matrices. `llama-quantize` makes smaller ones from it."""
+    """With float16 matrices."""
     folder = hub.resolve(model).folder
     raw = hub.read_object(folder / "config.json")
     config, writer = DecoderConfig.from_hugging_face(raw), gguf.GGUFWriter(path, "llama")
@@ -49,13 +49,26 @@ def write_gguf(model: str, path: Path) -> Path:
     return path
 
 
+def write_each_size(model: str, folder: Path) -> dict[str, Path]:
+    """Files of 16, 8 and 4 bits a weight, by llama.cpp's names for them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {kind: folder / f"{kind}.gguf" for kind in ("F16", "Q8_0", "Q4_0")}
+    whole = write_gguf(model, paths["F16"])
+    for kind in list(paths)[1:]:
+        subprocess.run(
+            ["llama-quantize", whole, paths[kind], kind], check=True, capture_output=True
+        )
+    return paths
+
+
 @contextlib.contextmanager
-def serving(path: Path, window: int) -> Iterator[str]:
+def serving(path: Path, window: int, threads: int = -1) -> Iterator[str]:
     """Yields the endpoint. The server's log is beside the file."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = {"--model": path, "--host": "127.0.0.1", "--port": port, "--ctx-size": window}
-    command = ["llama-server", "--parallel", "1", *(str(x) for y in options.items() for x in y)]
+    options |= {"--parallel": 1, "--threads": threads}
+    command = ["llama-server", *(str(x) for y in options.items() for x in y)]
     with (
         path.with_suffix(".log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log) as server,

@@ -1,6 +1,5 @@
 """Prefill and greedy decoding beside transformers, and decoding with the memory on."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,14 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from benchmarks.speed.bench import Bench, layer_parameters
+from benchmarks.speed.bench import NO_END, Bench, continued, layer_parameters
 from benchmarks.speed.harness import Work, agree
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import parameter_count
 from jaxmem.memory.associative import reading
 
 PROMPT, NEW_TOKENS = 16, 32
-NO_END = (-1,)
 
 
 def works(bench: Bench) -> Iterator[Work]:
@@ -98,9 +96,9 @@ def _decode_with_memory(bench: Bench, ids: Int[np.ndarray, "B T"], state_count: 
 
 
 def _generate(bench: Bench, ids: Int[np.ndarray, "B T"]) -> list[str]:
-    endless = dataclasses.replace(bench.backbone, end_ids=NO_END)
-    vars(endless)["tokenizer"] = bench.backbone.tokenizer  # Or each call would load it again.
-    return [completion.text for completion in endless.generate(ids.tolist(), NEW_TOKENS)]
+    return [
+        bench.backbone.tokenizer.decode(row) for row in continued(bench.backbone, ids, NEW_TOKENS)
+    ]
 
 
 def _cost(bench: Bench, batch: int) -> dict[str, Any]:

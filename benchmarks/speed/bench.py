@@ -14,8 +14,10 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 import tokenizers
+from jaxtyping import Int
 
 from jaxmem.backbone import Backbone, DecoderConfig, load_backbone
+from jaxmem.backbone.batching import generate_batch
 from jaxmem.backbone.checkpoint import tensor_shapes
 from jaxmem.backbone.model import shape_of
 from jaxmem.data import StreamSpec, generate_stream
@@ -25,6 +27,7 @@ from jaxmem.memory.associative.network import initial_network
 from jaxmem.train.config import TrainingConfig, load_config
 
 SHIPPED = "smollm2-135m"
+NO_END = (-1,)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +108,21 @@ class Bench:
         """Generated statements, to about this many tokens."""
         text = " ".join(sentences(tokens // 8))
         return self.backbone.tokenizer.decode(self.backbone.tokenizer.encode(text)[:tokens])
+
+
+def continued(
+    backbone: Backbone, ids: Int[np.ndarray, "B T"], tokens: int
+) -> Int[np.ndarray, "B tokens"]:
+    """Greedy decoding that no end token stops."""
+    generated = generate_batch(
+        *(backbone.decoder, backbone.placement, list(ids)),
+        batch=len(ids),
+        shared=None,
+        max_tokens=tokens,
+        end_ids=np.array(NO_END),
+        vocab_size=backbone.tokenizer.size,
+    )
+    return np.asarray(generated.tokens)[:, :tokens]
 
 
 def cores() -> int:

@@ -26,7 +26,10 @@ from jaxmem.errors import InputError
 from jaxmem.files import user_path, write_atomically, write_json
 from jaxmem.ops.gated import default_implementation
 
-ALL = ("gated_delta", "writing", "backbone", "rules", "training", "scaling", "startup", "earlier")
+ALL = (
+    *("gated_delta", "writing", "backbone", "generation", "rules", "training", "scaling"),
+    *("startup", "earlier"),
+)
 
 
 def define_flags() -> None:
