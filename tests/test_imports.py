@@ -44,5 +44,5 @@ def test_the_study_reaches_training_through_a_few_names():
     names = {name for _, name in imports(ROOT / "jaxmem" / "study") if home(name) == "train"}
     assert {name.rpartition(".")[2] for name in names} <= {
         *("TrainingConfig", "read_settings", "train", "training_backbone"),
-        *("FREE_SETTINGS", "refuse_change", "Ledger", "Exam", "Timeline"),
+        *("FREE_SETTINGS", "refuse_change", "follow_move", "Ledger", "Exam", "Timeline"),
     }

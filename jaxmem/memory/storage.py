@@ -14,18 +14,23 @@ from jaxmem.errors import InputError
 from jaxmem.files import write_atomically
 
 FORMAT_VERSION = 1
+# Older weights lack this array, and zeros in its place leave them as they were. Zeros are never
+# stored, so those weights keep their fingerprints too.
+_ADDED = "basis.numerals"
 
 Tree = TypeVar("Tree")
 Arrays = dict[str, np.ndarray]
 
 
 def named_arrays(tree: Any) -> Arrays:
-    return {leaf_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    arrays = {leaf_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {name: x for name, x in arrays.items() if not name.endswith(_ADDED) or x.any()}
 
 
 def fill(template: Tree, arrays: Arrays, path: Path) -> Tree:
     """`template`, a tree of shapes, with `arrays` in place of its leaves."""
     wanted = {leaf_name(at): (x.shape, x.dtype) for at, x in jax.tree.leaves_with_path(template)}
+    arrays = {name: np.zeros(*x) for name, x in wanted.items() if name.endswith(_ADDED)} | arrays
     found = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):

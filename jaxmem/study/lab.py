@@ -25,7 +25,7 @@ from jaxmem.study.config import Design, StudyConfig
 from jaxmem.train.config import TrainingConfig
 from jaxmem.train.ledger import Ledger
 from jaxmem.train.loop import train, training_backbone
-from jaxmem.train.workdir import FREE_SETTINGS
+from jaxmem.train.workdir import FREE_SETTINGS, follow_move
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +87,7 @@ class Lab:
         config = self._in_lab(job.config, warmup=0, init_from=str(start))
         if job.split == "validation":  # So that no run is both chosen and reported.
             config = dataclasses.replace(config, seed=config.seed + _TUNING_OFFSET)
+        follow_move(workdir, config.init_from)
         train(config, workdir, self.backbone)
         scores = probing.probe(exam, config, workdir, self.config.study)
         return {

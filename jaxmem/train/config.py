@@ -1,9 +1,12 @@
 """The settings of a training run, and the TOML files that hold them."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
+
+import jax
 
 from jaxmem import settings
 from jaxmem.backbone.model import DTYPES
@@ -18,6 +21,7 @@ from jaxmem.train.config_files import read_settings
 # The other data sets have only test questions.
 _SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad", "molweni")
 _EPISODIC_SOURCES = ("everyday", "documents")
+_WEIGHTS = ("lm", "absorption", "retention", "teaching", "unknown", "margin", "mask_rate")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,9 +130,12 @@ class PhaseConfig:
         return math.gcd(self.accumulate, self.batch // devices)
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True)
 class LossConfig:
     """The weights of the terms, and the retention arm.
+
+    It is a pytree of its weights, so that one compiled step serves for any values of them.
 
     Attributes:
         teaching: The warm-up's losses, which go on beside the others.
@@ -166,6 +173,17 @@ class LossConfig:
     @property
     def pool_size(self) -> int:
         return self.pool or self.retained_facts
+
+    def tree_flatten(self) -> tuple[list[Any], "LossConfig"]:
+        weights = [getattr(self, name) for name in _WEIGHTS]
+        fixed = LossConfig(arm=self.arm, retained_facts=self.retained_facts, pool=self.pool)
+        return [float(x) if isinstance(x, int) else x for x in weights], fixed
+
+    @classmethod
+    def tree_unflatten(cls, fixed: "LossConfig", weights: Sequence[Any]) -> "LossConfig":
+        config = copy.copy(fixed)  # Not through the constructor, which cannot check a tracer.
+        vars(config).update(zip(_WEIGHTS, weights, strict=True))
+        return config
 
 
 @dataclasses.dataclass(frozen=True)

@@ -78,7 +78,7 @@ class FeatureStore:
         origin = {"jaxmem": jaxmem.__version__, "model": model, "dtype": dtype}
         self._model = storage.digest({}, origin | {"end": backbone.end_ids})
         self._view = storage.digest(
-            storage.named_arrays(basis), origin | {"taps": recipe.memory.taps}
+            storage.named_arrays(basis.context), origin | {"taps": recipe.memory.taps}
         )
 
     def batch(self, episode: Episode) -> Batch:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmem import ops
-from jaxmem.memory.associative.encoder import Factors, Features, Queries
+from jaxmem.memory.associative.basis import Features
+from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.network import Learned
 from jaxmem.memory.associative.writing import by_chunk
 from jaxmem.train import arms
@@ -55,10 +56,9 @@ def batch_loss(
     encode = functools.partial(encode_stream, learned, frozen, recipe.phase.dropout)
     (writes, factors), queries = jax.vmap(encode)(batch, keys.dropout)
     weights, metrics, loss = recipe.loss, {}, jnp.zeros(())
-    if weights.teaching or not recipe.through_head:
-        dense = recipe.memory.traits.dense
+    if recipe.teaches:
         teach: Callable[..., Metrics] = functools.partial(
-            teaching_losses, learned.readout, dense=dense, unknown_weight=weights.unknown
+            teaching_losses, learned.readout, memory=recipe.memory, unknown_weight=weights.unknown
         )
         flat = jax.tree.map(_join_rows, (writes, factors, queries))
         metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, batch.episode))
@@ -87,8 +87,8 @@ def encode_stream(
 
     def features(rows: Rows, context: Float[Array, "R T C"], key: PRNGKeyArray) -> Features:
         kept = jax.random.bernoulli(key, 1 - dropout, (len(context), 1, context.shape[-1]))
-        tokens = frozen.basis.token_codes(frozen.decoder.embed(rows.ids))
-        return Features(tokens, context.astype(jnp.float32) * kept / (1 - dropout), rows.segments)
+        context = context.astype(jnp.float32) * kept / (1 - dropout)
+        return frozen.basis.features(frozen.decoder.embed(rows.ids), context, rows.segments)
 
     chunk_key, prompt_key = jax.random.split(key)
     chunks = features(stream.episode.chunks, stream.chunk_context, chunk_key)

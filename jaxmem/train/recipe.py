@@ -1,6 +1,7 @@
-"""The static part of a training step, and its optimiser."""
+"""What a training step is given besides its data, and its optimiser."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,14 +16,20 @@ from jaxmem.ops.rule import for_training
 from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
 
 
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["loss"],
+    meta_fields=["phase", "memory", "rule", "teaches"],
+)
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The warm-up has no `rule`, since it writes no state."""
+    """All is static but the weights of the loss. The warm-up has no `rule`: it writes no state."""
 
     phase: PhaseConfig
     loss: LossConfig
     memory: MemoryConfig
     rule: ops.Rule | None
+    teaches: bool = True  # Whether the warm-up's losses are computed at all.
 
     @classmethod
     def warmup(cls, config: TrainingConfig) -> "Recipe":
@@ -32,7 +39,7 @@ class Recipe:
     def main(cls, config: TrainingConfig) -> "Recipe":
         tokens = config.train.rows * config.memory.chunk_tokens
         rule = for_training(config.memory.make_rule(), tokens)
-        return cls(config.train, config.loss, config.memory, rule)
+        return cls(config.train, config.loss, config.memory, rule, config.loss.teaching > 0)
 
     @property
     def through_head(self) -> bool:

@@ -15,7 +15,7 @@ from jaxmem.train.losses import Keys, Metrics, batch_loss
 from jaxmem.train.recipe import Recipe
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=1, donate_argnums=(2, 3))
 def train_step(
     recipe: Recipe,
     placement: Placement,

@@ -7,17 +7,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem import ops
 from jaxmem.memory.associative.basis import unit_length
-from jaxmem.memory.associative.config import MARKS
+from jaxmem.memory.associative.config import MARKS, MemoryConfig
 from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.readout import Move, Readout
 from jaxmem.train.episodes import Episode, Lessons
 
-_SHARPNESS = 25.0
-_NO_MATCH = 0.65
-"""The cosine of a rival that is always there: the right key must beat it, and no wrong one may."""
+_CONTRAST = {"product": (25.0, 0.65), "sum": (50.0, 0.2)}
+"""For each kind of key, the sharpness of its softmax, and the cosine of a rival that is always
+there: the right key must beat it, and no wrong one may."""
 _SAME, _DIFFERENT = 0.97, 0.78
 """Where to push the cosines of two keys, on either side of the one at which slots match."""
-_ROLE_SHARPNESS = 12.0
+_ROLE_SHARPNESS, _READ_SHARPNESS = 12.0, 50.0
 
 
 def teaching_losses(
@@ -27,26 +27,33 @@ def teaching_losses(
     queries: Queries,
     episode: Episode,
     *,
-    dense: bool,
+    memory: MemoryConfig,
     unknown_weight: float,
 ) -> dict[str, Float[Array, ""]]:
     """The losses of one episode, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.
 
-    `dense` prepares the keys for a dense rule, in which even a distant key adds to what is read.
+    Keys for a dense rule are prepared for it, since there even a distant key adds to what is read.
     """
-    lessons, keys = episode.lessons, writes.keys
+    lessons, keys, dense = episode.lessons, writes.keys, memory.traits.dense
+    sharpness, no_match = _CONTRAST[memory.keys]
     vectors, hidden = queries.vectors[lessons.place], queries.hidden[lessons.place]
     copying, answering = lessons.move == Move.COPY, lessons.move >= Move.COPY
+
+    sought, seeking = lessons.source, copying
+    if memory.keys == "sum":  # A query cannot know where an answer ends, so it reads on to see.
+        ends = (lessons.move == Move.END) & jnp.roll(copying, 1)
+        sought = jnp.where(ends, jnp.roll(sought, 1) + 1, sought)
+        seeking |= ends & (writes.gates[sought] > 0)
 
     # Other statements of the same question are neither the right key nor a wrong one.
     same_topic = (episode.topics[None, :] == lessons.topic[:, None]) & answering[:, None]
     candidates = (writes.gates > 0)[None, :] & ~(same_topic & ~_within(lessons.span, len(keys)))
 
     cosines = jnp.where(candidates, vectors @ keys.T, -1)
-    right = jnp.where(copying, jnp.sum(vectors * keys[lessons.source], axis=-1), _NO_MATCH)
+    right = jnp.where(seeking, jnp.sum(vectors * keys[sought], axis=-1), no_match)
     best = jax.lax.stop_gradient(cosines.max(axis=-1))
-    weights = jnp.exp(_SHARPNESS * (cosines - best[:, None]))
-    total = jnp.logaddexp(_SHARPNESS * best + jnp.log(weights.sum(axis=-1)), _SHARPNESS * _NO_MATCH)
+    weights = jnp.exp(sharpness * (cosines - best[:, None]))
+    total = jnp.logaddexp(sharpness * best + jnp.log(weights.sum(axis=-1)), sharpness * no_match)
 
     if dense:
         # What a dense state gives if no write corrects another: the worst case, and no scan.
@@ -54,8 +61,11 @@ def teaching_losses(
         lengths = jnp.sqrt(jnp.sum(values**2, axis=-1) + 1e-6)
         recall = ops.Recall(values / jnp.maximum(lengths, 1)[:, None], lengths)
     else:
-        sharper = jax.lax.stop_gradient(weights**2)
+        sharper = jax.lax.stop_gradient(weights ** (_READ_SHARPNESS / sharpness))
         recall = ops.Recall(sharper @ writes.values / sharper.sum(axis=-1, keepdims=True), best)
+    if memory.keys == "sum" and not dense:
+        # In natural text the nearest key is often wrong, and its marks say nothing of the end.
+        recall = ops.Recall(jnp.where(seeking[:, None], writes.values[sought], recall.values), best)
     wanted = writes.values[lessons.source, :-MARKS]
     purity = jnp.sum(unit_length(recall.values[:, :-MARKS]) * wanted, axis=-1)
     previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), recall)
@@ -69,7 +79,7 @@ def teaching_losses(
     gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), episode.worth)
     revision_losses = optax.sigmoid_binary_cross_entropy(factors.revises, episode.revises)
     return {
-        "keys": masked_mean(total - _SHARPNESS * right, answering),
+        "keys": masked_mean(total - sharpness * right, answering),
         "crosstalk": masked_mean(1 - purity, copying),
         "moves": move_loss(intent.moves, lessons.move, unknown_weight),
         "gates": masked_mean(gate_losses, writes.gates > 0),
@@ -82,6 +92,9 @@ def teaching_losses(
             factors.roles[lessons.source], queries.factors.roles[lessons.place], lessons
         ),
         "key_accuracy": masked_mean(right >= best - 1e-4, copying),
+        "first_key_accuracy": masked_mean(
+            right >= best - 1e-4, copying & (lessons.source == lessons.span[:, 0])
+        ),
     }
 
 

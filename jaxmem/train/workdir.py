@@ -235,6 +235,15 @@ def _record_config(folder: Path, config: TrainingConfig, digests: Mapping[str, s
     write_json(path, {"format_version": FORMAT_VERSION, **record})
 
 
+def follow_move(folder: Path, init_from: str) -> None:
+    """Tells an unfinished run, if there is one, where the weights that it began from are now."""
+    if (folder / CONFIG).exists():
+        record = read_json(folder / CONFIG)
+        if isinstance(record, dict) and isinstance(record.get("config"), dict):
+            record["config"]["init_from"] = init_from
+            write_json(folder / CONFIG, record)
+
+
 def refuse_change(
     folder: Path, recorded: Any, config: Any, free: Sequence[str] = FREE_SETTINGS
 ) -> None:

@@ -124,8 +124,9 @@ def test_records_carry_a_study_to_another_machine(study, tiny_model, tmp_path, m
     monkeypatch.setattr(
         associative, "train_step", None
     )  # Its training is done, and is not repeated.
-    assert run(command(tiny_model, tmp_path)) == 0
-    again = json.loads((tmp_path / "results.json").read_text())
+    moved = tmp_path.rename(tmp_path.with_name(f"{tmp_path.name}-moved"))
+    assert run(command(tiny_model, moved)) == 0
+    again = json.loads((moved / "results.json").read_text())
     assert [run["ages"] for run in again["runs"]] == [run["ages"] for run in results["runs"]]
 
 

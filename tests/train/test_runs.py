@@ -1,6 +1,7 @@
 """Whole runs on the tiny Qwen2, through the command line."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import shutil
@@ -79,6 +80,12 @@ def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
             )
             losses.append(taught["keys"])
     assert losses[-1] < losses[0] / 4
+
+    compiled = train_step._cache_size()
+    wary = dataclasses.replace(recipe, loss=dataclasses.replace(recipe.loss, unknown=7, margin=2))
+    given = learned, opt_state, Frozen(backbone.decoder, basis), batch, jax.random.key(0)
+    train_step(wary, backbone.placement, *given)
+    assert train_step._cache_size() == compiled  # Other weights are only other data.
 
 
 @pytest.mark.parametrize("steps_before_stop", [3, 7])

@@ -77,10 +77,10 @@ def test_training_scores_what_a_user_would_get(
     )  # The cache is bfloat16.
 
 
-@pytest.mark.parametrize("read_layers", [(), (2, 3)])
-def test_cached_decoding_equals_uncached(tiny_memory, read_layers):
+@pytest.mark.parametrize(("read_layers", "keys"), [((), "sum"), ((2, 3), "product")])
+def test_cached_decoding_equals_uncached(tiny_memory, read_layers, keys):
     untrained = Memory.load(tiny_memory)
-    config = dataclasses.replace(untrained.config, read_layers=read_layers)
+    config = dataclasses.replace(untrained.config, read_layers=read_layers, keys=keys)
     memory = Memory(config, untrained.backbone, random_network(untrained, config))
     decoder, network, rule = memory.backbone.decoder, memory.network, memory.rule
     states = [memory.write(memory.empty(), text) for text in ("Ada lives in Oslo.", "Bo is 4.")]

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
+
+_SAME_TOKEN = 0.999
 
 
 class Whitening(NamedTuple):
@@ -22,12 +24,30 @@ class Whitening(NamedTuple):
         return (vectors.astype(jnp.float32) - self.mean) @ self.projection
 
 
+class Features(NamedTuple):
+    """A row of packed sequences. `segments` numbers them from 1; padding is 0."""
+
+    tokens: Float[Array, "*B T K"]
+    numerals: Int[Array, "*B T"]  # As `with_numbers` takes them.
+    context: Float[Array, "*B T C"]
+    segments: Int[Array, "*B T"]
+
+
 class Basis(NamedTuple):
     tokens: Whitening
     context: Whitening
+    numerals: Float[Array, "15 K"]  # The codes of `NUMERALS`. Zero in weights that predate them.
 
-    def token_codes(self, embeddings: Float[Array, "*B D"]) -> Float[Array, "*B K"]:
-        return unit_rms(self.tokens(embeddings))
+    def features(
+        self,
+        embeddings: Float[Array, "*B D"],
+        context: Float[Array, "*B C"],
+        segments: Int[Array, " *B"],
+    ) -> Features:
+        codes = unit_rms(self.tokens(embeddings))
+        cosines = jnp.matmul(codes, self.numerals.T, precision="highest") / codes.shape[-1]
+        numerals = (cosines.argmax(axis=-1) + 1) * (cosines.max(axis=-1) > _SAME_TOKEN)
+        return Features(codes, numerals, context, segments)
 
     def context_codes(self, taps: Float[Array, "*B L D"]) -> Float[Array, "*B C"]:
         return self.context(join_taps(taps))

@@ -35,6 +35,8 @@ class MemoryConfig:
         width: Width of the encoder.
         depth: Attention blocks in the encoder.
         rule_options: Values for the rule's own fields, such as `penalty` for `ridge`.
+        keys: `product`, of a subject and a role, for statements of fact and for dense rules; or
+            `sum`, of the words nearby and a role, for natural text in slots.
     """
 
     backbone: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -49,6 +51,7 @@ class MemoryConfig:
     width: int = 192
     depth: int = 3
     rule_options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    keys: str = "product"
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "state_bytes", "key_dim", "context_dim", "width", "depth")
@@ -59,6 +62,8 @@ class MemoryConfig:
         except InputError as error:
             raise InputError(f"rule: {error}") from error
         object.__setattr__(self, "rule_options", _typed_options(rule, self.rule_options))
+        if self.keys not in ("product", "sum"):
+            raise InputError(f"keys must be product or sum, but is {self.keys!r}")
         if self.width % HEADS:
             raise InputError(f"width must be a multiple of {HEADS}, but is {self.width}")
         if self.value_dim > self.key_dim + MARKS:
@@ -105,8 +110,9 @@ class MemoryConfig:
         return default_implementation() if devices == 1 else "xla"
 
     def record(self) -> dict[str, Any]:
-        """For files and results. Without options, it equals the records that never had any."""
-        return {key: value for key, value in dataclasses.asdict(self).items() if value != {}}
+        """For files and results. It leaves out the defaults that older records never had."""
+        unsaid = (("rule_options", {}), ("keys", "product"))
+        return dict(item for item in dataclasses.asdict(self).items() if item not in unsaid)
 
 
 def _typed_options(rule: type[ops.Rule], given: dict[str, Any]) -> dict[str, Any]:

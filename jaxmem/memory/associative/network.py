@@ -10,15 +10,19 @@ from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.associative.basis import (
     Basis,
+    Features,
     Whitening,
     fit_directions,
     fit_whitening,
     join_taps,
+    unit_rms,
 )
 from jaxmem.memory.associative.config import MARKS, MemoryConfig
-from jaxmem.memory.associative.encoder import Encoder, Features
 from jaxmem.memory.associative.layout import Layout
+from jaxmem.memory.associative.numbers import NUMERALS
+from jaxmem.memory.associative.product_keys import ProductEncoder
 from jaxmem.memory.associative.readout import Readout
+from jaxmem.memory.associative.sum_keys import SumEncoder
 from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.
@@ -27,7 +31,7 @@ _FIRST_BOOST = 80.0
 
 class Learned(nnx.Module):
     def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
-        self.encoder = Encoder(config, rngs)
+        self.encoder = (SumEncoder if config.keys == "sum" else ProductEncoder)(config, rngs)
         self.readout = Readout(config, hidden_size, rngs)
 
 
@@ -45,8 +49,7 @@ class Network(nnx.Module):
     ) -> Features:
         """Runs the backbone over packed rows, as far as the deepest tap."""
         taps = decoder.taps(ids, segments > 0, self.taps, segments=segments)
-        tokens = self.basis.token_codes(decoder.embed(ids))
-        return Features(tokens, self.basis.context_codes(taps), segments)
+        return self.basis.features(decoder.embed(ids), self.basis.context_codes(taps), segments)
 
 
 def abstract_network(config: MemoryConfig, hidden_size: int) -> Network:
@@ -57,6 +60,7 @@ def abstract_network(config: MemoryConfig, hidden_size: int) -> Network:
         basis = Basis(
             Whitening(jnp.zeros(hidden_size), jnp.zeros((hidden_size, config.key_dim))),
             Whitening(jnp.zeros(tapped), jnp.zeros((tapped, config.context_dim))),
+            jnp.zeros((len(NUMERALS), config.key_dim)),
         )
         return Network(config, basis, Learned(config, hidden_size, nnx.Rngs(0)))
 
@@ -69,8 +73,11 @@ def initial_network(
     """An untrained network, with its basis measured on `taps`, a sample of tapped states."""
     decoder, vocabulary = backbone.decoder, backbone.tokenizer.size
     embeddings = to_host(decoder.embeddings)[:vocabulary].astype(np.float32)
+    tokens = fit_whitening(embeddings, config.key_dim)
+    numerals = [backbone.tokenizer.encode(numeral)[-1] for numeral in NUMERALS]
     basis = Basis(
-        tokens=fit_whitening(embeddings, config.key_dim),
+        tokens=tokens,
+        numerals=unit_rms(tokens(jnp.asarray(embeddings[numerals]))),
         context=fit_whitening(np.asarray(join_taps(jnp.asarray(taps))), config.context_dim),
     )
     learned = jax.jit(lambda: Learned(config, backbone.config.hidden_size, nnx.Rngs(seed)))()

@@ -11,7 +11,7 @@ from jaxmem import ops
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.generate import Generated, greedy_loop
-from jaxmem.memory.associative.encoder import Features, Past, Queries
+from jaxmem.memory.associative.encoder import Past, Queries
 from jaxmem.memory.associative.network import Network
 from jaxmem.memory.associative.readout import Intent, Readout
 
@@ -77,7 +77,7 @@ def forward(
         tapped.append(residual)
         done = stop
     context = network.basis.context_codes(jnp.stack(tapped[:-1], axis=2))
-    features = Features(network.basis.token_codes(embedded), context, mask.astype(jnp.int32))
+    features = network.basis.features(embedded, context, mask.astype(jnp.int32))
     queries, past = jax.vmap(network.learned.encoder.queries)(features, past)
     if carry and not network.read_layers:
         queries, residual = jax.tree.map(lambda x: x[:, -2:], (queries, residual))

@@ -126,7 +126,7 @@ class EpisodicCourse:
         return jax.tree.unflatten(structure, jax.tree.leaves(given.network))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 2))
 def train_step(
     phase: PhaseConfig,
     weights: LossConfig,

@@ -1,0 +1,47 @@
+"""The codes that tell numbers, and places in them, apart."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxmem import Memory
+from jaxmem.memory.associative.numbers import NUMERALS, with_numbers
+
+SIZE = 512
+
+
+def codes(text, segments=None):
+    """What is added for each character, as if all of them had a code of zero, at unit length."""
+    numerals = jnp.array([NUMERALS.find(character) + 1 for character in text])
+    segments = jnp.array(segments or [1] * len(text))
+    added = np.array(with_numbers(jnp.zeros((len(text), SIZE)), numerals, segments))
+    return added / np.linalg.norm(added, axis=1, keepdims=True).clip(1e-9)
+
+
+@pytest.mark.parametrize("number", ["1000", "1000000000", "10.0.0.1", "2024-01-01", "1,000,000"])
+def test_every_place_in_a_number_differs_from_the_others(number):
+    cosines = codes(number) @ codes(number).T
+    assert_allclose(np.diag(cosines), 1, atol=1e-5)
+    assert np.triu(cosines, 1).max() < 0.75
+
+
+def test_a_number_has_the_same_codes_wherever_it_stands():
+    alone = codes("10.0.0.1")
+    assert_array_equal(codes("Answer:10.0.0.1")[-8:], alone)
+    assert_array_equal(codes("7 at 10.0.0.1")[-8:], alone)
+    assert_array_equal(codes("7710.0.0.1", [1] * 2 + [2] * 8)[-8:], alone)
+    assert codes("01/02/2024")[-1] @ codes("2024")[-1] > 0.35
+    assert not codes("Answer: -").any()
+
+
+def test_different_numbers_are_unlike():
+    ends = np.array([codes(str(number))[-1] for number in (2977, 5863, 2978, 9277, 977)])
+    assert np.abs(np.triu(ends @ ends.T, 1)).max() < 0.25
+
+
+def test_new_weights_know_their_backbone_s_numerals(tiny_memory):
+    memory = Memory.load(tiny_memory)
+    ids = jnp.array(memory.backbone.tokenizer.encode("a0.9-"))
+    features = memory.network.basis.features(memory.backbone.decoder.embed(ids), None, None)
+    assert features.numerals.tolist() == [0, 1, 11, 10, 15]
