@@ -70,10 +70,35 @@ def speed_view(label, speed):
             ratio = seconds / work["rivals"][0]["seconds"]
             row |= {f"{name}, ms": ms, f"Against {name}": ratio}
             rows[f"{title} / {name}"] = {"ms": ms, "Ratio": ratio}
+            rates = [1000 * work["count"] / time for time in (ms[0], ms[2], ms[1])]
+            rows.setdefault(name, {})[title] = rates
     return rows
 
 
-VIEWS = {"study": study_view, "qa": qa_view, "strata": strata_view, "speed": speed_view}
+def srrm_view(label, results):
+    keys = {
+        **{name: name.lower() for name in ("Retrieval", "Reconstruction", "MPR")},
+        **{name: f"{name.lower()}_rate" for name in ("Omission", "Confusion", "Mention")},
+        **{name: f"{name.lower()}_rate" for name in ("Repetition", "Invention")},
+        **{name: f"{name.lower()}_a_trial" for name in ("Tokens", "Seconds")},
+    }
+    rows = {label: results} | {f"{label} / {row['facts']}": row for row in results["loads"]}
+    return {
+        name: {
+            "Cut off": [row["truncated"], row["reconstructions"]],
+            **{column: [row[key], *(row[f"{key}_interval"] or ())] for column, key in keys.items()},
+        }
+        for name, row in rows.items()
+    }
+
+
+VIEWS = {
+    "study": study_view,
+    "qa": qa_view,
+    "strata": strata_view,
+    "speed": speed_view,
+    "srrm": srrm_view,
+}
 
 
 def read_json(path):

@@ -85,7 +85,8 @@ def draw_point(
     if interval:
         axes.vlines(x, interval[0], interval[1], colour(series), alpha=0.45)
     if y is not None:
-        axes.plot(x, y, **_line(series) | {"markersize": 7} | style)
+        style = _line(series) | {"markersize": 7} | style
+        axes.plot(x, y, **style)
 
 
 def share_axis(axes: "Axes", label: str = "") -> None:

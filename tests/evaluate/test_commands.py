@@ -62,8 +62,10 @@ def test_srrm_sets_several_models_beside_the_published_rows(tiny_model, tmp_path
         f"--model={shutil.copytree(tiny_model, tmp_path / name)}" for name in ("small", "big")
     ]
     assert run(["srrm", *models, *QUICK_SRRM, f"--out={tmp_path / 'out'}"]) == 0
-    names = [line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines()[2:6]]
-    assert names == ["small", "big", "published: Qwen2.5-1.5B", "published: Qwen2.5-3B"]
+    tables = [x.splitlines() for x in capsys.readouterr().out.split("\n\n") if x.startswith("|")]
+    names = [[line.split("|")[1].strip() for line in table[2:]] for table in tables[:2]]
+    assert names == [["small", "big"], ["published: Qwen2.5-1.5B", "published: Qwen2.5-3B"]]
+    assert all(column in tables[0][0] for column in ("MPR", "Invention", "Tokens", "Seconds"))
     assert run(["srrm", *models, f"--out={tmp_path / 'out' / 'big'}"]) == 2
     assert "holds a single run" in capsys.readouterr().err
 

@@ -111,7 +111,7 @@ class MemoryConfig:
 
     def record(self) -> dict[str, Any]:
         """For files and results. It leaves out the defaults that older records never had."""
-        unsaid = (("rule_options", {}), ("keys", "product"))
+        unsaid: tuple[object, ...] = (("rule_options", {}), ("keys", "product"))
         return dict(item for item in dataclasses.asdict(self).items() if item not in unsaid)
 
 

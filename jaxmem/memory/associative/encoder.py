@@ -103,7 +103,7 @@ class Encoder(nnx.Module):
         vectors, factors = self._address(hidden, seen, visible, asking=True)
         new = len(hidden)
         blocks = tuple(block[:, new:] for block in seen.blocks)
-        kept = Past(*(values[new:] for values in seen[:-1]), blocks)  # type: ignore[call-arg]
+        kept = jax.tree.map(lambda x: x[new:], seen._replace(blocks=()))._replace(blocks=blocks)
         return Queries(vectors, hidden, factors), kept
 
     def no_past(self, length: int) -> Past:

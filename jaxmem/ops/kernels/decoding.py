@@ -6,7 +6,6 @@ and other devices, for sizes that the C++ kernel does not take, and where it was
 """
 
 import math
-import operator
 from collections.abc import Callable
 
 import jax
@@ -86,11 +85,14 @@ def put(
 
 
 def rows(table: Float[Array, "V D"], ids: Int[Array, "..."]) -> Float[Array, "... D"]:
+    def plain(table: Array, ids: Array) -> Array:
+        return table[ids]
+
     def by_bits(table: Array, ids: Array) -> Array:
         return table.view(jnp.uint16)[ids].view(jnp.bfloat16)
 
     suits = table.dtype == jnp.bfloat16 and _is_lone_cpu()
-    return either(by_bits, operator.getitem, table, jnp.asarray(ids)) if suits else table[ids]
+    return either(by_bits, plain, table, jnp.asarray(ids)) if suits else table[ids]
 
 
 def _can_read(array: Array) -> bool:

@@ -27,7 +27,7 @@ def either(on_cpu: Callable[..., Result], plain: Callable[..., Result], *arrays:
         shapes, tree = jax.tree.flatten(jax.eval_shape(plain, *arrays))
         types = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in shapes)
         forms = {"on_cpu": flat(on_cpu), "plain": flat(plain)}
-        return tree.unflatten(_primitive().bind(*arrays, types=types, **forms))
+        return jax.tree.unflatten(tree, _primitive().bind(*arrays, types=types, **forms))
 
     run.defjvp(lambda arrays, tangents: jax.jvp(plain, arrays, tangents))
     return run(*arrays)
