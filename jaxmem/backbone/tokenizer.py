@@ -57,6 +57,10 @@ class Tokenizer:
         return (self._controls[name],) if name in self._controls else ()
 
     @property
+    def vocabulary(self) -> dict[str, int]:
+        return self._tokenizer.get_vocab()
+
+    @property
     def has_chat_template(self) -> bool:
         return self._template is not None
 

@@ -1,8 +1,10 @@
 """The tables, plot and page of a study."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxmem.evaluate.runs import REPORT, Json
 from jaxmem.files import write_atomically
@@ -29,15 +31,17 @@ def pilot_table(pilots: Sequence[Json]) -> Table:
     rows = [
         [
             byte_size(run["state_bytes"]),
+            percent(run["cost"]["active_share"]),
             *(percent(r["accuracy"]) for r in run["scores"]["ages"]),
         ]
         for run in pilots
     ]
-    return Table(["Accuracy of uniform, on validation", *ages], rows)
+    return Table([f"Accuracy of {pilots[0]['arm']}, on validation", "Active", *ages], rows)
 
 
 def _text_blocks(results: Json) -> list[str | Table]:
     facts = results["arms"][0]["ages"][0]["n"]
+    prediction = results["settings"]["study"].get("prediction")
     blocks: list[str | Table] = [
         f"Means over {len(results['seeds'])} seeds, with {facts:.0f} test facts each. "
         "Differences are in points of the main metric, paired by seed, "
@@ -47,7 +51,9 @@ def _text_blocks(results: Json) -> list[str | Table]:
             f"{', '.join(map(str, size['main_ages']))}."
             for size in results["settings"]["study"]["sizes"]
         ),
+        *([f"Predicted: {prediction}"] if prediction else []),
         _scores(results),
+        *(_origins(results) if "natural" in results["arms"][0] else []),
         *(
             f"{row['arm']} minus {row['against']}: {_points(row)}."
             for row in results["differences"]
@@ -101,6 +107,20 @@ def _scores(results: Json) -> Table:
     )
 
 
+def _origins(results: Json) -> list[str | Table]:
+    arms, columns = results["arms"], {}
+    for origin in ("natural", "generated"):
+        gaps = {(x["against"], x["state_bytes"]): _points(x[origin]) for x in _of_gmr(results)}
+        columns |= {
+            f"Main, {origin}": [percent(arm[origin]["main"]) for arm in arms],
+            f"GMR minus this, {origin}": [
+                gaps.get((arm["arm"], arm["state_bytes"]), MISSING) for arm in arms
+            ],
+            f"Initial, {origin}": [percent(arm[origin]["initial_accuracy"]) for arm in arms],
+        }
+    return ["Questions that people wrote, and generated facts:", _by_arm(results, columns)]
+
+
 def _retention(results: Json) -> Table:
     by_age = list(zip(*(arm["ages"] for arm in results["arms"]), strict=True))[1:]
     columns = {str(rows[0]["age"]): [percent(row["retention"]) for row in rows] for rows in by_age}
@@ -109,23 +129,24 @@ def _retention(results: Json) -> Table:
 
 def _costs(results: Json) -> Table:
     costs = [arm["cost"] for arm in results["arms"]]
-    counts = {
-        "Facts scored": "facts_scored",
-        "Given a gradient": "facts_given_gradient",
-        "Teacher tokens": "teacher_tokens",
-        "Seconds": "seconds",
+    whole, tera = "{:,.0f}".format, lambda flops: f"{flops / 1e12:.3g}"
+    shown: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "Facts scored": ("facts_scored", whole),
+        "Given a gradient": ("facts_given_gradient", whole),
+        "Of those, wrong at age 0": ("on_unlearnt", percent),
+        "Teacher tokens": ("teacher_tokens", whole),
+        "Seconds": ("seconds", whole),
+        "TFLOP": ("flops", tera),
+        "Teacher's": ("teacher_flops", tera),
+        "Active": ("active_share", percent),
+        "Mean age": ("replay_age", functools.partial(decimal, digits=1)),
+        "Picks as prioritized": ("overlap", percent),
     }
-    return _by_arm(
-        results,
-        {
-            **{name: [f"{cost[key]:,.0f}" for cost in costs] for name, key in counts.items()},
-            "TFLOP": [f"{cost['flops'] / 1e12:.3g}" for cost in costs],
-            "Teacher's": [f"{cost['teacher_flops'] / 1e12:.3g}" for cost in costs],
-            "Active": [percent(cost["active_share"]) for cost in costs],
-            "Mean age": [decimal(cost["replay_age"], digits=1) for cost in costs],
-            "Picks as prioritized": [percent(cost["overlap"]) for cost in costs],
-        },
-    )
+    columns = {
+        name: [MISSING if cost.get(key) is None else show(cost[key]) for cost in costs]
+        for name, (key, show) in shown.items()
+    }
+    return _by_arm(results, {name: x for name, x in columns.items() if set(x) != {MISSING}})
 
 
 def _of_gmr(results: Json) -> list[Json]:

@@ -5,7 +5,7 @@ import functools
 import logging
 import platform
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +22,10 @@ from jaxmem.memory import Memory
 from jaxmem.memory.weights import WEIGHTS_FILE
 from jaxmem.study import probing
 from jaxmem.study.config import Design, StudyConfig
-from jaxmem.train.config import TrainingConfig
+from jaxmem.train.config import TrainingConfig, build_config
 from jaxmem.train.ledger import Ledger
-from jaxmem.train.loop import train, training_backbone
+from jaxmem.train.loop import train_on, training_backbone
+from jaxmem.train.streams import Sources
 from jaxmem.train.workdir import FREE_SETTINGS, follow_move
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,11 @@ FORMAT_VERSION = 1
 FREE = (*FREE_SETTINGS, "study.seeds")
 """What may change while a study is under way."""
 
-_CHOICES = ("arms", "sizes", "seeds", "trials", "controls")  # Of runs; they change none.
+# Of runs; they change none.
+_CHOICES = (
+    *("arms", "sizes", "seeds", "trials", "controls", "unpooled_controls"),
+    *("prediction", "pilot_arm", "pilot_sizes"),
+)
 _TUNING_OFFSET = 10**6
 
 Record = dict[str, Any]
@@ -52,7 +57,7 @@ class Lab:
         self.config, self.folder = config, folder
         self._features = user_path(config.data.feature_cache or folder / "features")
         self._exam = functools.cache(
-            lambda split, seed: probing.held_out_exam(config, self.backbone, split, seed)
+            lambda split, seed: probing.exam_for(config, self.backbone, split, seed)
         )
 
     @functools.cached_property
@@ -78,18 +83,24 @@ class Lab:
 
     @functools.cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self.config, self.backbone)
+        return Ledger(self._sources, self.backbone)
+
+    @functools.cached_property
+    def _sources(self) -> Sources:
+        return Sources.open(self.config)
 
     def _run(self, job: Job) -> Record:
         logger.info("Running %s.", self._path(job).stem)
         exam = self._exam(job.split, job.config.seed)
         workdir, start = self._workdir(job), self._warm_up(job.config.seed)
-        config = self._in_lab(job.config, warmup=0, init_from=str(start))
+        (other,) = {"warmup", "train"} - {self.config.compared_phase}
+        config = self._in_lab(job.config, [other], str(start))
         if job.split == "validation":  # So that no run is both chosen and reported.
             config = dataclasses.replace(config, seed=config.seed + _TUNING_OFFSET)
         follow_move(workdir, config.init_from)
-        train(config, workdir, self.backbone)
+        train_on(self._sources, config, workdir, self.backbone)
         scores = probing.probe(exam, config, workdir, self.config.study)
+        trained = Memory.load(workdir, backbone=self.backbone).describe()
         return {
             "format_version": FORMAT_VERSION,
             "jaxmem": jaxmem.__version__,
@@ -101,7 +112,7 @@ class Lab:
             "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
             **self.ledger.account(config, workdir),
             "scores": scores,
-            "implementation": config.memory.implementation(self.backbone.placement.size),
+            "implementation": trained.get("implementation"),
             "machine": f"{jax.devices()[0].device_kind} {platform.processor()}".strip(),
         }
 
@@ -112,18 +123,19 @@ class Lab:
         kept, workdir = self.folder / "runs" / name, self.folder / "unfinished" / name
         with filelock.FileLock(self.folder / "locks" / name):
             if not (kept / WEIGHTS_FILE).exists():
-                train(self._in_lab(config, train=0), workdir, self.backbone)
+                shared = self._in_lab(config, {"train", self.config.compared_phase})
+                train_on(self._sources, shared, workdir, self.backbone)
                 Memory.load(workdir, backbone=self.backbone).save(kept)
                 shutil.rmtree(workdir)
         return kept
 
-    def _in_lab(self, config: TrainingConfig, init_from: str = "", **steps: int) -> TrainingConfig:
+    def _in_lab(self, config: TrainingConfig, skipped: Iterable[str], init_from: str = "") -> TrainingConfig:
         values = dataclasses.asdict(config)
         values["data"]["feature_cache"] = str(self._features)
         values["init_from"] = init_from or config.init_from
-        for phase, count in steps.items():
-            values[phase]["steps"] = count
-        return settings.build(TrainingConfig, values)
+        for phase in skipped:
+            values[phase]["steps"] = 0
+        return build_config(values)
 
     def _path(self, job: Job) -> Path:
         """Named by all its settings, so that a record from another study is never taken up."""

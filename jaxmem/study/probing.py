@@ -7,52 +7,63 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxmem.backbone import Backbone
-from jaxmem.data import StreamSpec, generate_stream
+from jaxmem.data import StreamSpec
 from jaxmem.errors import InputError
 from jaxmem.study.config import Design, StudyConfig
 from jaxmem.train.config import TrainingConfig
-from jaxmem.train.exam import Exam, Timeline
+from jaxmem.train.exam import Timeline
+from jaxmem.train.held_out import AnyExam, held_out_exam
 
 _KINDS = ("once", "updated", "multi_hop")  # A restatement would refresh a fact as it ages.
 
 
 class Outcomes(NamedTuple):
     by_age: Bool[np.ndarray, "cohort ages"]  # The facts that stay true for the greatest age.
+    natural: Bool[np.ndarray, " cohort"]
     late: Bool[np.ndarray, " _"]  # At age 0, those of the last third of the stream.
     new_value: Bool[np.ndarray, " U"]  # Of updated facts.
     old_value: Bool[np.ndarray, " U"]
 
 
-def held_out_exam(config: StudyConfig, backbone: Backbone, split: str, seed: int) -> Exam:
+def exam_for(config: StudyConfig, backbone: Backbone, split: str, seed: int) -> AnyExam:
     design = config.study
     kinds = tuple(kind for kind in config.data.kinds if kind in _KINDS) or _KINDS
     phrasings = "train" if design.plain else None
     spec = StreamSpec(split, design.chunks, kinds=kinds, phrasings=phrasings, plain=design.plain)
     numbers = range(seed * design.streams, (seed + 1) * design.streams)
-    streams = {number: generate_stream(spec, number) for number in numbers}
-    exam = Exam(streams, config, backbone, rows=design.rows, chunks=design.chunks)
+    exam = held_out_exam(config, backbone, spec, numbers, rows=design.rows)
     if not any(_groups(facts, design)[0].any() for facts in exam.timelines):
         raise InputError("no held-out fact reaches the greatest age; raise study.rows or .chunks")
     return exam
 
 
-def probe(exam: Exam, config: TrainingConfig, workdir: Path, design: Design) -> dict[str, Any]:
+def probe(exam: AnyExam, config: TrainingConfig, workdir: Path, design: Design) -> dict[str, Any]:
     marks = exam.mark(config, workdir, [_times(facts, design) for facts in exam.timelines])
     each = (_outcomes(*pair, design) for pair in zip(exam.timelines, marks, strict=True))
-    by_age, late, new_value, old_value = map(np.concatenate, zip(*each, strict=True))
+    by_age, natural, late, new_value, old_value = map(np.concatenate, zip(*each, strict=True))
+    scores = {
+        **_by_age(by_age, design),
+        "late": {"n": len(late), "accuracy": _share(late)},
+        "updated": {"n": len(new_value), "accuracy": _share(new_value), "stale": _share(old_value)},
+    }
+    if natural.any() and not natural.all():
+        scores["natural"] = _by_age(by_age[natural], design)
+        scores["generated"] = _by_age(by_age[~natural], design)
+    return scores
+
+
+def _by_age(marks: Bool[np.ndarray, "cohort ages"], design: Design) -> dict[str, Any]:
     return {
-        "initial_accuracy": _share(by_age[:, 0]),
+        "initial_accuracy": _share(marks[:, 0]),
         "ages": [
             {
                 "age": age,
                 "n": len(right),
                 "accuracy": _share(right),
-                "retention": _share(right[by_age[:, 0]]),
+                "retention": _share(right[marks[:, 0]]),
             }
-            for age, right in zip(design.ages, by_age.T, strict=True)
+            for age, right in zip(design.ages, marks.T, strict=True)
         ],
-        "late": {"n": len(late), "accuracy": _share(late)},
-        "updated": {"n": len(new_value), "accuracy": _share(new_value), "stale": _share(old_value)},
     }
 
 
@@ -80,7 +91,8 @@ def _times(facts: Timeline, design: Design) -> Int[np.ndarray, "ages+2 F"]:
 def _outcomes(facts: Timeline, right: Bool[np.ndarray, "ages+2 F"], design: Design) -> Outcomes:
     cohort, late, updated = _groups(facts, design)
     old = right[-1, facts.replaces[updated]]
-    return Outcomes(right[:-2, cohort].T, right[0, late], right[-2, updated], old)
+    by_age = right[:-2, cohort].T
+    return Outcomes(by_age, facts.natural[cohort], right[0, late], right[-2, updated], old)
 
 
 def _share(hits: Bool[np.ndarray, " N"]) -> float | None:

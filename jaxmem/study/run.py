@@ -1,6 +1,7 @@
 """A study in order: tuning, the arms, the controls, and the results."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 import filelock
 
 import jaxmem
-from jaxmem import settings
 from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_json
 from jaxmem.study import summary
-from jaxmem.study.config import StudyConfig, Trial
+from jaxmem.study.config import FIFO, StudyConfig, Trial, build_study
 from jaxmem.study.lab import FORMAT_VERSION, FREE, Job, Lab, Record
 from jaxmem.train.workdir import refuse_change
+
+logger = logging.getLogger(__name__)
 
 
 def run_study(
@@ -46,7 +48,11 @@ def run_study(
         "jaxmem": jaxmem.__version__,
         "settings": dataclasses.asdict(config),
         "pilot": [
-            {"state_bytes": record["state_bytes"], "ages": record["scores"]["ages"]}
+            {
+                **{key: record[key] for key in ("arm", "state_bytes")},
+                "active_share": record["cost"]["active_share"],
+                "ages": record["scores"]["ages"],
+            }
             for job in _pilots(config)
             if (record := lab.found(job))
         ],
@@ -58,39 +64,42 @@ def run_study(
 
 
 def run_pilot(config: StudyConfig, workdir: str | os.PathLike[str]) -> list[Record]:
-    """`uniform` at each size, on validation streams, to choose the ages of the main metric by."""
+    """One arm at each size, on validation streams, to choose sizes and main ages by."""
     return Lab(config, _claim(user_path(workdir), config)).finish(_pilots(config))
 
 
 def _pilots(config: StudyConfig) -> list[Job]:
     design = config.study
-    middle, seed = design.trials[len(design.trials) // 2], design.seeds[0]
-    return [
-        _job(config, "uniform", size.state_bytes, seed, middle, "validation")
-        for size in design.sizes
-    ]
+    trials = design.trials_of(design.pilot_arm)
+    middle, seed = trials[len(trials) // 2], design.seeds[0]
+    sizes = sorted({*design.pilot_sizes, *(size.state_bytes for size in design.sizes)})
+    return [_job(config, design.pilot_arm, size, seed, middle, "validation") for size in sizes]
 
 
 def _job(
     config: StudyConfig, arm: str, state_bytes: int, seed: int, trial: Trial, split: str = "test"
 ) -> Job:
-    return Job(arm, config.training(state_bytes, seed, arm=arm, **dataclasses.asdict(trial)), split)
+    return Job(arm, config.training(state_bytes, seed, arm=arm, **trial.loss), split)
 
 
 def _tune(lab: Lab) -> tuple[dict[str, Trial], list[Record]]:
     """Each arm's best trial on validation streams, at the first size and seed."""
     design = lab.config.study
     size, seed = design.sizes[0], design.seeds[0]
-    tried = [(arm, trial) for arm in design.arms if arm != "none" for trial in design.trials]
+    tried = [(arm, trial) for arm in design.tuned_arms for trial in design.trials_of(arm)]
     records = lab.finish(
         [_job(lab.config, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
     )
     scores = [summary.main_metric(record["scores"], size.main_ages) for record in records]
-    chosen = {"none": Trial(retention=0)}
+    chosen = dict.fromkeys(("none", FIFO), Trial(retention=0))
     for (arm, trial), _ in sorted(zip(tried, scores, strict=True), key=lambda pair: -pair[1]):
         chosen.setdefault(arm, trial)
+    for arm in design.tuned_arms:
+        weights = [trial.retention for trial in design.trials_of(arm)]
+        if len(set(weights)) > 1 and chosen[arm].retention in (min(weights), max(weights)):
+            logger.warning("%s chose a weight at the edge of its trials; add one beyond it.", arm)
     return chosen, [
-        {"arm": arm, **dataclasses.asdict(trial), "main": score, "chosen": chosen[arm] == trial}
+        {"arm": arm, **trial.loss, "main": score, "chosen": chosen[arm] == trial}
         for (arm, trial), score in zip(tried, scores, strict=True)
     ]
 
@@ -109,22 +118,23 @@ def _seed_runs(
         return get(jobs)
 
     def control(name: str, like: str, **loss: object) -> Job:
-        loss = {"arm": like, **dataclasses.asdict(chosen[like]), **loss}
+        loss = {"arm": like, **chosen[like].loss, **loss}
         return Job(name, config.training(design.sizes[0].state_bytes, seed, **loss))
 
     budget = config.loss.retained_facts
-    if not (runs := get([control("gmr_unpooled", "gmr", pool=budget), *jobs])):
+    unpooled = [control("gmr_unpooled", "gmr", pool=budget)] * design.unpooled_controls
+    if not (runs := get([*jobs, *unpooled])):
         return []
-    cost = {run["arm"]: run["cost"] for run in runs[: 1 + len(design.arms)]}
+    first_size = design.sizes[0].state_bytes
+    cost = {run["arm"]: run["cost"] for run in runs if run["state_bytes"] == first_size}
     one_more = lab.ledger.flops_of_one_more_fact(control("uniform", "uniform").config)
     raised = budget + max(round((cost["gmr"]["flops"] - cost["uniform"]["flops"]) / one_more), 0)
     pool = max(config.loss.pool, raised)
-    # At GMR's weight, so that the two differ only in which facts get a gradient.
-    masked = control("masked", "gmr", arm="masked", mask_rate=cost["gmr_unpooled"]["active_share"])
-    last = get(
-        [masked, control("uniform_equal_flops", "uniform", retained_facts=raised, pool=pool)]
-    )
-    return [*runs[1:], runs[0], *last] if last else []
+    matched = [control("uniform_equal_flops", "uniform", retained_facts=raised, pool=pool)]
+    if unpooled:  # At GMR's weight, so that the two differ only in which facts get a gradient.
+        rate = cost["gmr_unpooled"]["active_share"]
+        matched.insert(0, control("masked", "gmr", arm="masked", mask_rate=rate))
+    return [*runs, *last] if (last := get(matched)) else []
 
 
 def _claim(folder: Path, config: StudyConfig) -> Path:
@@ -136,7 +146,7 @@ def _claim(folder: Path, config: StudyConfig) -> Path:
             record = read_json(path)
             if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
                 raise InputError(f"{path} is not a study of format version {FORMAT_VERSION}")
-            recorded = settings.build(StudyConfig, record.get("config"))
+            recorded = build_study(record.get("config"))
             if not any(folder.glob("runs/test-*.json")):
                 recorded = dataclasses.replace(recorded, study=config.study)
             if any(folder.glob("runs/*")) or any(folder.glob("unfinished/*/checkpoints/*")):

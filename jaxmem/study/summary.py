@@ -11,6 +11,8 @@ from jaxmem.study.config import Design
 
 Record = dict[str, Any]
 
+ORIGINS = ("natural", "generated")
+
 
 def main_metric(scores: Record, ages: Sequence[int]) -> float:
     return statistics.fmean(row["accuracy"] for row in scores["ages"] if row["age"] in ages)
@@ -28,8 +30,7 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
     runs = [
         {
             **{key: record[key] for key in ("arm", "state_bytes", "seed")},
-            "main": main_metric(record["scores"], main_ages[record["state_bytes"]]),
-            **record["scores"],
+            **_with_main(record["scores"], main_ages[record["state_bytes"]]),
             **{key: record[key] for key in ("cost", "loss", "first_weights", "machine")},
             "implementation": record.get("implementation"),
         }
@@ -53,31 +54,52 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
     }
 
 
+def _with_main(scores: Record, ages: Sequence[int]) -> Record:
+    parts = {key: _with_main(scores[key], ages) for key in ORIGINS if key in scores}
+    return {"main": main_metric(scores, ages), **scores, **parts}
+
+
 def _difference(gmr: Sequence[Record], other: Sequence[Record]) -> Record:
-    by_seed = [ours["main"] - theirs["main"] for ours, theirs in zip(gmr, other, strict=True)]
+    def paired(ours: Sequence[Record], theirs: Sequence[Record]) -> Record:
+        gaps = [a["main"] - b["main"] for a, b in zip(ours, theirs, strict=True)]
+        return {"mean": statistics.fmean(gaps), "interval": student_interval(gaps), "by_seed": gaps}
+
     return {
         "arm": gmr[0]["arm"],
         "against": other[0]["arm"],
         "state_bytes": other[0]["state_bytes"],
-        "mean": statistics.fmean(by_seed),
-        "interval": student_interval(by_seed),
-        "by_seed": by_seed,
+        **paired(gmr, other),
+        **{key: paired(_of(gmr, key), _of(other, key)) for key in _origins(gmr)},
     }
 
 
 def _means(runs: Sequence[Record]) -> Record:
     def over_seeds(parts: Sequence[Record]) -> Record:
-        return {key: _mean(part[key] for part in parts) for key in parts[0]}
+        return {key: _mean(part.get(key) for part in parts) for key in parts[0]}
 
-    by_age = zip(*(run["ages"] for run in runs), strict=True)
+    def scores(runs: Sequence[Record]) -> Record:
+        by_age = zip(*_of(runs, "ages"), strict=True)
+        return {
+            **{key: _mean(_of(runs, key)) for key in ("main", "initial_accuracy")},
+            "ages": [over_seeds(rows) | {"age": rows[0]["age"]} for rows in by_age],
+        }
+
     return {
         "arm": runs[0]["arm"],
         "state_bytes": runs[0]["state_bytes"],
-        **{key: _mean(run[key] for run in runs) for key in ("main", "initial_accuracy")},
-        "ages": [over_seeds(rows) | {"age": rows[0]["age"]} for rows in by_age],
-        **{key: over_seeds([run[key] for run in runs]) for key in ("late", "updated", "cost")},
+        **scores(runs),
+        **{key: scores(_of(runs, key)) for key in _origins(runs)},
+        **{key: over_seeds(_of(runs, key)) for key in ("late", "updated", "cost")},
         "retained_facts": _mean(run["loss"]["retained_facts"] for run in runs),
     }
+
+
+def _origins(runs: Sequence[Record]) -> list[str]:
+    return [key for key in ORIGINS if all(key in run for run in runs)]
+
+
+def _of(runs: Sequence[Record], key: str) -> list[Any]:
+    return [run[key] for run in runs]
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -122,7 +122,7 @@ class _Tables:
 
     def episode(self) -> Episode:
         def probes(rows: list[list[Any]], size: int, window: int) -> Probes:
-            return _table(Probes, rows, size, [*[[-1] * window] * 3, 0, -1, -1])
+            return _table(Probes, rows, size, [*[[-1] * window] * 3, 0, -1, -1, 0])
 
         return Episode(
             chunks=Rows(self.chunks.ids, self.chunks.segments),
@@ -202,7 +202,7 @@ class _Builder(_Tables):
         places = range(len(ids) - 1)
         self.lessons += [_Lesson(place, Move.SILENT) for place in places[1::2]]
         rows = (places, ids[1:], [Move.SILENT] * len(places))
-        return [*(_right_aligned(row, PASSAGE) for row in rows), chunk, -1, -1]
+        return [*(_right_aligned(row, PASSAGE) for row in rows), chunk, -1, -1, 0]
 
     def _ask_each(self, history: list[_Statement], topic: int) -> None:
         """Adds a probe for every statement of one question."""
@@ -238,7 +238,7 @@ class _Builder(_Tables):
         places = range(start, start + len(ids))
         rows = (_right_aligned(row, self.window) for row in (places, targets, moves))
         if life:
-            self.facts.append([*rows, *life])
+            self.facts.append([*rows, *life, not fact.subject])
 
         # The second of these stands just before the answer, where the read-out looks back to.
         for place in (self.rng.choice(places[: len(prompt) - 1]), places[len(prompt) - 2]):

@@ -74,7 +74,10 @@ def choose(
     return jax.lax.top_k(priority(anchor, current), count)[1]
 
 
-def given_gradient(loss: Loss, facts: Replayed, margin: float) -> Bool[Array, " B"]:
-    """Which facts `loss` really pulls on."""
+def spending(
+    loss: Loss, facts: Replayed, margin: float, was_learnt: Bool[Array, " B"]
+) -> dict[str, Float[Array, ""]]:
+    """How many facts `loss` really pulls on, and how many of those were wrong even at age 0."""
     slopes = jax.grad(loss, allow_int=True)(jax.lax.stop_gradient(facts), margin)
-    return (slopes.current != 0) | (slopes.taught != 0)
+    pulled = (slopes.current != 0) | (slopes.taught != 0)
+    return {"active_share": pulled.mean(), "unlearnt_share": (pulled & ~was_learnt).mean()}

@@ -62,6 +62,7 @@ class DataConfig:
         kinds: The generator's kinds of fact, repeated to weight them. `cloze` needs `prose`.
         reverse: The share of one-off facts that are asked the other way round.
         plain: The share of streams in plain wording, which is quick to learn.
+        interleave: The share of generated chunks put among those of `squad` and `file`.
         prose: Text files or folders of them, mixed into some streams. `$NAME` is expanded.
         seed: Chooses the streams.
         feature_cache: Where to keep frozen features for other runs. By default they go in the
@@ -77,11 +78,14 @@ class DataConfig:
     seed: int = 0
     feature_cache: str = ""
     cache_gib: float = 16.0
+    interleave: float = 0.0
 
     def __post_init__(self) -> None:
         require_at_least(0, self, "seed", "cache_gib")
         if not 0 <= self.plain <= 1:
             raise InputError(f"plain must be a share from 0 to 1, but is {self.plain}")
+        if not 0 <= self.interleave <= 0.9:
+            raise InputError(f"interleave must be a share from 0 to 0.9, but is {self.interleave}")
         if not self.sources:
             raise InputError("sources is empty")
         StreamSpec(split="train", kinds=self.kinds, reverse=self.reverse)
@@ -145,6 +149,8 @@ class LossConfig:
         retained_facts: B: how many old facts of a stream can get a gradient in a step.
         pool: P: how many the arm chooses them from; 0 stands for B.
         mask_rate: The share of its facts that the `masked` arm replays.
+        teacher: The model that `distill` learns from, if not the backbone. It must have the same
+            tokenizer.
     """
 
     lm: float = 0.1
@@ -157,6 +163,7 @@ class LossConfig:
     retained_facts: int = 16
     pool: int = 0
     mask_rate: float = 0.5
+    teacher: str = ""
 
     def __post_init__(self) -> None:
         require_at_least(0, self, "lm", "absorption", "retention", "teaching", "unknown", "margin")
@@ -240,10 +247,13 @@ class EpisodicTrainingConfig(TrainingConfig):
             raise InputError(f"warmup.rows must be at least 32 slots, but is {self.warmup.rows}")
 
 
-def build_config(values: Any) -> TrainingConfig:
+def is_episodic(values: Any) -> bool:
     memory = values.get("memory") if isinstance(values, dict) else None
-    is_episodic = isinstance(memory, dict) and "kind" in memory
-    return settings.build(EpisodicTrainingConfig if is_episodic else TrainingConfig, values)
+    return isinstance(memory, dict) and "kind" in memory
+
+
+def build_config(values: Any) -> TrainingConfig:
+    return settings.build(EpisodicTrainingConfig if is_episodic(values) else TrainingConfig, values)
 
 
 def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingConfig:

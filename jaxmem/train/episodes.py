@@ -26,6 +26,7 @@ class Probes(NamedTuple):
     born: Int[Data, " F"]  # After how many updates its answer can first be known.
     last: Int[Data, " F"]  # After how many updates it is last true; -1 if it has no anchor.
     replaces: Int[Data, " F"]  # The probe of the value that this one updates.
+    natural: Int[Data, " F"]  # 1 if it is not a generated fact, which has a subject.
 
 
 class Lessons(NamedTuple):

@@ -38,6 +38,7 @@ class Timeline(NamedTuple):
     born: Int[np.ndarray, " F"]
     last: Int[np.ndarray, " F"]
     replaces: Int[np.ndarray, " F"]
+    natural: Bool[np.ndarray, " F"]
     updates: int
 
 
@@ -60,8 +61,9 @@ class Exam:
             for seed, stream in streams.items()
         ]
         self.timelines = [
-            Timeline(e.facts.born, e.facts.last, e.facts.replaces, int((e.places[:, 0] >= 0).sum()))
+            Timeline(f.born, f.last, f.replaces, f.natural > 0, int((e.places[:, 0] >= 0).sum()))
             for e in self._episodes
+            for f in [e.facts]
         ]
 
     def mark(

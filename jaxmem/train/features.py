@@ -1,28 +1,25 @@
 """The frozen backbone's view of a stream: computed in the step, or once and kept on disk."""
 
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-import jaxmem
-from jaxmem.backbone import Backbone, hub
+from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.errors import InputError
-from jaxmem.files import replacing
 from jaxmem.memory import storage
 from jaxmem.memory.associative.basis import Basis
 from jaxmem.memory.associative.reading import first_read
-from jaxmem.train import teacher
+from jaxmem.train import caching
 from jaxmem.train.arms import ARMS
 from jaxmem.train.episodes import Data, Episode, Rows
 from jaxmem.train.recipe import Recipe
+from jaxmem.train.teacher import Teacher
 
 _ROWS = 4
 
@@ -65,33 +62,30 @@ def stream_bytes(recipe: Recipe, hidden_size: int) -> int:
 
 
 class FeatureStore:
-    """A file's name is the hash of all that its content depends on, so none is ever stale."""
-
     def __init__(
         self, backbone: Backbone, basis: Basis, recipe: Recipe, folder: Path | None
     ) -> None:
         """Without a `folder`, features are left to the step."""
         self._backbone, self._recipe, self._folder = backbone, recipe, folder
-        self._frozen = Frozen(backbone.decoder, basis)
-        model = hub.exact_revision(backbone.folder, backbone.revision) if folder else None
-        dtype = str(backbone.decoder.dtype)
-        origin = {"jaxmem": jaxmem.__version__, "model": model, "dtype": dtype}
-        self._model = storage.digest({}, origin | {"end": backbone.end_ids})
-        self._view = storage.digest(
-            storage.named_arrays(basis.context), origin | {"taps": recipe.memory.taps}
-        )
+        self._frozen, self._teacher = Frozen(backbone.decoder, basis), None
+        if recipe.through_head and ARMS[recipe.loss.arm].needs_teacher:
+            self._teacher = Teacher(recipe.loss.teacher, backbone, folder)
+        if folder:
+            view = caching.origin(backbone) | {"taps": recipe.memory.taps}
+            self._view = storage.digest(storage.named_arrays(basis.context), view)
 
     def batch(self, episode: Episode) -> Batch:
-        batch, recipe = Batch(episode), self._recipe
-        if recipe.through_head and ARMS[recipe.loss.arm].needs_teacher:
-            read = functools.partial(teacher.expected_rows, self._backbone, episode)
-            name = f"{self._model} {teacher.EXAMPLES}"
-            batch = batch._replace(teacher=self._cached(name, teacher.inputs(episode), read))
+        batch = Batch(episode)
+        if self._teacher:
+            batch = batch._replace(teacher=self._teacher.verdict(episode).expected_rows)
         if self._folder is None:
             return batch
-        return _filled(batch, self._backbone.decoder, recipe, self._features)
+        compute = functools.partial(self._features, self._folder)
+        return _filled(batch, self._backbone.decoder, self._recipe, compute)
 
-    def _features(self, rows: Rows, depth: int | None) -> Float[np.ndarray, "R T C+D"]:
+    def _features(
+        self, folder: Path, rows: Rows, depth: int | None
+    ) -> Float[np.ndarray, "R T C+D"]:
         def compute() -> Float[np.ndarray, "R T C+D"]:
             count, taps = len(rows.ids), self._recipe.memory.taps
             used = max(int(rows.segments.any(axis=1).sum()), 1)  # Empty rows come last.
@@ -100,26 +94,7 @@ class FeatureStore:
             computed = np.concatenate([_features(self._frozen, taps, depth, x) for x in blocks])
             return np.pad(computed[:used], [(0, count - used), (0, 0), (0, 0)])
 
-        return self._cached(f"{self._view} {depth} {rows.ids.shape}", rows, compute)
-
-    def _cached(self, name: str, inputs: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        if self._folder is None:
-            return compute()
-        key = name.encode() + b"".join(array.tobytes() for array in jax.tree.leaves(inputs))
-        path = self._folder / f"{hashlib.sha256(key).hexdigest()[:24]}.npy"
-        try:
-            return np.load(path).view(jnp.bfloat16)
-        except (FileNotFoundError, EOFError, ValueError):  # Not there yet, or cut short.
-            array = compute()
-        try:
-            with replacing(path) as scratch:
-                np.save(scratch, array.view(np.uint16))
-        except OSError as error:
-            raise InputError(
-                f"cannot cache features in {self._folder}: {error}. The last checkpoint is intact; "
-                "make room, or go on with --config.data.cache_gib=0"
-            ) from error
-        return array
+        return caching.cached(folder, f"{self._view} {depth} {rows.ids.shape}", rows, compute)
 
 
 def _filled(

@@ -12,33 +12,42 @@ import numpy as np
 
 from jaxmem.backbone import Backbone, DecoderConfig
 from jaxmem.backbone.shapes import parameter_count
+from jaxmem.files import user_path
 from jaxmem.ops.kernels import primitive
 from jaxmem.sharding import Placement
-from jaxmem.train import teacher
 from jaxmem.train.arms import ARMS
-from jaxmem.train.config import TrainingConfig
+from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig, TrainingConfig
 from jaxmem.train.episodes import Episode, has_anchor
 from jaxmem.train.pipeline import training_episodes
 from jaxmem.train.planning import abstract_inputs
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
 from jaxmem.train.streams import Sources
+from jaxmem.train.teacher import Teacher, tokens_read
 from jaxmem.train.workdir import read_metrics
 
-_TEACHER_STREAMS = 8
+_TEACHER_STREAMS = 32
+
+Log = Sequence[dict[str, Any]]
 
 
 class Ledger:
-    """The accounts of runs that train on the streams of `config`, whatever their arms."""
+    """The accounts of runs that train on `sources`, whatever their arms."""
 
-    def __init__(self, config: TrainingConfig, backbone: Backbone) -> None:
-        self.config, self.backbone = config, backbone
+    def __init__(self, sources: Sources, backbone: Backbone) -> None:
+        self._sources, self.backbone = sources, backbone
 
     def account(self, config: TrainingConfig, workdir: Path) -> dict[str, Any]:
         """The `cost` of a finished run, and the record of its `teacher` if it had one."""
-        taught = self._teacher if ARMS[config.loss.arm].needs_teacher else None
-        log, tokens = read_metrics(workdir), taught["tokens"] if taught else 0
-        return {"cost": _totals(config, self.backbone.config, log, tokens), "teacher": taught}
+        log = read_metrics(workdir)
+        if isinstance(config, EpisodicTrainingConfig):
+            return {"cost": _gradients(config.loss, config.warmup, log), "teacher": None}
+        taught = None
+        if ARMS[config.loss.arm].needs_teacher:
+            taught = self._sources.once(Teacher, functools.partial(self._teacher, config))
+        cost = _gradients(config.loss, config.train, log)
+        cost |= _flops(config, self.backbone.config, log, taught or {"tokens": 0, "flops": 0})
+        return {"cost": cost, "teacher": taught}
 
     def flops_of_one_more_fact(self, config: TrainingConfig) -> float:
         """What a run of `uniform` pays for each unit of B."""
@@ -53,51 +62,66 @@ class Ledger:
 
     @functools.cached_property
     def _episodes(self) -> list[Episode]:
-        config = self.config
-        episodes = training_episodes(config, config.train, 2, self.backbone, Sources.open(config))
+        config = self._sources.config
+        episodes = training_episodes(config, config.train, 2, self.backbone, self._sources)
         return [episodes[index] for index in range(len(episodes))]
 
-    @functools.cached_property
-    def _teacher(self) -> dict[str, Any]:
+    def _teacher(self, config: TrainingConfig) -> dict[str, Any]:
         """How well the teacher answers the facts that it teaches."""
+        cache = config.data.feature_cache
+        teacher = Teacher(config.loss.teacher, self.backbone, user_path(cache) if cache else None)
         verdicts = [
-            (teacher.teach(self.backbone, episode).right | (episode.facts.targets < 0))[
-                has_anchor(episode.facts)
-            ]
-            for episode in self._episodes[:_TEACHER_STREAMS]
+            ((teacher.verdict(each).right | (facts.targets < 0))[taught], facts.natural[taught] > 0)
+            for each in self._episodes[:_TEACHER_STREAMS]
+            for facts, taught in [(each.facts, has_anchor(each.facts))]
         ]
-        right = np.concatenate(verdicts)
+        right, natural = map(np.concatenate, zip(*verdicts, strict=True))
+        whole, tokens = right.all(axis=1), sum(tokens_read(self.backbone, x) for x in self._episodes)
+        groups = {"natural": whole[natural], "generated": whole[~natural]}
         return {
+            "model": teacher.backbone.name,
             "n": len(right),
-            "accuracy": float(right.all(axis=1).mean()),
+            "accuracy": float(whole.mean()),
             "accuracy_but_for_the_end": float(right[:, :-1].all(axis=1).mean()),
-            "tokens": sum(teacher.tokens_read(self.backbone, each) for each in self._episodes),
+            "by_origin": {name: float(x.mean()) for name, x in groups.items() if len(x)},
+            "tokens": tokens,
+            "flops": 2.0 * parameter_count(teacher.backbone.config) * tokens,
         }
 
 
-def _totals(
-    config: TrainingConfig, shape: DecoderConfig, log: Sequence[dict[str, Any]], teacher_tokens: int
-) -> dict[str, Any]:
-    """Totals over the `train` phase, whose rows of metrics are `log`. Features count as cached."""
-    steps = config.train.steps
+def _mean(log: Log, name: str) -> float | None:
+    """For one stream in one step."""
+    if name not in log[0]:
+        return None
+    return sum(row["steps"] * row[name] for row in log) / sum(row["steps"] for row in log)
 
-    def total(name: str) -> float:
-        return config.train.batch * sum(row["steps"] * row[name] for row in log)
 
-    def mean(name: str) -> float | None:
-        return total(name) / (steps * config.train.batch) if name in log[0] else None
-
+def _gradients(loss: LossConfig, phase: PhaseConfig, log: Log) -> dict[str, Any]:
+    """Totals over the phase whose rows of metrics are `log`."""
+    arm, streams, active = ARMS[loss.arm], phase.steps * phase.batch, _mean(log, "active_share")
+    scored = loss.pool_size if arm.priority else loss.retained_facts
+    unlearnt = _mean(log, "unlearnt_share")
     return {
-        "facts_scored": round(total("facts_scored")),
-        "facts_given_gradient": round(total("facts_given_gradient")),
-        "active_share": mean("active_share"),
-        "replay_age": mean("replay_age"),
-        "overlap": mean("overlap"),
-        "teacher_tokens": teacher_tokens,
-        "teacher_flops": 2.0 * parameter_count(shape) * teacher_tokens,
-        "flops": steps * _fixed_flops(config) + _head_flops(shape) * total("head_passes"),
+        "facts_scored": streams * scored if arm.loss else 0,
+        "facts_given_gradient": round(streams * loss.retained_facts * (active or 0)),
+        "active_share": active,
+        "on_unlearnt": unlearnt / active if active and unlearnt is not None else None,
+        "replay_age": _mean(log, "replay_age"),
+        "overlap": _mean(log, "overlap"),
         # The best pace leaves out compilation, and the first reading of each stream.
-        "seconds": steps * min(row["step_seconds"] for row in log),
+        "seconds": phase.steps * min(row["step_seconds"] for row in log),
+    }
+
+
+def _flops(
+    config: TrainingConfig, shape: DecoderConfig, log: Log, teacher: dict[str, Any]
+) -> dict[str, float]:
+    """Features count as cached."""
+    head = config.train.batch * _head_flops(shape) * (_mean(log, "head_passes") or 0)
+    return {
+        "teacher_tokens": teacher["tokens"],
+        "teacher_flops": teacher["flops"],
+        "flops": config.train.steps * (_fixed_flops(config) + head),
     }
 
 

@@ -1,17 +1,22 @@
 """Log-likelihoods under the frozen head, which is most of the cost of a training step."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 # Each block reads the whole head, so large ones are faster; but a last block is paid for whole.
 _CPU_BLOCKS, _ACCELERATOR_BLOCKS = (128, 32), (256,)
 
 
-@jax.custom_vjp
+class Scored(NamedTuple):
+    log_likelihood: Float[Array, " *B"]
+    is_likeliest: Bool[Array, " *B"]  # Whether greedy decoding would give it.
+
+
 def token_log_likelihood(
     hidden: Float[Array, "*B D"], head: Float[Array, "vocab D"], targets: Int[Array, " *B"]
 ) -> Float[Array, " *B"]:
@@ -20,7 +25,7 @@ def token_log_likelihood(
     Padding costs nothing, and only one block of logits exists at a time. The head is frozen: it
     gets no gradient. Call this outside `vmap`, so that all rows share their blocks.
     """
-    return _forward(hidden, head, targets)[0]
+    return _scored(hidden, head, targets).log_likelihood
 
 
 def mean_log_likelihood(
@@ -30,16 +35,19 @@ def mean_log_likelihood(
     return _over_answer(token_log_likelihood(hidden, head, targets), targets)
 
 
-def mean_log_likelihoods(
+def scored_together(
     hidden: tuple[Float[Array, "... W D"], ...],
     head: Float[Array, "vocab D"],
     targets: tuple[Int[Array, "... W"], ...],
-) -> list[Float[Array, "..."]]:
+) -> list[Scored]:
     """`mean_log_likelihood` of several sets of sequences, which then share their blocks."""
     vectors = jnp.concatenate([each.reshape(-1, each.shape[-1]) for each in hidden])
-    values = token_log_likelihood(vectors, head, jnp.concatenate([x.ravel() for x in targets]))
-    parts = jnp.split(values, np.cumsum([each.size for each in targets[:-1]]))
-    return [_over_answer(x.reshape(y.shape), y) for x, y in zip(parts, targets, strict=True)]
+    tokens = _scored(vectors, head, jnp.concatenate([x.ravel() for x in targets]))
+    cuts = np.cumsum([each.size for each in targets[:-1]])
+    return [
+        Scored(_over_answer(values.reshape(each.shape), each), best.reshape(each.shape).all(-1))
+        for each, values, best in zip(targets, *(jnp.split(x, cuts) for x in tokens), strict=True)
+    ]
 
 
 def mean_shift(
@@ -61,7 +69,12 @@ def _over_answer(values: Float[Array, "*B W"], targets: Int[Array, "*B W"]) -> F
     return jnp.where(scored, values, 0).sum(axis=-1) / jnp.maximum(scored.sum(axis=-1), 1)
 
 
-def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
+@jax.custom_vjp
+def _scored(hidden: Array, head: Array, targets: Array) -> Scored:
+    return _forward(hidden, head, targets)[0]
+
+
+def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Scored, Array]:
     """The log-likelihoods and, since the logits are at hand, their gradients."""
     vectors, wanted = hidden.reshape(-1, hidden.shape[-1]), targets.ravel()
     count = len(wanted)
@@ -80,24 +93,25 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
         expected = jnp.matmul(
             weights.T.astype(head.dtype), head, preferred_element_type=jnp.float32
         )
-        value = logits[wanted[rows], jnp.arange(size)] - peak - jnp.log(total)
+        gap = logits[wanted[rows], jnp.arange(size)] - peak
         slope = chosen - expected / total[:, None]
-        values = values.at[rows].set(value, mode="drop")
+        values = values.at[rows].set(jnp.stack([gap - jnp.log(total), gap], 1), mode="drop")
         return done + size, values, slopes.at[rows].set(slope, mode="drop")
 
     def more_than(least: int, totals: tuple[Array, ...]) -> Array:
         return jnp.sum(wanted >= 0) - totals[0] > least
 
-    totals: tuple[Array, ...] = (jnp.int32(0), jnp.zeros(count), jnp.zeros(vectors.shape))
+    totals: tuple[Array, ...] = (jnp.int32(0), jnp.zeros((count, 2)), jnp.zeros(vectors.shape))
     for size, least in [*((size, size // 2) for size in large if size <= count), (small, 0)]:
         more, add = functools.partial(more_than, least), functools.partial(add_block, size)
         totals = jax.lax.while_loop(more, add, totals)
     _, values, slopes = totals
-    return values.reshape(targets.shape), slopes.reshape(hidden.shape)
+    likelihoods, gaps = values.T.reshape(2, *targets.shape)
+    return Scored(likelihoods, gaps >= 0), slopes.reshape(hidden.shape)
 
 
-def _backward(slopes: Array, cotangent: Array) -> tuple[Array, None, None]:
-    return cotangent[..., None] * slopes, None, None
+def _backward(slopes: Array, cotangent: Scored) -> tuple[Array, None, None]:
+    return cotangent.log_likelihood[..., None] * slopes, None, None
 
 
-token_log_likelihood.defvjp(_forward, _backward)
+_scored.defvjp(_forward, _backward)

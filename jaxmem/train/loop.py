@@ -63,8 +63,15 @@ def train(
         workdir: A local folder, or `gs://BUCKET/FOLDER`.
         backbone: From `training_backbone`, if it is loaded already.
     """
-    sources, path = Sources.open(config), local_folder(workdir)
-    backbone = backbone or training_backbone(config)
+    sources, _ = Sources.open(config), local_folder(workdir)  # Both may refuse, and are quick to.
+    train_on(sources, config, workdir, backbone or training_backbone(config))
+
+
+def train_on(
+    sources: Sources, config: TrainingConfig, workdir: str | os.PathLike[str], backbone: Backbone
+) -> None:
+    """`train`, for runs that share their sources and backbone."""
+    path = local_folder(workdir)
     cache = user_path(config.data.feature_cache or path / FEATURES)
     course: Course = (
         EpisodicCourse(config, backbone, sources)

@@ -17,7 +17,7 @@ from jaxmem.train import arms
 from jaxmem.train.config import LossConfig
 from jaxmem.train.episodes import Probes, Rows
 from jaxmem.train.features import Batch, Frozen
-from jaxmem.train.likelihood import mean_log_likelihood, mean_log_likelihoods, mean_shift
+from jaxmem.train.likelihood import Scored, mean_log_likelihood, mean_shift, scored_together
 from jaxmem.train.objectives import Responses, respond, sample_retained, state_history
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.teaching import masked_mean, move_loss, teaching_losses
@@ -123,10 +123,11 @@ def _state_losses(
 ) -> Metrics:
     facts, passages = batch.episode.facts, batch.episode.passages
     fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
-    anchors, fluency = mean_log_likelihoods(
+    at_birth, (fluency, _) = scored_together(
         (fresh.hidden, prose.hidden), head, (facts.targets, passages.targets)
     )
-    retention = retention_loss(run, config, head, batch, anchors, keys)
+    anchors = at_birth.log_likelihood
+    retention = retention_loss(run, config, head, batch, at_birth, keys)
     return retention | {
         "lm": -fluency.mean(),
         "absorption": -jax.vmap(masked_mean)(anchors, facts.targets[..., -1] >= 0).mean(),
@@ -142,7 +143,7 @@ def retention_loss(
     config: LossConfig,
     head: Float[Array, "vocab D"],
     batch: Batch,
-    anchors: Float[Array, "S F"],
+    at_birth: Scored,
     keys: PRNGKeyArray,
 ) -> Metrics:
     """The arm's loss, and its costs for each stream.
@@ -150,6 +151,7 @@ def retention_loss(
     `head_passes` counts a token's way through the head once, and its gradient's once more.
     """
     arm, facts, count = arms.ARMS[config.arm], batch.episode.facts, config.retained_facts
+    anchors, was_learnt = at_birth
     if arm.loss is None:
         names = ("retention", "facts_scored", "facts_given_gradient", "head_passes")
         return dict.fromkeys(names, jnp.zeros(()))
@@ -180,12 +182,11 @@ def retention_loss(
         lambda key: jax.random.bernoulli(jax.random.fold_in(key, 1), config.mask_rate, (count,))
     )(keys)
     replayed = jax.tree.map(jnp.ravel, arms.Replayed(_pick(anchors, chosen), current, taught, kept))
-    active = arms.given_gradient(arm.loss, replayed, config.margin).mean()
+    metrics |= arms.spending(arm.loss, replayed, config.margin, _pick(was_learnt, chosen).ravel())
     return metrics | {
         "retention": arm.loss(replayed, config.margin),
-        "active_share": active,
         "replay_age": jnp.mean(times - probes.born),
-        "facts_given_gradient": count * active,
+        "facts_given_gradient": count * metrics["active_share"],
         "head_passes": metrics["head_passes"] + 2 * _tokens(probes),
     }
 

@@ -68,8 +68,10 @@ def training_episodes(
 
     @functools.lru_cache(_EPISODES_KEPT)
     def episode(draw: Draw) -> Episode:
-        is_given = draw.source.name != "synthetic"
-        stream = sources.streams(draw.source, phase, backbone)[draw.number] if is_given else None
+        stream = None
+        if draw.source.name != "synthetic":
+            given = sources.streams(draw.source, phase, backbone)[draw.number]
+            stream = sources.blended(draw.source, given, draw.seed)
         if pool is None:
             return _built(sources, backbone, phase, stream, draw.seed)
         setting = config, backbone.folder, backbone.end_ids

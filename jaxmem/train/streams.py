@@ -2,10 +2,12 @@
 
 import dataclasses
 import hashlib
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -13,7 +15,6 @@ from tqdm import tqdm
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.data import (
-    Chunk,
     Stream,
     StreamSpec,
     generate_stream,
@@ -25,9 +26,12 @@ from jaxmem.data.evidence import with_evidence
 from jaxmem.data.synthetic.documents import documents
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
+from jaxmem.train import blending
 from jaxmem.train.annotation import OWN, is_teachable
 from jaxmem.train.config import EpisodicTrainingConfig, PhaseConfig, SourceConfig, TrainingConfig
 from jaxmem.train.dividing import Sized, divided, sized
+
+Kept = TypeVar("Kept")
 
 GENERATED = ("synthetic", "everyday")
 
@@ -36,6 +40,7 @@ DIVIDED = ("file", "squad")
 
 _LONG_STATEMENT = "According to Oscar Dixon, Alan Szabo has a ticket to Branokas, I am told."
 _PARAGRAPH_WORDS = 120
+_ROUNDED_STREAMS = 0.25
 _WORDS_PER_TOKEN = 15 / 32  # Low enough that a chunk of dialogue still fits.
 
 
@@ -46,18 +51,23 @@ class Sources:
     datasets: Mapping[SourceConfig, Sequence[Stream]]
     digest: str
     """Of the user's own files, which may be edited between a run and its resumption."""
-    _sized: dict[SourceConfig, list[list[Sized]]] = field(default_factory=dict)
-    _divided: dict[tuple[SourceConfig, int, int], list[Stream]] = field(default_factory=dict)
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, config: TrainingConfig) -> "Sources":
+    def open(cls, config: TrainingConfig, split: str = "train") -> "Sources":
         """Reads every file that `config` names, so that a bad one fails before any training."""
         prose = prose_of(config)
         chosen = [source for source in config.data.sources if source.name not in GENERATED]
-        datasets = {source: _open(source, config) for source in chosen}
+        datasets = {source: _open(source, config, split) for source in chosen}
         own = [_existing(each.path) for each in chosen if each.name in DIVIDED and each.path]
         digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in own if path.is_file()]
         return cls(config, prose, datasets, " ".join(digests))
+
+    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What was made from these sources, for every run that shares them."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
 
     def streams(
         self, source: SourceConfig, phase: PhaseConfig, backbone: Backbone
@@ -65,18 +75,39 @@ class Sources:
         """The streams of a source, one for each episode of `phase` that it can give."""
         if source.name not in DIVIDED:
             return self.datasets[source]
-        length, key = self.config.memory.chunk_tokens, (source, phase.rows, phase.chunks)
-        if source not in self._sized:
+        length, share = self.config.memory.chunk_tokens, self.config.data.interleave
+        # A generated chunk is about half as long as one of natural text.
+        rows, chunks = round(phase.rows * (1 - share / 2)), round(phase.chunks * (1 - share))
+        room = PhaseConfig(rows=max(rows, 2), chunks=max(chunks, 2))
+
+        def size() -> list[list[Sized]]:
             whole = tqdm(self.datasets[source], "Reading", unit="stream", leave=False, delay=5)
-            self._sized[source] = [list(sized(stream, backbone, length)) for stream in whole]
-        if key not in self._divided:
-            self._divided[key] = [
+            return [list(sized(stream, backbone, length)) for stream in whole]
+
+        def divide() -> list[Stream]:
+            return [
                 Stream(source.name, run)
-                for stream in self._sized[source]
-                for run in divided(stream, phase, length)
+                for stream in self.once(source, size)
+                for run in divided(stream, room, length)
                 if any(chunk.facts for chunk in run)
             ]
-        return self._divided[key]
+
+        return self.once((source, room), divide)
+
+    def interleaved(self, stream: Stream, generated: Stream, seed: Sequence[int]) -> Stream:
+        """The facts of both are worth alike."""
+        rng, share = np.random.default_rng([*seed, 1]), self.config.data.interleave
+        return blending.interleaved(blending.tagged(stream, OWN), generated, share, rng)
+
+    def blended(self, source: SourceConfig, stream: Stream, seed: Sequence[int]) -> Stream:
+        """A stream of `source` as training sees it."""
+        data, rng = self.config.data, np.random.default_rng(seed)
+        if source.name not in DIVIDED or not data.interleave:
+            return stream
+        count = sum(1 for _ in stream.chunks) * data.interleave / (1 - data.interleave)
+        kinds = tuple(rng.permutation(data.kinds).tolist())
+        spec = StreamSpec("train", 2 * math.ceil(count), kinds=kinds, reverse=data.reverse)
+        return self.interleaved(stream, self._generated(spec, rng), seed)
 
     def generate(self, chunks: int, tokenizer: Tokenizer, seed: Sequence[int]) -> Stream:
         """A synthetic stream. What a chunk looks like varies, since users' text will."""
@@ -93,15 +124,22 @@ class Sources:
             prose_words=int(rng.choice([0] * 8 + [15, 45])) if self.prose else 0,
             reverse=data.reverse,
         )
-        stream_seed, plain = int(rng.integers(2**31)), bool(rng.random() < data.plain)
-        return generate_stream(dataclasses.replace(spec, plain=plain), stream_seed, self.prose)
+        return self._generated(spec, rng)
+
+    def _generated(self, spec: StreamSpec, rng: np.random.Generator) -> Stream:
+        stream_seed, plain = int(rng.integers(2**31)), bool(rng.random() < self.config.data.plain)
+        stream = generate_stream(dataclasses.replace(spec, plain=plain), stream_seed, self.prose)
+        if rng.random() < _ROUNDED_STREAMS:
+            digits = "".join(rng.choice(list("123456789"), 5, replace=False))
+            return blending.with_zeros(stream, digits)
+        return stream
 
 
 def prose_of(config: TrainingConfig) -> list[str]:
     return [line for name in config.data.prose for line in read_prose(_existing(name))]
 
 
-def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
+def _open(source: SourceConfig, config: TrainingConfig, split: str) -> Sequence[Stream]:
     path = _existing(source.path) if source.path else None
     if path and source.name == "file":
         return _own_streams(path)
@@ -112,7 +150,7 @@ def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
     return open_dataset(
         source.name,
         path,
-        split=None if is_one_file else "train",
+        split=None if is_one_file and split == "train" else split,
         tasks=source.tasks,
         lengths=source.lengths,
         books=_existing(source.books) if source.books else None,
@@ -124,13 +162,7 @@ def _open(source: SourceConfig, config: TrainingConfig) -> Sequence[Stream]:
 
 
 def _own_streams(path: Path) -> list[Stream]:
-    streams = []
-    for stream in map(with_evidence, read_streams(path)):
-        chunks = (
-            Chunk(chunk.text, tuple(dataclasses.replace(fact, tags=(OWN,)) for fact in chunk.facts))
-            for chunk in stream.chunks
-        )
-        streams.append(Stream(stream.name, tuple(chunks)))
+    streams = [blending.tagged(with_evidence(stream), OWN) for stream in read_streams(path)]
     facts = [fact for stream in streams for chunk in stream.chunks for fact in chunk.facts]
     if not facts:
         raise InputError(f"{path} has no questions to train on")

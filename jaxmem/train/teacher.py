@@ -1,19 +1,22 @@
-"""The teacher of the `distill` arm: the same backbone, with the stream's text in its context."""
+"""The teacher of the `distill` arm: a language model with the stream's text in its context."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.backbone import Backbone
+from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
+from jaxmem.errors import InputError
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.text.tokens import tokenize
+from jaxmem.train import caching
 from jaxmem.train.episodes import Episode, has_anchor
 
 EXAMPLES = (
@@ -42,24 +45,39 @@ class Verdict(NamedTuple):
     right: Bool[np.ndarray, "F W"]  # Where its likeliest token is the target.
 
 
-def inputs(episode: Episode) -> Any:
-    """All that the teacher looks at."""
-    return episode.chunks, episode.places, episode.prompts, episode.facts
+class Teacher:
+    """`model`, or the student's own backbone. With a `folder`, it reads each episode only once."""
+
+    def __init__(self, model: str, student: Backbone, folder: Path | None) -> None:
+        self._student, self._folder, self.backbone = student, folder, student
+        if model:
+            dtype, devices = str(student.decoder.dtype), student.placement.size
+            self.backbone = load_backbone(model, dtype, devices=devices)
+            if self.backbone.tokenizer.vocabulary != student.tokenizer.vocabulary:
+                raise InputError(f"loss.teacher, {model}, has another tokenizer than {student.name}")
+        if folder:
+            origins = [caching.origin(each) for each in (self.backbone, student)]
+            self._name = f"verdict {origins} {student.end_ids} {EXAMPLES}"
+
+    def verdict(self, episode: Episode) -> Verdict:
+        def joined() -> Float[np.ndarray, "F W D+1"]:
+            rows, right = teach(self.backbone, self._student, episode)
+            return np.concatenate([rows, right[..., None].astype(rows.dtype)], axis=-1)
+
+        seen = episode.chunks, episode.places, episode.prompts, episode.facts
+        both = caching.cached(self._folder, self._name, seen, joined) if self._folder else joined()
+        return Verdict(both[..., :-1], both[..., -1] > 0)
 
 
-def expected_rows(backbone: Backbone, episode: Episode) -> Float[np.ndarray, "F W D"]:
-    return teach(backbone, episode).expected_rows
-
-
-def teach(backbone: Backbone, episode: Episode) -> Verdict:
+def teach(backbone: Backbone, student: Backbone, episode: Episode) -> Verdict:
     """Answers each fact that has an anchor, having read the stream for as long as it is true.
 
     It is asked in the form that suits it, not the memory's: it may end an answer with a line break,
     and is given the space before a number.
     """
-    layout = Layout.of(backbone)
+    layout, head = Layout.of(student), student.decoder.head_weights
     targets, decoder, prefix = episode.facts.targets, backbone.decoder, None
-    rows = np.zeros((*targets.shape, backbone.config.hidden_size), jnp.bfloat16)
+    rows = np.zeros((*targets.shape, student.config.hidden_size), jnp.bfloat16)
     right = np.zeros(targets.shape, bool)
     for text, examples, facts in _stages(backbone, episode):
         prefix = backbone.prefill(text, prefix)
@@ -68,9 +86,9 @@ def teach(backbone: Backbone, episode: Episode) -> Verdict:
             hidden = np.asarray(_read(decoder, context, ids))
             for fact, states in zip(chosen, hidden, strict=False):
                 count = int((targets[fact] >= 0).sum())
-                mean_rows, best = jax.device_get(
-                    _predict(decoder, states[-bucket(count, 8) :], layout.opener[0], layout.end[0])
-                )
+                ends = layout.opener[0], layout.end[0]
+                predicted = _predict(decoder, head, states[-bucket(count, 8) :], *ends)
+                mean_rows, best = jax.device_get(predicted)
                 rows[fact, -count:] = mean_rows[-count:]
                 right[fact, -count:] = best[-count:] == targets[fact, -count:]
     return Verdict(rows, right)
@@ -106,10 +124,11 @@ def _probes(
     backbone: Backbone, episode: Episode, chosen: Int[np.ndarray, " N"]
 ) -> Iterator[tuple[Int[np.ndarray, " _"], Int[np.ndarray, "B T"]]]:
     """Batches of whole probes, padded on the left with -1."""
+    chosen = chosen[np.argsort([len(_probe(backbone, episode, fact)) for fact in chosen])]
     for start in range(0, len(chosen), _PROBES):
         group = chosen[start : start + _PROBES]
         probes = [_probe(backbone, episode, fact) for fact in group]
-        shape = (_PROBES if len(group) > 1 else 1, bucket(max(map(len, probes)), 32))
+        shape = (_PROBES if len(group) > 1 else 1, -(-max(map(len, probes)) // 16) * 16)
         padded = np.full(shape, -1, np.int32)
         for row, probe in zip(padded, probes, strict=False):
             row[-len(probe) :] = probe
@@ -134,8 +153,16 @@ def _read(decoder: Decoder, context: Cache, ids: Int[Array, "B T"]) -> Float[Arr
 
 @jax.jit
 def _predict(
-    decoder: Decoder, hidden: Float[Array, "T D"], line_break: int, end: int
+    decoder: Decoder,
+    student_head: Float[Array, "vocab D"],
+    hidden: Float[Array, "T E"],
+    line_break: int,
+    end: int,
 ) -> tuple[Float[Array, "T D"], Int[Array, " T"]]:
-    chances = jax.nn.softmax(decoder.head(hidden))
+    shared = min(len(student_head), len(decoder.head_weights))  # Heads are padded differently.
+    chances = jax.nn.softmax(decoder.head(hidden)[:, :shared])
     chances = chances.at[:, end].add(chances[:, line_break]).at[:, line_break].set(0)
-    return chances @ decoder.head_weights, chances.argmax(axis=-1)
+    rows = jnp.matmul(
+        chances.astype(student_head.dtype), student_head[:shared], preferred_element_type=jnp.float32
+    )
+    return rows, chances.argmax(axis=-1)

@@ -18,6 +18,7 @@ there: the right key must beat it, and no wrong one may."""
 _SAME, _DIFFERENT = 0.97, 0.78
 """Where to push the cosines of two keys, on either side of the one at which slots match."""
 _ROLE_SHARPNESS, _READ_SHARPNESS = 12.0, 50.0
+_OPENING_WEIGHT = 4.0
 
 
 def teaching_losses(
@@ -39,8 +40,14 @@ def teaching_losses(
     vectors, hidden = queries.vectors[lessons.place], queries.hidden[lessons.place]
     copying, answering = lessons.move == Move.COPY, lessons.move >= Move.COPY
 
-    sought, seeking = lessons.source, copying
-    if memory.keys == "sum":  # A query cannot know where an answer ends, so it reads on to see.
+    opening = copying & (lessons.source == lessons.span[:, 0])
+    sought, seeking, stress, replaceable = lessons.source, copying, jnp.ones(len(copying)), copying
+    if memory.keys == "sum":
+        # Finding an answer is far harder than following it.
+        stress = jnp.where(opening, _OPENING_WEIGHT, 1)
+        # The tokens of a sentence share most of their keys, and prose replaces nothing.
+        replaceable &= episode.worth[lessons.source] == 1
+        # A query cannot know where an answer ends, so it reads on to see.
         ends = (lessons.move == Move.END) & jnp.roll(copying, 1)
         sought = jnp.where(ends, jnp.roll(sought, 1) + 1, sought)
         seeking |= ends & (writes.gates[sought] > 0)
@@ -79,22 +86,20 @@ def teaching_losses(
     gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), episode.worth)
     revision_losses = optax.sigmoid_binary_cross_entropy(factors.revises, episode.revises)
     return {
-        "keys": masked_mean(total - sharpness * right, answering),
+        "keys": masked_mean(stress * (total - sharpness * right), answering),
         "crosstalk": masked_mean(1 - purity, copying),
         "moves": move_loss(intent.moves, lessons.move, unknown_weight),
         "gates": masked_mean(gate_losses, writes.gates > 0),
         "revision": masked_mean(revision_losses, (episode.worth == 1) & (not dense)),
         "replacement": masked_mean(jax.nn.relu(_SAME - replaced), lessons.earlier >= 0)
-        + masked_mean(jax.nn.relu(nearest_rival - _DIFFERENT), copying),
+        + masked_mean(jax.nn.relu(nearest_rival - _DIFFERENT), replaceable),
         "focus": _focus_loss(factors.focus[lessons.source], lessons.stated_focus)
         + _focus_loss(queries.factors.focus[lessons.place], lessons.asked_focus),
         "roles": _role_loss(
             factors.roles[lessons.source], queries.factors.roles[lessons.place], lessons
         ),
         "key_accuracy": masked_mean(right >= best - 1e-4, copying),
-        "first_key_accuracy": masked_mean(
-            right >= best - 1e-4, copying & (lessons.source == lessons.span[:, 0])
-        ),
+        "first_key_accuracy": masked_mean(right >= best - 1e-4, opening),
     }
 
 

@@ -26,7 +26,7 @@ class SumEncoder(Encoder):
 
     def _add_key_layers(self, config: MemoryConfig, rngs: nnx.Rngs) -> None:
         width, key_dim = config.width, config.key_dim
-        self.words_dim, self.trail_dim = key_dim // 2, key_dim // 5
+        self.words_dim, self.trail_dim = 5 * key_dim // 8, key_dim // 8
         self.ahead = nnx.Linear(len(_AHEAD) * width, width, kernel_init=SMALL, rngs=rngs)
         role_dim, mixes = key_dim - self.words_dim - self.trail_dim, len(_FIRST_MIX)
         self.role = nnx.Linear(width, role_dim, kernel_init=SMALL, rngs=rngs)

@@ -42,7 +42,7 @@ class EpisodicCourse:
         self, config: EpisodicTrainingConfig, backbone: Backbone, sources: Sources
     ) -> None:
         self._config, self._backbone = config, backbone
-        self._library = Library(sources, backbone.tokenizer)
+        self._library = sources.once(Library, lambda: Library(sources, backbone.tokenizer))
         self._library.report_coverage()
 
     def abstract(self) -> tuple[EpisodicNetwork, Any]:

@@ -131,7 +131,12 @@ def loss(
     }
     first = jnp.take_along_axis(sought, logits.argmax(axis=1)[:, None], axis=1)
     total = sum(getattr(weights, name) * value for name, value in terms.items())
-    return {"loss": total, **terms, "recalled_first": first.sum(), "facts": count}
+    sums = {"loss": total, **terms, "recalled_first": first.sum(), "facts": count}
+    if arm.loss:
+        was_learnt = replayed.anchor > np.log(0.5)
+        spent = arms.spending(arm.loss, replayed, weights.margin, was_learnt)
+        sums |= {name: count * share for name, share in spent.items()}
+    return sums
 
 
 def _presence(

@@ -93,7 +93,8 @@ class Library:
         if source.name in GENERATED:
             stream = self._generated(source.name, number)
         else:
-            stream = self._sources.datasets[source][number]
+            given = self._sources.datasets[source][number]
+            stream = self._sources.blended(source, given, (self._data.seed, number))
         found = taught(stream, self._tokenizer, first_mentions=source.name == "squad")
         np.random.default_rng([self._data.seed, number]).shuffle(found.lessons)
         return found

@@ -1,0 +1,48 @@
+"""The exam that suits a run: its kind of memory, on streams like its own that it never saw."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxmem.backbone import Backbone
+from jaxmem.data import Stream, StreamSpec, generate_stream
+from jaxmem.train.config import EpisodicTrainingConfig, PhaseConfig, TrainingConfig
+from jaxmem.train.episodic.exam import EpisodicExam
+from jaxmem.train.exam import Exam
+from jaxmem.train.streams import Sources
+
+AnyExam = Exam | EpisodicExam
+
+
+def held_out_exam(
+    config: TrainingConfig,
+    backbone: Backbone,
+    spec: StreamSpec,
+    numbers: Iterable[int],
+    *,
+    rows: int,
+) -> AnyExam:
+    """Streams of `spec.facts` chunks, in `spec.split`. Each number stands for another.
+
+    They are generated, or with `data.interleave`, SQuAD's with generated chunks among them.
+    """
+    streams = {number: generate_stream(spec, number) for number in numbers}
+    is_episodic = isinstance(config, EpisodicTrainingConfig)
+    squad = tuple(source for source in config.data.sources if source.name == "squad")[:1]
+    if config.data.interleave and squad:
+        data = dataclasses.replace(config.data, sources=squad)
+        sources = Sources.open(dataclasses.replace(config, data=data), spec.split)
+        if is_episodic:
+            texts = sources.datasets[squad[0]]
+        else:
+            texts = sources.streams(squad[0], PhaseConfig(rows=rows, chunks=spec.facts), backbone)
+        order = np.random.default_rng(config.data.seed).permutation(len(texts)).tolist()
+
+        def mixed(number: int, generated: Stream) -> Stream:
+            return sources.interleaved(texts[order[number % len(order)]], generated, (number,))
+
+        streams = {number: mixed(number, generated) for number, generated in streams.items()}
+    if is_episodic:
+        return EpisodicExam(streams, backbone, chunks=spec.facts)
+    return Exam(streams, config, backbone, rows=rows, chunks=spec.facts)
