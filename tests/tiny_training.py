@@ -1,5 +1,6 @@
 """A training config that suits the tiny random backbone."""
 
+import json
 from dataclasses import replace
 
 from jaxmem.train.config import load_config
@@ -30,3 +31,22 @@ def episodic_config(model, *overrides):
     config = load_config("episodic", [f"memory.backbone={model}", *EPISODIC_SHAPE, *overrides])
     sources = tuple(each for each in config.data.sources if each.name in GENERATED)
     return replace(config, data=replace(config.data, sources=sources, prose=()))
+
+
+def write_squad(folder, sentences=8):
+    """A folder in SQuAD's layout. Each sentence has a question, and names its article."""
+
+    def paragraph(name):
+        text = f"Mill {name} opened in 1850."
+        answers = [{"text": "1850", "answer_start": text.rindex("1850")}]
+        return {"context": text, "qas": [{"id": name, "question": f"{name}?", "answers": answers}]}
+
+    folder.mkdir(exist_ok=True)
+    for part, count in (("train", 20), ("dev", 2)):
+        titles = [f"{part[0]}{number}" for number in range(count)]
+        articles = [
+            {"title": title, "paragraphs": [paragraph(f"{title}x{n}") for n in range(sentences)]}
+            for title in titles
+        ]
+        (folder / f"{part}-v1.1.json").write_text(json.dumps({"data": articles}))
+    return folder

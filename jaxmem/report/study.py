@@ -108,7 +108,7 @@ def _scores(results: Json) -> Table:
 
 
 def _origins(results: Json) -> list[str | Table]:
-    arms, columns = results["arms"], {}
+    arms, columns = results["arms"], dict[str, list[str]]()
     for origin in ("natural", "generated"):
         gaps = {(x["against"], x["state_bytes"]): _points(x[origin]) for x in _of_gmr(results)}
         columns |= {

@@ -142,7 +142,7 @@ class StudyConfig(TrainingConfig):
 
 
 @dataclasses.dataclass(frozen=True)
-class EpisodicStudyConfig(EpisodicTrainingConfig, StudyConfig):  # type: ignore[misc]
+class EpisodicStudyConfig(EpisodicTrainingConfig, StudyConfig):
     """Compares what finders keep. Its `study.chunks` and ages count sentences."""
 
     compared_phase: ClassVar[str] = "warmup"

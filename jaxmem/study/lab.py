@@ -129,7 +129,9 @@ class Lab:
                 shutil.rmtree(workdir)
         return kept
 
-    def _in_lab(self, config: TrainingConfig, skipped: Iterable[str], init_from: str = "") -> TrainingConfig:
+    def _in_lab(
+        self, config: TrainingConfig, skipped: Iterable[str], init_from: str = ""
+    ) -> TrainingConfig:
         values = dataclasses.asdict(config)
         values["data"]["feature_cache"] = str(self._features)
         values["init_from"] = init_from or config.init_from
@@ -151,7 +153,8 @@ def _digest(*groups: TrainingConfig | Design) -> str:
     """Defaults are left out, so that a release with more settings finds the same names."""
     changed: dict[str, Any] = {}
     for group in groups:
-        given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, type(group)()))
+        plain = Design() if isinstance(group, Design) else TrainingConfig()
+        given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, plain))
         fixed = given.keys() - {*FREE, *_CHOICES}
         changed |= {key: given[key] for key in fixed if given[key] != default.get(key)}
     return digest({}, changed)[:8]

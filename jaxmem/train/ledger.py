@@ -76,7 +76,10 @@ class Ledger:
             for facts, taught in [(each.facts, has_anchor(each.facts))]
         ]
         right, natural = map(np.concatenate, zip(*verdicts, strict=True))
-        whole, tokens = right.all(axis=1), sum(tokens_read(self.backbone, x) for x in self._episodes)
+        whole, tokens = (
+            np.asarray(right.all(axis=1)),
+            sum(tokens_read(self.backbone, x) for x in self._episodes),
+        )
         groups = {"natural": whole[natural], "generated": whole[~natural]}
         return {
             "model": teacher.backbone.name,

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmem.ops.kernels import decoding
+
 # Each block reads the whole head, so large ones are faster; but a last block is paid for whole.
 _CPU_BLOCKS, _ACCELERATOR_BLOCKS = (128, 32), (256,)
 
@@ -60,7 +62,7 @@ def mean_shift(
 
     Logits are linear in the head's rows, so `expected_rows = p @ head` says all there is about p.
     """
-    rows = expected_rows.astype(jnp.float32) - head[targets]
+    rows = expected_rows.astype(jnp.float32) - decoding.rows(head, targets)
     return _over_answer(jnp.sum(hidden * rows, axis=-1), targets)
 
 
@@ -84,7 +86,7 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Scored, Array]
     def add_block(size: int, totals: tuple[Array, ...]) -> tuple[Array, ...]:
         done, values, slopes = totals
         rows = jax.lax.dynamic_slice_in_dim(order, done, size)
-        block, chosen = vectors[rows].astype(head.dtype), head[wanted[rows]]
+        block, chosen = vectors[rows].astype(head.dtype), decoding.rows(head, wanted[rows])
         # With the head on the left, neither product needs a transposed copy of it.
         logits = jnp.einsum("vd,bd->vb", head, block, preferred_element_type=jnp.float32)
         peak = logits.max(axis=0)

@@ -54,7 +54,9 @@ class Teacher:
             dtype, devices = str(student.decoder.dtype), student.placement.size
             self.backbone = load_backbone(model, dtype, devices=devices)
             if self.backbone.tokenizer.vocabulary != student.tokenizer.vocabulary:
-                raise InputError(f"loss.teacher, {model}, has another tokenizer than {student.name}")
+                raise InputError(
+                    f"loss.teacher, {model}, has another tokenizer than {student.name}"
+                )
         if folder:
             origins = [caching.origin(each) for each in (self.backbone, student)]
             self._name = f"verdict {origins} {student.end_ids} {EXAMPLES}"
@@ -163,6 +165,8 @@ def _predict(
     chances = jax.nn.softmax(decoder.head(hidden)[:, :shared])
     chances = chances.at[:, end].add(chances[:, line_break]).at[:, line_break].set(0)
     rows = jnp.matmul(
-        chances.astype(student_head.dtype), student_head[:shared], preferred_element_type=jnp.float32
+        chances.astype(student_head.dtype),
+        student_head[:shared],
+        preferred_element_type=jnp.float32,
     )
     return rows, chances.argmax(axis=-1)

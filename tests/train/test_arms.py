@@ -11,11 +11,12 @@ from jaxmem.train.config import LossConfig
 from jaxmem.train.episodes import Episode, Probes
 from jaxmem.train.features import Batch
 from jaxmem.train.ledger import count_flops
-from jaxmem.train.likelihood import mean_log_likelihood, mean_shift
+from jaxmem.train.likelihood import Scored, mean_log_likelihood, mean_shift
 from jaxmem.train.losses import retention_loss
 from jaxmem.train.objectives import Responses, state_history
 
 FACTS, POOL, BUDGET = 12, 8, 3
+UNLEARNT = 7  # The facts below this number were wrong at age 0.
 HEAD = jnp.array([[1.0], [-1.0]])
 # A fact's score rises with its hidden value. High numbers score best now, and have fallen furthest.
 HIDDEN = jnp.linspace(-1, 1, FACTS)
@@ -25,7 +26,8 @@ ANCHORS = 5.0 * jnp.arange(FACTS)[None]
 def asked(arm, **settings):
     """The (fact, time) pairs of each call of the responder, and the metrics."""
     numbers, calls = jnp.arange(FACTS)[None], []
-    facts = Probes(numbers[..., None], 0 * numbers[..., None], None, numbers, numbers + 9, None)
+    places = numbers[..., None]
+    facts = Probes(places, 0 * places, None, numbers, numbers + 9, None, None)
     episode = Episode(*[None] * len(Episode._fields))._replace(facts=facts)
 
     def run(places, times):
@@ -34,7 +36,9 @@ def asked(arm, **settings):
 
     config = LossConfig(**{"arm": arm, "retained_facts": BUDGET, "pool": POOL} | settings)
     batch, keys = Batch(episode, teacher=jnp.zeros((1, FACTS, 1, 1))), jax.random.key(0)[None]
-    return calls, retention_loss(run, config, HEAD, batch, ANCHORS, keys)
+    return calls, retention_loss(
+        run, config, HEAD, batch, Scored(ANCHORS, numbers >= UNLEARNT), keys
+    )
 
 
 def test_all_arms_choose_from_one_pool():
@@ -62,6 +66,12 @@ def test_all_arms_choose_from_one_pool():
 )
 def test_the_ledger_counts_the_facts_that_get_a_gradient(arm, settings, count):
     assert asked(arm, **settings)[1]["facts_given_gradient"] == count
+
+
+def test_it_counts_the_gradients_that_go_to_facts_that_were_never_learnt():
+    assert asked("prioritized")[1]["unlearnt_share"] == 1
+    assert asked("gmr")[1]["unlearnt_share"] == 0
+    assert asked("masked", mask_rate=0.0, retained_facts=POOL)[1]["unlearnt_share"] == 0
 
 
 def test_the_teacher_s_mean_row_gives_the_cross_entropy():

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmem import Memory, load_backbone
+from jaxmem import InputError, Memory, load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.readout import Move
@@ -10,6 +10,7 @@ from jaxmem.train import teacher
 from jaxmem.train.annotation import make_episode
 from jaxmem.train.pipeline import training_episodes
 from jaxmem.train.streams import Sources
+from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
 
 CITY = "Where does Ada live?"
@@ -109,7 +110,9 @@ def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_mem
     assert answers == ["Oslo", "Rome", "Bern"]
 
 
-def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, tiny_model):
+def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, tiny_model, tmp_path):
+    other = write_tiny_qwen(tmp_path / "other", seed=1, hidden_size=32, vocab_size=496)
+    tutor = teacher.Teacher(str(other), backbone, tmp_path / "cache")
     config = tiny_config(tiny_model)
     episode = make_episode(STREAM, backbone, config.memory, config.train, [0])
     lines = [
@@ -123,8 +126,15 @@ def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, ti
     ids = [i for part in parts for i in (line_break, *backbone.tokenizer.encode(part))]
     [fact] = np.flatnonzero(episode.facts.born == 1)
     scored = episode.facts.targets[fact] >= 0
-    chances = jax.nn.softmax(backbone.logits([ids])[0, -scored.sum() :])
-    head = backbone.decoder.head_weights
+    chances = jax.nn.softmax(tutor.backbone.logits([ids])[0, -scored.sum() :])
+    head = backbone.decoder.head_weights[:496]
     expected = chances @ head.at[line_break].set(head[backbone.end_ids[0]])
-    rows = teacher.teach(backbone, episode).expected_rows[fact, scored].astype(np.float32)
+    rows = tutor.verdict(episode).expected_rows[fact, scored].astype(np.float32)
     np.testing.assert_allclose(rows, expected, atol=0.005 * np.abs(expected).max())
+
+
+def test_a_teacher_with_another_tokenizer_is_refused(backbone, tmp_path):
+    path = write_tiny_qwen(tmp_path) / "tokenizer.json"
+    path.write_text(path.read_text().replace("<tool_call>", "<tool>"))
+    with pytest.raises(InputError, match="has another tokenizer"):
+        teacher.Teacher(str(tmp_path), backbone, None)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError, gmr_loss, ops
 from jaxmem.train.episodes import Probes
-from jaxmem.train.likelihood import mean_log_likelihood, token_log_likelihood
+from jaxmem.train.likelihood import mean_log_likelihood, scored_together, token_log_likelihood
 from jaxmem.train.objectives import sample_retained, state_history
 
 
@@ -61,7 +61,7 @@ def test_through_a_state_the_gradient_is_replay_s_and_reaches_the_write(name):
 
 def test_facts_are_sampled_only_while_they_are_true():
     born, last = np.array([1, 2, 3, 9, 0]), np.array([9, 4, -1, 9, -1])
-    facts = Probes(None, None, None, jnp.asarray(born), jnp.asarray(last), None)
+    facts = Probes(None, None, None, jnp.asarray(born), jnp.asarray(last), None, None)
     keys = jax.random.split(jax.random.key(0), 200)
     chosen, times = jax.vmap(lambda key: sample_retained(facts, key, 3))(keys)
     drawn = set(zip(chosen.ravel().tolist(), times.ravel().tolist(), strict=True))
@@ -85,3 +85,12 @@ def test_blockwise_likelihood_equals_log_softmax(share):
     )
     np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-4)
     np.testing.assert_allclose(ours[1], theirs[1], atol=1e-4)
+
+
+def test_an_answer_is_likeliest_only_if_each_of_its_tokens_is():
+    rng = np.random.default_rng(2)
+    hidden, head = (jnp.asarray(rng.normal(size=x), jnp.float32) for x in [(3, 4, 8), (50, 8)])
+    targets = np.array(jnp.argmax(hidden @ head.T, axis=-1))
+    targets[1, 2], targets[2, :2] = (targets[1, 2] + 1) % 50, -1
+    [scored] = scored_together((hidden,), head, (jnp.asarray(targets),))
+    assert scored.is_likeliest.tolist() == [True, False, True]

@@ -1,7 +1,7 @@
 """Asks a trained finder about held-out streams, in a real state that evicts.
 
-A probe is right if the sentence with the answer is among the first few that are recalled. The reader
-takes no part. One sentence is one update.
+A probe is right if the sentence with the answer is among the first few that are recalled. The
+reader takes no part. One sentence is one update.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,0 +1,71 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxmem import load_backbone
+from jaxmem.data import StreamSpec, generate_stream
+from jaxmem.train.blending import interleaved, with_zeros
+from jaxmem.train.held_out import held_out_exam
+from jaxmem.train.pipeline import training_episodes
+from jaxmem.train.streams import Sources
+from tests.tiny_training import tiny_config, write_squad
+
+seeds = st.integers(0, 2**20)
+
+
+def generated(seed, facts):
+    return generate_stream(StreamSpec("train", facts), seed)
+
+
+def quotes(stream):
+    """Each fact, with the text of its evidence."""
+    chunks = list(stream.chunks)
+    facts = (fact for chunk in chunks for fact in chunk.facts)
+    return [(f, [chunks[at].text[start:end] for at, start, end in f.evidence]) for f in facts]
+
+
+@given(seeds, st.sampled_from([0.0, 0.25, 0.5, 0.75]))
+def test_interleaving_keeps_order_share_and_evidence(seed, share):
+    first, second = generated(seed, 6), generated(seed + 1, 80)
+    mixed = interleaved(first, second, share, np.random.default_rng(seed))
+    own, texts = ([chunk.text for chunk in each.chunks] for each in (first, mixed))
+    assert [text for text in texts if text in own] == own
+    assert abs(len(texts) - len(own) / (1 - share)) <= 0.5
+    before = {(fact.question, *quoted) for x in (first, second) for fact, quoted in quotes(x)}
+    assert {(fact.question, *quoted) for fact, quoted in quotes(mixed)} <= before
+
+
+@given(seeds)
+def test_zeros_reach_text_and_answers_alike(seed):
+    stream = with_zeros(generated(seed, 30), "12345")
+    assert not any(re.search(r"\d[1-5]", chunk.text) for chunk in stream.chunks)
+    assert all(quoted[-1] == fact.answer for fact, quoted in quotes(stream) if quoted)
+
+
+@pytest.fixture(scope="module")
+def mixed(tiny_model, tmp_path_factory):
+    folder = write_squad(tmp_path_factory.mktemp("squad"))
+    source = ("data.sources.0.name=squad", f"data.sources.0.path={folder}")
+    sizes = ("data.interleave=0.5", "data.kinds=once", "train.rows=8")
+    return tiny_config(tiny_model, *source, *sizes), load_backbone(tiny_model), folder
+
+
+def test_a_mixed_episode_has_both_kinds_of_fact_at_one_worth(mixed):
+    config, backbone, _ = mixed
+    episode = training_episodes(config, config.train, 2, backbone, Sources.open(config))[0]
+    assert set(episode.facts.natural[episode.facts.last >= 0]) == {0, 1}
+    assert set(episode.worth) == {0, 1}
+
+
+@pytest.mark.parametrize(("split", "titles"), [("validation", {"t19"}), ("test", {"d0", "d1"})])
+def test_an_exam_takes_only_the_articles_of_its_split(mixed, split, titles):
+    config, backbone, folder = mixed
+    assert len(json.loads((folder / "train-v1.1.json").read_text())["data"]) == 20
+    exam = held_out_exam(config, backbone, StreamSpec(split, 8, kinds=("once",)), range(8), rows=8)
+    text = "".join(backbone.tokenizer.decode(e.chunks.ids.ravel()) for e in exam._episodes)
+    assert set(re.findall(r"Mill ([td]\d+)x", text)) == titles
+    assert all(0 < facts.natural.sum() < (facts.last >= 0).sum() for facts in exam.timelines)
