@@ -27,7 +27,6 @@ def held_out_exam(
 
     They are generated, or with `data.interleave`, SQuAD's with generated chunks among them.
     """
-    streams = {number: generate_stream(spec, number) for number in numbers}
     is_episodic = isinstance(config, EpisodicTrainingConfig)
     squad = tuple(source for source in config.data.sources if source.name == "squad")[:1]
     if config.data.interleave and squad:
@@ -39,10 +38,13 @@ def held_out_exam(
             texts = sources.streams(squad[0], PhaseConfig(rows=rows, chunks=spec.facts), backbone)
         order = np.random.default_rng(config.data.seed).permutation(len(texts)).tolist()
 
-        def mixed(number: int, generated: Stream) -> Stream:
+        def mixed(number: int) -> Stream:
+            generated = generate_stream(sources.with_prose(spec), number, sources.prose)
             return sources.interleaved(texts[order[number % len(order)]], generated, (number,))
 
-        streams = {number: mixed(number, generated) for number, generated in streams.items()}
+        streams = {number: mixed(number) for number in numbers}
+    else:
+        streams = {number: generate_stream(spec, number) for number in numbers}
     if is_episodic:
         return EpisodicExam(streams, backbone, chunks=spec.facts)
     return Exam(streams, config, backbone, rows=rows, chunks=spec.facts)

@@ -41,6 +41,8 @@ DIVIDED = ("file", "squad")
 _LONG_STATEMENT = "According to Oscar Dixon, Alan Szabo has a ticket to Branokas, I am told."
 _PARAGRAPH_WORDS = 120
 _ROUNDED_STREAMS = 0.25
+_PROSE_SPLITS = {"train": (0.0, 0.8), "validation": (0.8, 0.9), "test": (0.9, 1.0)}
+_INTERLEAVED_PROSE_WORDS = 30
 _WORDS_PER_TOKEN = 15 / 32  # Low enough that a chunk of dialogue still fits.
 
 
@@ -56,7 +58,7 @@ class Sources:
     @classmethod
     def open(cls, config: TrainingConfig, split: str = "train") -> "Sources":
         """Reads every file that `config` names, so that a bad one fails before any training."""
-        prose = prose_of(config)
+        prose = prose_of(config, split)
         chosen = [source for source in config.data.sources if source.name not in GENERATED]
         datasets = {source: _open(source, config, split) for source in chosen}
         own = [_existing(each.path) for each in chosen if each.name in DIVIDED and each.path]
@@ -107,7 +109,11 @@ class Sources:
         count = sum(1 for _ in stream.chunks) * data.interleave / (1 - data.interleave)
         kinds = tuple(rng.permutation(data.kinds).tolist())
         spec = StreamSpec("train", 2 * math.ceil(count), kinds=kinds, reverse=data.reverse)
-        return self.interleaved(stream, self._generated(spec, rng), seed)
+        return self.interleaved(stream, self._generated(self.with_prose(spec), rng), seed)
+
+    def with_prose(self, spec: StreamSpec) -> StreamSpec:
+        """For chunks to interleave, which bring some of `data.prose` along if there is any."""
+        return dataclasses.replace(spec, prose_words=_INTERLEAVED_PROSE_WORDS * bool(self.prose))
 
     def generate(self, chunks: int, tokenizer: Tokenizer, seed: Sequence[int]) -> Stream:
         """A synthetic stream. What a chunk looks like varies, since users' text will."""
@@ -135,8 +141,11 @@ class Sources:
         return stream
 
 
-def prose_of(config: TrainingConfig) -> list[str]:
-    return [line for name in config.data.prose for line in read_prose(_existing(name))]
+def prose_of(config: TrainingConfig, split: str = "train") -> list[str]:
+    """Interleaved streams are also held out for studies, so there each split has its own part."""
+    lines = [line for name in config.data.prose for line in read_prose(_existing(name))]
+    start, stop = _PROSE_SPLITS[split] if config.data.interleave else (0, 1)
+    return lines[int(start * len(lines)) : int(stop * len(lines))]
 
 
 def _open(source: SourceConfig, config: TrainingConfig, split: str) -> Sequence[Stream]:

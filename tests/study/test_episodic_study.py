@@ -11,7 +11,7 @@ from tests.tiny_training import EPISODIC_SHAPE, write_squad
 
 SETTINGS = [
     *("warmup.steps=2", "warmup.rows=48", "warmup.chunks=8", "loss.retained_facts=2"),
-    *("loss.pool=4", "data.interleave=0.5", "study.seeds=0", "study.arms=fifo,gmr"),
+    *("loss.pool=4", "data.prose=", "data.interleave=0.5", "study.seeds=0", "study.arms=fifo,gmr"),
     *("study.streams=1", "study.chunks=48", "study.ages=0,32", "study.sizes.0.main_ages=32"),
     "study.sizes.0.state_bytes=4096",  # Some 24 slots.
 ]

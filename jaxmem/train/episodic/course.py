@@ -34,6 +34,7 @@ PARTS = {"warmup": "finder", "train": "reader"}
 """What each phase trains."""
 
 _MEASURED_ROWS = 16
+_STREAMS_KEPT = 512
 _SEED_STRIDE = 100_003
 
 
@@ -41,7 +42,7 @@ class EpisodicCourse:
     def __init__(
         self, config: EpisodicTrainingConfig, backbone: Backbone, sources: Sources
     ) -> None:
-        self._config, self._backbone = config, backbone
+        self._config, self._backbone, self._sources = config, backbone, sources
         self._library = sources.once(Library, lambda: Library(sources, backbone.tokenizer))
         self._library.report_coverage()
 
@@ -92,8 +93,12 @@ class EpisodicCourse:
             examples = reading.Examples(self._library, answerer)
             return lambda n: examples.row(*schedule[n], n / count)
         blank = slots.blank_slots(phase.rows, config.memory.key_dim, len(answerer.embeddings))
-        stream_of = functools.partial(finding.stream_of, self._library, answerer.query)
-        return lambda n: stream_of(*schedule[n], blank, phase.chunks)
+        make = functools.partial(
+            finding.stream_of, self._library, answerer.query, blank=blank, facts=phase.chunks
+        )
+        # These depend on no weights, and take longer to make than to learn from.
+        stream_of = self._sources.once(phase, lambda: functools.lru_cache(_STREAMS_KEPT)(make))
+        return lambda n: stream_of(*schedule[n])
 
     def _opt_state(self, network: EpisodicNetwork) -> Any:
         return {
