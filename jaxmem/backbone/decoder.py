@@ -164,9 +164,7 @@ class Decoder(nnx.Module):
         mask = jnp.asarray(mask, bool)
         view = view_of(self.config, mask, cache, segments)
         if cache is None:
-            for i in range(start, stop):
-                hidden, _ = _apply(self.layers[i], hidden, view, None, None)
-            return hidden, None
+            return self.run_in(view, hidden, start, stop), None
 
         layers, end = list(cache.layers), cache.cursor + mask.shape[1]
         for i in range(start, stop):
@@ -177,6 +175,14 @@ class Decoder(nnx.Module):
             cache = cache._replace(mask=_slot_mask(cache, mask), cursor=end)
         # Traced code cannot raise, and XLA would quietly write over the last slots instead.
         return jnp.where(end <= cache.mask.shape[1], hidden, jnp.nan), cache
+
+    def run_in(
+        self, view: View, hidden: Float[Array, "B T D"], start: int = 0, stop: int | None = None
+    ) -> Float[Array, "B T D"]:
+        """`run` without a cache, for any `view` in which no token sees a later one."""
+        for i in range(self.config.num_layers)[start:stop]:
+            hidden, _ = _apply(self.layers[i], hidden, view, None, None)
+        return hidden
 
     def taps(
         self,
@@ -243,11 +249,17 @@ def view_of(
         if cache is not None:
             raise InputError("rows of several segments cannot be cached")
         visible &= segments[:, :, None] == segments[:, None, :]
+    return view_at(config, positions, visible)._replace(cursor=cursor)
+
+
+def view_at(
+    config: DecoderConfig, positions: Int[Array, "B T"], visible: Bool[Array, "B T S"]
+) -> View:
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
     angles = positions[:, None, :, None] * jnp.tile(_frequencies(config), 2)
     # Without the barrier, XLA computes these anew for every head of every layer.
     cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
-    return View(cos, sin, visible, cursor)
+    return View(cos, sin, visible, 0)
 
 
 def _frequencies(config: DecoderConfig) -> Float[Array, " K/2"]:

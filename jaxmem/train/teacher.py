@@ -1,6 +1,5 @@
 """The teacher of the `distill` arm: a language model with the stream's text in its context."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone import Backbone, load_backbone
-from jaxmem.backbone.batching import bucket
-from jaxmem.backbone.cache import Cache
-from jaxmem.backbone.decoder import Decoder
+from jaxmem.backbone.decoder import Decoder, view_at
 from jaxmem.errors import InputError
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.text.tokens import tokenize
 from jaxmem.train import caching
-from jaxmem.train.episodes import Episode, has_anchor
+from jaxmem.train.episodes import Data, Episode, has_anchor
 
 EXAMPLES = (
     (
@@ -37,7 +34,8 @@ EXAMPLES = (
 )
 """Stated before the stream and answered after it, to show the form that answers take."""
 
-_PROBES = 8
+_STREAM, _SHOWN = 1, 2
+_PAPER_STEP, _ANSWER_STEP = 512, 64  # Lengths are padded to these, so that few are compiled.
 
 
 class Verdict(NamedTuple):
@@ -71,70 +69,71 @@ class Teacher:
         return Verdict(both[..., :-1], both[..., -1] > 0)
 
 
+class _Paper(NamedTuple):
+    """All that the teacher reads of one episode: the stream, the examples, and then every probe."""
+
+    ids: Int[Data, " T"]
+    positions: Int[Data, " T"]
+    parts: Int[Data, " T"]  # `_STREAM`, `_SHOWN`, a probe's own number, or 0 for padding.
+    reach: Int[Data, " T"]  # How many tokens of the stream it may see.
+
+
 def teach(backbone: Backbone, student: Backbone, episode: Episode) -> Verdict:
     """Answers each fact that has an anchor, having read the stream for as long as it is true.
 
     It is asked in the form that suits it, not the memory's: it may end an answer with a line break,
     and is given the space before a number.
     """
-    layout, head = Layout.of(student), student.decoder.head_weights
-    targets, decoder, prefix = episode.facts.targets, backbone.decoder, None
-    rows = np.zeros((*targets.shape, student.config.hidden_size), jnp.bfloat16)
-    right = np.zeros(targets.shape, bool)
-    for text, examples, facts in _stages(backbone, episode):
-        prefix = backbone.prefill(text, prefix)
-        context = backbone.prefill(examples, prefix).cache
-        for chosen, ids in _probes(backbone, episode, facts):
-            hidden = np.asarray(_read(decoder, context, ids))
-            for fact, states in zip(chosen, hidden, strict=False):
-                count = int((targets[fact] >= 0).sum())
-                ends = layout.opener[0], layout.end[0]
-                predicted = _predict(decoder, head, states[-bucket(count, 8) :], *ends)
-                mean_rows, best = jax.device_get(predicted)
-                rows[fact, -count:] = mean_rows[-count:]
-                right[fact, -count:] = best[-count:] == targets[fact, -count:]
+    layout, targets = Layout.of(student), episode.facts.targets
+    paper, ends = _paper(backbone, episode)
+    scored = (targets >= 0) & has_anchor(episode.facts)[:, None]
+    places = (ends[:, None] + np.arange(-targets.shape[1], 0))[scored]
+    hidden = _read(backbone.decoder, jax.tree.map(lambda x: _padded(x, _PAPER_STEP), paper))
+    head, ending = student.decoder.head_weights, (layout.opener[0], layout.end[0])
+    predicted = _predict(backbone.decoder, head, hidden[_padded(places, _ANSWER_STEP)], *ending)
+    mean_rows, best = (np.asarray(x)[: len(places)] for x in predicted)
+    rows, right = np.zeros((*targets.shape, head.shape[1]), jnp.bfloat16), np.zeros_like(scored)
+    rows[scored], right[scored] = mean_rows, best == targets[scored]
     return Verdict(rows, right)
 
 
 def tokens_read(backbone: Backbone, episode: Episode) -> int:
-    return sum(
-        len(text)
-        + len(examples)
-        + sum(int((ids >= 0).sum()) for _, ids in _probes(backbone, episode, facts))
-        for text, examples, facts in _stages(backbone, episode)
-    )
+    return len(_paper(backbone, episode)[0].ids)
 
 
-def _stages(
-    backbone: Backbone, episode: Episode
-) -> Iterator[tuple[list[int], list[int], Int[np.ndarray, " _"]]]:
-    """More of the stream to read, the examples to show after it, and the facts to answer then."""
-    facts, layout = episode.facts, Layout.of(backbone)
-    text, examples, read = [], [], 0
+def _paper(backbone: Backbone, episode: Episode) -> tuple[_Paper, Int[np.ndarray, " F"]]:
+    """Also returns where each fact's probe ends. One pass then serves for them all."""
+    facts, layout, is_written = episode.facts, Layout.of(backbone), episode.places >= 0
+    stream, shown = [], []
     for example in EXAMPLES:
         statement, question, answer = (tokenize(backbone.tokenizer, x).ids for x in example)
-        text += layout.chunk(statement)
-        examples += layout.prompt(question) + answer
-    for last in np.unique(facts.last[has_anchor(facts)]).tolist():
-        places = episode.places[read:last]
-        text += episode.chunks.ids.ravel()[places[places >= 0]].tolist()
-        yield text, examples, np.flatnonzero(has_anchor(facts) & (facts.last == last))
-        text, read = [], last
+        stream += layout.chunk(statement)
+        shown += layout.prompt(question) + answer
+    reaches = np.cumsum([len(stream), *is_written.sum(axis=1)])[facts.last]
+    stream += episode.chunks.ids.ravel()[episode.places[is_written]].tolist()
+    asked = np.flatnonzero(has_anchor(facts))
+
+    def part(ids: list[int], start: int, number: int, reach: int) -> _Paper:
+        count = len(ids)
+        same = (np.full(count, each) for each in (number, reach))
+        return _Paper(np.array(ids), start + np.arange(count), *same)
+
+    # Through the examples, no probe may hear of the value that replaces its own.
+    parts = [
+        part(stream, 0, _STREAM, len(stream)),
+        part(shown, len(stream), _SHOWN, reaches[asked].min(initial=len(stream))),
+        *(
+            part(_probe(backbone, episode, fact), len(stream + shown), number, reaches[fact])
+            for number, fact in enumerate(asked, _SHOWN + 1)
+        ),
+    ]
+    ends = np.zeros(len(reaches), int)
+    ends[asked] = np.cumsum([len(each.ids) for each in parts])[2:]
+    return jax.tree.map(lambda *each: np.concatenate(each), *parts), ends
 
 
-def _probes(
-    backbone: Backbone, episode: Episode, chosen: Int[np.ndarray, " N"]
-) -> Iterator[tuple[Int[np.ndarray, " _"], Int[np.ndarray, "B T"]]]:
-    """Batches of whole probes, padded on the left with -1."""
-    chosen = chosen[np.argsort([len(_probe(backbone, episode, fact)) for fact in chosen])]
-    for start in range(0, len(chosen), _PROBES):
-        group = chosen[start : start + _PROBES]
-        probes = [_probe(backbone, episode, fact) for fact in group]
-        shape = (_PROBES if len(group) > 1 else 1, -(-max(map(len, probes)) // 16) * 16)
-        padded = np.full(shape, -1, np.int32)
-        for row, probe in zip(padded, probes, strict=False):
-            row[-len(probe) :] = probe
-        yield group, padded
+def _padded(values: Int[np.ndarray, " N"], step: int) -> Int[np.ndarray, " _"]:
+    return np.pad(values, (0, -len(values) % step))
 
 
 def _probe(backbone: Backbone, episode: Episode, fact: int) -> list[int]:
@@ -148,9 +147,12 @@ def _probe(backbone: Backbone, episode: Episode, fact: int) -> list[int]:
 
 
 @jax.jit
-def _read(decoder: Decoder, context: Cache, ids: Int[Array, "B T"]) -> Float[Array, "B T D"]:
-    cache = decoder.init_cache(len(ids), ids.shape[1], context)
-    return decoder.final_norm(decoder.run(decoder.embed(ids.clip(min=0)), ids >= 0, cache=cache)[0])
+def _read(decoder: Decoder, paper: _Paper) -> Float[Array, "T E"]:
+    ids, positions, parts, reach = paper
+    is_shared = (jnp.arange(len(ids))[None, :] < reach[:, None]) | (parts == _SHOWN)[None, :]
+    visible = jnp.tril(is_shared | (parts[:, None] == parts[None, :]))
+    view = view_at(decoder.config, positions[None], visible[None])
+    return decoder.final_norm(decoder.run_in(view, decoder.embed(ids[None])))[0]
 
 
 @jax.jit

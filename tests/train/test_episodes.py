@@ -110,11 +110,26 @@ def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_mem
     assert answers == ["Oslo", "Rome", "Bern"]
 
 
-def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, tiny_model, tmp_path):
+def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, tiny_model):
+    config, tutor = tiny_config(tiny_model), teacher.Teacher("", backbone, None)
+
+    def taught(changed):
+        chunks = list(STREAM.chunks)
+        chunks[changed] = Chunk(chunks[changed].text[:-1] + "!", chunks[changed].facts)
+        episode = make_episode(Stream("s", chunks), backbone, config.memory, config.train, [0])
+        return tutor.verdict(episode).expected_rows[episode.facts.born == 1].astype(np.float32)
+
+    while_true, once_replaced, later = map(taught, (2, 3, 4))
+    np.testing.assert_array_equal(once_replaced, later)
+    assert np.abs(while_true - later).max() > 0
+
+
+def test_another_model_teaches_as_it_would_answer_a_plain_prompt(backbone, tiny_model, tmp_path):
     other = write_tiny_qwen(tmp_path / "other", seed=1, hidden_size=32, vocab_size=496)
     tutor = teacher.Teacher(str(other), backbone, tmp_path / "cache")
     config = tiny_config(tiny_model)
-    episode = make_episode(STREAM, backbone, config.memory, config.train, [0])
+    start = Stream("s", STREAM.chunks[:3])
+    episode = make_episode(start, backbone, config.memory, config.train, [0])
     lines = [
         *(statement for statement, _, _ in teacher.EXAMPLES),
         *(chunk.text for chunk in STREAM.chunks[:3]),
