@@ -8,8 +8,8 @@ from typing import Any
 
 from jaxmem.evaluate.runs import REPORT, Json
 from jaxmem.files import write_atomically
-from jaxmem.report import plots
 from jaxmem.report.page import Block, Folded, Plot, Verbatim, render_page
+from jaxmem.report.study_plot import of_gmr, study_plot
 from jaxmem.report.tables import MISSING, Table, byte_size, decimal, percent
 
 
@@ -19,10 +19,10 @@ def write_study_report(results: Json, folder: Path) -> str:
         return "No seed has all its runs yet."
     blocks = _text_blocks(results)
     settings = Folded("Settings", [Verbatim(json.dumps(results["settings"], indent=2))])
-    page: list[Block] = [Plot(_plot(results, "svg"), "Accuracy by age"), *blocks, settings]
+    page: list[Block] = [Plot(study_plot(results, "svg"), "Accuracy by age"), *blocks, settings]
     backbone = results["settings"]["memory"]["backbone"]
     write_atomically(folder / REPORT, render_page("GMR against replay", page, backbone))
-    write_atomically(folder / "study.png", _plot(results, "png"))
+    write_atomically(folder / "study.png", study_plot(results, "png"))
     return "\n\n".join(map(str, blocks))
 
 
@@ -93,7 +93,7 @@ def _by_arm(results: Json, columns: dict[str, list[str]]) -> Table:
 
 def _scores(results: Json) -> Table:
     arms = results["arms"]
-    gaps = {(row["against"], row["state_bytes"]): _points(row) for row in _of_gmr(results)}
+    gaps = {(row["against"], row["state_bytes"]): _points(row) for row in of_gmr(results)}
     return _by_arm(
         results,
         {
@@ -110,7 +110,7 @@ def _scores(results: Json) -> Table:
 def _origins(results: Json) -> list[str | Table]:
     arms, columns = results["arms"], dict[str, list[str]]()
     for origin in ("natural", "generated"):
-        gaps = {(x["against"], x["state_bytes"]): _points(x[origin]) for x in _of_gmr(results)}
+        gaps = {(x["against"], x["state_bytes"]): _points(x[origin]) for x in of_gmr(results)}
         columns |= {
             f"Main, {origin}": [percent(arm[origin]["main"]) for arm in arms],
             f"GMR minus this, {origin}": [
@@ -149,45 +149,7 @@ def _costs(results: Json) -> Table:
     return _by_arm(results, {name: x for name, x in columns.items() if set(x) != {MISSING}})
 
 
-def _of_gmr(results: Json) -> list[Json]:
-    return [row for row in results["differences"] if row["arm"] == "gmr"]
-
-
 def _points(difference: Json) -> str:
     interval = difference["interval"]
     span = f" ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})" if interval else ""
     return f"{100 * difference['mean']:+.1f}{span}"
-
-
-def _plot(results: Json, file_format: str) -> bytes:
-    design = results["settings"]["study"]
-    names, sizes, ages = design["arms"], design["sizes"], design["ages"]
-    with plots.new_figure(4.2 * len(sizes) + 4.6, 4) as figure:
-        *panels, gaps = figure.subplots(1, len(sizes) + 1)
-        for axes, size in zip(panels, sizes, strict=True):
-            for arm in results["arms"]:
-                if arm["state_bytes"] == size["state_bytes"] and arm["arm"] in names:
-                    accuracy = [row["accuracy"] for row in arm["ages"]]
-                    series = names.index(arm["arm"])
-                    plots.draw_curve(axes, range(len(ages)), accuracy, [None] * len(ages), series)
-            axes.set_xticks(range(len(ages)), list(map(str, ages)))
-            axes.set(title=f"Accuracy from {byte_size(size['state_bytes'])}", xlabel="Age")
-            plots.share_axis(axes)
-        rows = _of_gmr(results)
-        for height, row in enumerate(rows):
-            gaps.plot(
-                [100 * x for x in row["by_seed"]], [height] * len(row["by_seed"]), ".", c="0.6"
-            )
-            gaps.plot([100 * x for x in row["interval"] or (0, 0)], [height] * 2, c="0.1")
-            gaps.plot(100 * row["mean"], height, "o", c="0.1")
-        labels = [f"{row['against']}, {byte_size(row['state_bytes'])}" for row in rows]
-        gaps.set_yticks(range(len(rows)), labels)
-        gaps.axvline(0, c="0.4", linewidth=1)
-        # The close contests matter most, and a linear scale would give them the least room.
-        gaps.set_xscale("symlog", linthresh=10, linscale=1.5)
-        gaps.set_xticks(ticks := [-100, -10, -5, 0, 5, 10, 30, 100], list(map(str, ticks)))
-        gaps.autoscale(axis="x")
-        gaps.set(title="GMR minus each arm", xlabel="Points (log past 10); seeds, 95% interval")
-        gaps.invert_yaxis()
-        plots.add_legend(figure, names)
-        return plots.encode(figure, file_format)

@@ -1,0 +1,70 @@
+"""The plots of studies: accuracy by age, and GMR's paired differences."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from jaxmem.evaluate.runs import Json
+from jaxmem.report import plots
+from jaxmem.report.tables import byte_size
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def of_gmr(results: Json) -> list[Json]:
+    return [row for row in results["differences"] if row["arm"] == "gmr"]
+
+
+def study_plot(results: Json, file_format: str) -> bytes:
+    design = results["settings"]["study"]
+    with plots.new_figure(4.2 * len(design["sizes"]) + 4.6, 4) as figure:
+        *panels, gaps = figure.subplots(1, len(design["sizes"]) + 1)
+        for axes, size in zip(panels, design["sizes"], strict=True):
+            _draw_ages(axes, results, size["state_bytes"], design["arms"])
+            axes.set_title(f"Accuracy from {byte_size(size['state_bytes'])}")
+        _draw_differences(gaps, results)
+        plots.add_legend(figure, design["arms"])
+        return plots.encode(figure, file_format)
+
+
+def studies_plot(studies: Mapping[str, Json], file_format: str) -> bytes:
+    """A column for each study, by its title. Accuracy is that at its first size."""
+    designs = [results["settings"]["study"] for results in studies.values()]
+    names = list(dict.fromkeys(arm for design in designs for arm in design["arms"]))
+    with plots.new_figure(4.4 * len(studies), 7) as figure:
+        columns = figure.subplots(2, len(studies), squeeze=False).T
+        for (ages, gaps), (title, results) in zip(columns, studies.items(), strict=True):
+            state_bytes = results["arms"][0]["state_bytes"]
+            _draw_ages(ages, results, state_bytes, names)
+            ages.set(title=f"{title}, {byte_size(state_bytes)}", ylabel="Accuracy")
+            _draw_differences(gaps, results)
+        plots.add_legend(figure, names)
+        return plots.encode(figure, file_format)
+
+
+def _draw_ages(axes: "Axes", results: Json, state_bytes: int, names: list[str]) -> None:
+    ages = results["settings"]["study"]["ages"]
+    for arm in results["arms"]:
+        if arm["state_bytes"] == state_bytes and arm["arm"] in names:
+            accuracy, series = [row["accuracy"] for row in arm["ages"]], names.index(arm["arm"])
+            plots.draw_curve(axes, range(len(ages)), accuracy, [None] * len(ages), series)
+    axes.set_xticks(range(len(ages)), list(map(str, ages)))
+    axes.set_xlabel("Age")
+    plots.share_axis(axes)
+
+
+def _draw_differences(axes: "Axes", results: Json) -> None:
+    rows, has_sizes = of_gmr(results), len(results["settings"]["study"]["sizes"]) > 1
+    for height, row in enumerate(rows):
+        axes.plot([100 * x for x in row["by_seed"]], [height] * len(row["by_seed"]), ".", c="0.6")
+        axes.plot([100 * x for x in row["interval"] or (0, 0)], [height] * 2, c="0.1")
+        axes.plot(100 * row["mean"], height, "o", c="0.1")
+    labels = [row["against"] + f", {byte_size(row['state_bytes'])}" * has_sizes for row in rows]
+    axes.set_yticks(range(len(rows)), labels)
+    axes.axvline(0, c="0.4", linewidth=1)
+    # The close contests matter most, and a linear scale would give them the least room.
+    axes.set_xscale("symlog", linthresh=10, linscale=1.5)
+    axes.set_xticks(ticks := [-100, -10, -5, 0, 5, 10, 30, 100], list(map(str, ticks)))
+    axes.autoscale(axis="x")
+    axes.set(title="GMR minus each arm", xlabel="Points (log past 10); seeds, 95% interval")
+    axes.invert_yaxis()
