@@ -94,6 +94,8 @@ class MemoryConfig:
 
     def make_rule(self) -> ops.Rule:
         fields = {"size": 1, "key_dim": self.key_dim, "value_dim": self.value_dim}
+        if self.keys == "sum" and issubclass(find_rule(self.rule), ops.Slots):
+            fields["match"] = 1  # Sums over like sentences are close, and are not the same fact.
         smallest = find_rule(self.rule)(**{**fields, **self.traits.options, **self.rule_options})
         rule = ops.largest_within(smallest, self.state_bytes)
         if self.traits.row_per_token and rule.size < self.chunk_tokens:

@@ -19,7 +19,7 @@ from jaxmem.memory.associative.basis import (
 )
 from jaxmem.memory.associative.config import MARKS, MemoryConfig
 from jaxmem.memory.associative.layout import Layout
-from jaxmem.memory.associative.numbers import NUMERALS
+from jaxmem.memory.associative.numbers import DIGITS, NUMERALS
 from jaxmem.memory.associative.product_keys import ProductEncoder
 from jaxmem.memory.associative.readout import Readout
 from jaxmem.memory.associative.sum_keys import SumEncoder
@@ -27,6 +27,9 @@ from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.
 _FIRST_BOOST = 80.0
+# Digits differ in directions that few words use. Counting each as this share of the vocabulary
+# brings those among the leading components, from which values are made.
+_DIGIT_SHARE = 0.005
 
 
 class Learned(nnx.Module):
@@ -73,8 +76,9 @@ def initial_network(
     """An untrained network, with its basis measured on `taps`, a sample of tapped states."""
     decoder, vocabulary = backbone.decoder, backbone.tokenizer.size
     embeddings = to_host(decoder.embeddings)[:vocabulary].astype(np.float32)
-    tokens = fit_whitening(embeddings, config.key_dim)
     numerals = [backbone.tokenizer.encode(numeral)[-1] for numeral in NUMERALS]
+    digits = np.repeat(embeddings[numerals[:DIGITS]], round(_DIGIT_SHARE * vocabulary), axis=0)
+    tokens = fit_whitening(np.vstack([embeddings, digits]), config.key_dim)
     basis = Basis(
         tokens=tokens,
         numerals=unit_rms(tokens(jnp.asarray(embeddings[numerals]))),

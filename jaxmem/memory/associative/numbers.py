@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt
 
 NUMERALS = "0123456789.,:/-"
-_DIGITS = 10
+DIGITS = 10
+_WHOLE_WEIGHT = 2  # All that tells the two 01s of 2024-01-01 apart.
 _REACH = 16  # Tokens back that a code depends on.
 
 
@@ -24,15 +25,15 @@ def with_numbers(
     back = np.arange(len(tokens))[:, None] - np.arange(_REACH)[None, :]
     is_own = (back >= 0) & (segments[back.clip(0)] == segments[:, None])
     window = jnp.where(is_own, numerals[back.clip(0)], 0)  # The token itself, then those before it.
-    is_digit = (window > 0) & (window <= _DIGITS)
+    is_digit = (window > 0) & (window <= DIGITS)
     digits, unbroken = (jnp.cumsum(~kept, axis=1) == 0 for kept in (is_digit, window > 0))
     # A number starts at a digit, and not at the colon of "Answer:".
     whole = jnp.cumsum((unbroken & is_digit)[:, ::-1], axis=1)[:, ::-1] > 0
-    parts = (
+    of_digits, of_whole = (
         _code(window, kept, seed, tokens.shape[1]) for seed, kept in enumerate((digits, whole))
     )
-    count = 1 + digits[:, :1].astype(int) + whole[:, :1]
-    return sum(parts, tokens) * count**-0.5
+    squared_length = 1 + digits[:, :1].astype(int) + _WHOLE_WEIGHT**2 * whole[:, :1]
+    return (tokens + of_digits + _WHOLE_WEIGHT * of_whole) * squared_length**-0.5
 
 
 def _code(
