@@ -23,22 +23,28 @@ LINK = re.compile(r"\[([^\]]*)\]\(([^)]+)\)")
 
 
 def study_view(label, study):
+    def name(state_bytes, arm):
+        return f"{state_bytes // 1024} KiB / " * (len(study["settings"]["study"]["sizes"]) > 1) + arm
+
     rows = {}
     for arm in study["arms"]:
-        cost = arm["cost"]
-        rows[f"{arm['state_bytes'] // 1024} KiB / {arm['arm']}"] = {
+        cost, origins = arm["cost"], arm.keys() & {"natural", "generated"}
+        rows[name(arm["state_bytes"], arm["arm"])] = {
             "Main": arm["main"],
             "Initial": arm["initial_accuracy"],
+            **{origin.title(): arm[origin]["main"] for origin in origins},
+            **{f"Initial, {origin}": arm[origin]["initial_accuracy"] for origin in origins},
             "Late": arm["late"]["accuracy"],
             "New value": arm["updated"]["accuracy"],
             "Old value": arm["updated"]["stale"],
             "Gradients": cost["facts_given_gradient"],
-            "TFLOP": cost["flops"] / 1e12,
+            "On unlearnt": cost.get("on_unlearnt"),
+            "TFLOP": cost.get("flops", 0) / 1e12,
         }
     for gap in study["differences"]:
         if gap["arm"] == "gmr":
             points = [100 * value for value in (gap["mean"], *gap["interval"])]
-            rows[f"{gap['state_bytes'] // 1024} KiB / {gap['against']}"]["GMR minus this"] = points
+            rows[name(gap["state_bytes"], gap["against"])]["GMR minus this"] = points
     return rows
 
 
