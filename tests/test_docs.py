@@ -24,7 +24,9 @@ LINK = re.compile(r"\[([^\]]*)\]\(([^)]+)\)")
 
 def study_view(label, study):
     def name(state_bytes, arm):
-        return f"{state_bytes // 1024} KiB / " * (len(study["settings"]["study"]["sizes"]) > 1) + arm
+        return (
+            f"{state_bytes // 1024} KiB / " * (len(study["settings"]["study"]["sizes"]) > 1) + arm
+        )
 
     rows = {}
     for arm in study["arms"]:

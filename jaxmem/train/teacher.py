@@ -124,7 +124,7 @@ def _paper(backbone: Backbone, episode: Episode) -> tuple[_Paper, Int[np.ndarray
         part(shown, len(stream), _SHOWN, reaches[asked].min(initial=len(stream))),
         *(
             part(_probe(backbone, episode, fact), len(stream + shown), number, reaches[fact])
-            for number, fact in enumerate(asked, _SHOWN + 1)
+            for number, fact in enumerate(asked.tolist(), _SHOWN + 1)
         ),
     ]
     ends = np.zeros(len(reaches), int)

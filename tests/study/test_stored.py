@@ -10,7 +10,7 @@ import pytest
 from jaxmem import InputError, settings
 from jaxmem.report.study import write_study_report
 from jaxmem.study import run
-from jaxmem.study.config import StudyConfig, load_study
+from jaxmem.study.config import StudyConfig, build_study, load_study
 from jaxmem.study.lab import Job, Lab
 
 SAMPLE = Path(__file__).parent / "samples" / "v1"
@@ -41,10 +41,11 @@ def test_a_damaged_run_is_named(stored):
         lab.found(job)
 
 
-def test_the_docs_give_the_results_of_the_shipped_config(tmp_path):
-    results = json.loads((ROOT / "docs" / "results" / "study.json").read_text())
-    assert settings.build(StudyConfig, results["settings"]) == load_study("study")
-    scores = next(x for x in write_study_report(results, tmp_path).split("\n\n") if "Main" in x)
+@pytest.mark.parametrize("name", ["study", "study-natural", "study-episodic"])
+def test_the_docs_give_the_results_of_the_shipped_config(name, tmp_path):
+    results = json.loads((ROOT / "docs" / "results" / f"{name}.json").read_text())
+    assert build_study(results["settings"]) == load_study(name)
+    scores = next(x for x in write_study_report(results, tmp_path).split("\n\n") if "| " in x)
     # tests/test_docs.py holds every cell to the record; this holds the report to the page.
     page = (ROOT / "docs" / "study.md").read_text().replace("`", "")
     rows = [[cell.strip() for cell in row.split("|")] for row in scores.splitlines()[2:]]
