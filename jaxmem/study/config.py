@@ -45,7 +45,7 @@ class Design:
 
     Attributes:
         prediction: What you expect to find. Like the rest, it is fixed once a test score exists.
-        pilot_arm, pilot_sizes: The arm that `--pilot` runs, and state bytes to try besides `sizes`.
+        pilot_arm: The arm that `--pilot` runs.
         unpooled_controls: Whether the controls include `gmr_unpooled` and `masked`.
         sizes: Arms are tuned, and controls run, at the first.
         streams, chunks, rows: How many held-out streams a seed has in each split, and their length.
@@ -66,7 +66,6 @@ class Design:
     updated_age: int = 4
     prediction: str = ""
     pilot_arm: str = "uniform"
-    pilot_sizes: tuple[int, ...] = ()
     unpooled_controls: bool = True
 
     def __post_init__(self) -> None:
@@ -137,8 +136,8 @@ class StudyConfig(TrainingConfig):
     def _check_design(self) -> None:
         if FIFO in (*self.study.arms, self.study.pilot_arm):
             raise InputError(f"study.arms has {FIFO}, which is for episodic memories")
-        for size in (*self.study.pilot_sizes, *(each.state_bytes for each in self.study.sizes)):
-            self.training(size, 0).memory.make_rule()
+        for size in self.study.sizes:
+            self.training(size.state_bytes, 0).memory.make_rule()
 
 
 @dataclasses.dataclass(frozen=True)

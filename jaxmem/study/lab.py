@@ -37,7 +37,7 @@ FREE = (*FREE_SETTINGS, "study.seeds")
 # Of runs; they change none.
 _CHOICES = (
     *("arms", "sizes", "seeds", "trials", "controls", "unpooled_controls"),
-    *("prediction", "pilot_arm", "pilot_sizes"),
+    *("prediction", "pilot_arm"),
 )
 _TUNING_OFFSET = 10**6
 

@@ -72,7 +72,7 @@ def _pilots(config: StudyConfig) -> list[Job]:
     design = config.study
     trials = design.trials_of(design.pilot_arm)
     middle, seed = trials[len(trials) // 2], design.seeds[0]
-    sizes = sorted({*design.pilot_sizes, *(size.state_bytes for size in design.sizes)})
+    sizes = [size.state_bytes for size in design.sizes]
     return [_job(config, design.pilot_arm, size, seed, middle, "validation") for size in sizes]
 
 

@@ -18,7 +18,7 @@ from jaxmem.sharding import Placement
 from jaxmem.train.arms import ARMS
 from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig, TrainingConfig
 from jaxmem.train.episodes import Episode, has_anchor
-from jaxmem.train.pipeline import training_episodes
+from jaxmem.train.pipeline import stacked, training_episodes
 from jaxmem.train.planning import abstract_inputs
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
@@ -70,16 +70,12 @@ class Ledger:
         """How well the teacher answers the facts that it teaches."""
         cache = config.data.feature_cache
         teacher = Teacher(config.loss.teacher, self.backbone, user_path(cache) if cache else None)
-        verdicts = [
-            ((teacher.verdict(each).right | (facts.targets < 0))[taught], facts.natural[taught] > 0)
-            for each in self._episodes[:_TEACHER_STREAMS]
-            for facts, taught in [(each.facts, has_anchor(each.facts))]
-        ]
-        right, natural = map(np.concatenate, zip(*verdicts, strict=True))
-        whole, tokens = (
-            np.asarray(right.all(axis=1)),
-            sum(tokens_read(self.backbone, x) for x in self._episodes),
-        )
+        sample = self._episodes[:_TEACHER_STREAMS]
+        facts = stacked([each.facts for each in sample])
+        verdicts, taught = stacked([teacher.verdict(x).right for x in sample]), has_anchor(facts)
+        right, natural = (verdicts | (facts.targets < 0))[taught], facts.natural[taught] > 0
+        whole = right.all(axis=1)
+        tokens = sum(tokens_read(self.backbone, each) for each in self._episodes)
         groups = {"natural": whole[natural], "generated": whole[~natural]}
         return {
             "model": teacher.backbone.name,
