@@ -37,6 +37,7 @@ def test_training_scores_what_a_user_would_get(
         tiny_model,
         *(f"memory.rule={rule}", f"memory.read_layers={read_layers}", "memory.state_bytes=100000"),
         *("train.dropout=0", "train.streams=1", "loss.margin=0"),
+        "loss.retained_facts=32",  # Under random weights a fact falls or rises by chance.
         *("loss.lm=0", "loss.absorption=0", "loss.teaching=0"),
     )
     untrained = Memory.load(tiny_memory)
