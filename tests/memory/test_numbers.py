@@ -8,16 +8,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jaxmem import Memory, load_backbone
 from jaxmem.memory.associative.config import MARKS, MemoryConfig
 from jaxmem.memory.associative.network import initial_network
-from jaxmem.memory.associative.numbers import NUMERALS, with_numbers
+from jaxmem.memory.associative.numbers import NUMERALS, number_ends, with_numbers
 
 SIZE = 512
 
 
+def row(text, segments=None):
+    numerals = jnp.array([NUMERALS.find(character) + 1 for character in text])
+    return numerals, jnp.array(segments or [1] * len(text))
+
+
 def codes(text, segments=None):
     """What is added for each character, as if all of them had a code of zero, at unit length."""
-    numerals = jnp.array([NUMERALS.find(character) + 1 for character in text])
-    segments = jnp.array(segments or [1] * len(text))
-    added = np.array(with_numbers(jnp.zeros((len(text), SIZE)), numerals, segments))
+    added = np.array(with_numbers(jnp.zeros((len(text), SIZE)), *row(text, segments)))
     return added / np.linalg.norm(added, axis=1, keepdims=True).clip(1e-9)
 
 
@@ -41,6 +44,20 @@ def test_a_number_has_the_same_codes_wherever_it_stands():
 def test_different_numbers_are_unlike():
     ends = np.array([codes(str(number))[-1] for number in (2977, 5863, 2978, 9277, 977)])
     assert np.abs(np.triu(ends @ ends.T, 1)).max() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("text", "segments", "expected"),
+    [
+        ("10.0.0.1.", None, "-- - - + "),
+        ("2024-01-01", None, "---- -- -+"),
+        ("1, 20 a3", None, "+  -+  +"),
+        ("1234", [1, 1, 2, 2], "-+-+"),
+        ("1.2", [1, 1, 2], "+ +"),
+    ],
+)
+def test_only_a_number_s_last_digit_ends_it(text, segments, expected):
+    assert "".join(" +-"[end] for end in number_ends(*row(text, segments)).tolist()) == expected
 
 
 def test_new_weights_know_their_backbone_s_numerals(tiny_memory):

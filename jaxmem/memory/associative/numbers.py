@@ -22,10 +22,8 @@ def with_numbers(
     Args:
         numerals: Each token's place in `NUMERALS`, from 1, or 0 for any other token.
     """
-    back = np.arange(len(tokens))[:, None] - np.arange(_REACH)[None, :]
-    is_own = (back >= 0) & (segments[back.clip(0)] == segments[:, None])
-    window = jnp.where(is_own, numerals[back.clip(0)], 0)  # The token itself, then those before it.
-    is_digit = (window > 0) & (window <= DIGITS)
+    window = _windows(numerals, segments, -np.arange(_REACH))
+    is_digit = _is_digit(window)
     digits, unbroken = (jnp.cumsum(~kept, axis=1) == 0 for kept in (is_digit, window > 0))
     # A number starts at a digit, and not at the colon of "Answer:".
     whole = jnp.cumsum((unbroken & is_digit)[:, ::-1], axis=1)[:, ::-1] > 0
@@ -34,6 +32,27 @@ def with_numbers(
     )
     squared_length = 1 + digits[:, :1].astype(int) + _WHOLE_WEIGHT**2 * whole[:, :1]
     return (tokens + of_digits + _WHOLE_WEIGHT * of_whole) * squared_length**-0.5
+
+
+def number_ends(numerals: Int[Array, " S"], segments: Int[Array, " S"]) -> Int[Array, " S"]:
+    """1 at the last digit of a number, -1 at its other digits, and 0 at any other token."""
+    own, following, after_that = _windows(numerals, segments, np.arange(3)).T
+    goes_on = _is_digit(following) | ((following > 0) & _is_digit(after_that))
+    return _is_digit(own) * jnp.where(goes_on, -1, 1)
+
+
+def _is_digit(numerals: Int[Array, " *B"]) -> Bool[Array, " *B"]:
+    return (numerals > 0) & (numerals <= DIGITS)
+
+
+def _windows(
+    numerals: Int[Array, " S"], segments: Int[Array, " S"], offsets: Int[np.ndarray, " W"]
+) -> Int[Array, "S W"]:
+    """The numerals at `offsets` from each token, or 0 outside its sequence."""
+    wanted = np.arange(len(numerals))[:, None] + offsets[None, :]
+    places = wanted.clip(0, len(numerals) - 1)
+    is_own = (places == wanted) & (segments[places] == segments[:, None])
+    return jnp.where(is_own, numerals[places], 0)
 
 
 def _code(

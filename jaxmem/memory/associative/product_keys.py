@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmem.memory.associative.basis import unit_length, unit_rms
+from jaxmem.memory.associative.basis import Features, unit_length, unit_rms
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.associative.encoder import LOOKBACK, SMALL, Encoder, Factors, Past
+from jaxmem.memory.associative.numbers import number_ends
 
 
 class ProductEncoder(Encoder):
@@ -25,6 +26,14 @@ class ProductEncoder(Encoder):
             width, key_dim, kernel_init=SMALL, bias_init=nnx.initializers.ones, rngs=rngs
         )
         self.mix = nnx.Linear(width, LOOKBACK + 1, kernel_init=SMALL, rngs=rngs)
+
+    def _embedded(self, features: Features, *, asking: bool) -> Float[Array, "T W"]:
+        hidden = super()._embedded(features, asking=asking)
+        if asking:
+            return hidden
+        # The backbone looks only back, so to it the 10.0 of 10.0.0.1 is a whole number.
+        signs = (-1.0) ** jnp.arange(hidden.shape[-1])
+        return hidden + jnp.outer(number_ends(features.numerals, features.segments), signs)
 
     def _address(
         self, hidden: Float[Array, "T W"], seen: Past, visible: Bool[Array, "T S"], *, asking: bool
