@@ -24,6 +24,7 @@ from jaxmem.train.planning import caches_features
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
 from jaxmem.train.streams import Sources
+from jaxmem.train.teacher import fetch_teacher
 
 _BASIS_ROWS = 128
 
@@ -36,6 +37,8 @@ class AssociativeCourse:
         self._feature_cache = feature_cache
         self._recipes = {"warmup": Recipe.warmup(config), "train": Recipe.main(config)}
         self._opt_state = self._recipes["warmup"].optimizer().init  # Both have the same shapes.
+        if config.loss.teacher:
+            fetch_teacher(config.loss.teacher, backbone)
         report_coverage(config, backbone, sources)
 
     def abstract(self) -> tuple[Network, Any]:

@@ -64,9 +64,12 @@ def plan(config: TrainingConfig, available: int) -> Plan:
     shape, devices = shape_of(config.memory.backbone), devices_for(config, available)
     config.memory.check_fits(shape)
     shards = weight_shards(shape.hidden_size, devices, config.shard_weights)
-    weight_bytes = parameter_count(shape) * jnp.dtype(DTYPES[config.dtype]).itemsize // shards
+    itemsize = jnp.dtype(DTYPES[config.dtype]).itemsize
+    weight_bytes = parameter_count(shape) * itemsize // shards
     if isinstance(config, EpisodicTrainingConfig):
         return _episodic_plan(config, shape, devices, weight_bytes)
+    if config.loss.teacher:  # It is never sharded.
+        weight_bytes += parameter_count(shape_of(config.loss.teacher)) * itemsize
     learned = abstract_network(config.memory, shape.hidden_size).learned
     trained = sum(leaf.size for leaf in jax.tree.leaves(learned))
     recipes = Recipe.warmup(config), Recipe.main(config)

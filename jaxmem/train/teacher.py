@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.backbone import Backbone, load_backbone
+from jaxmem.backbone import Backbone, hub, load_backbone
 from jaxmem.backbone.decoder import Decoder, view_at
+from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.errors import InputError
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.text.tokens import tokenize
@@ -43,6 +44,16 @@ class Verdict(NamedTuple):
     right: Bool[np.ndarray, "F W"]  # Where its likeliest token is the target.
 
 
+def fetch_teacher(model: str, student: Backbone) -> None:
+    """Called before a run's first step, so that an unfit teacher does not waste the warm-up."""
+
+    def check(folder: Path) -> None:
+        if Tokenizer(folder).vocabulary != student.tokenizer.vocabulary:
+            raise InputError(f"loss.teacher, {model}, has another tokenizer than {student.name}")
+
+    hub.resolve(model, check=check)
+
+
 class Teacher:
     """`model`, or the student's own backbone. With a `folder`, it reads each episode only once."""
 
@@ -51,10 +62,6 @@ class Teacher:
         if model:
             dtype, devices = str(student.decoder.dtype), student.placement.size
             self.backbone = load_backbone(model, dtype, devices=devices)
-            if self.backbone.tokenizer.vocabulary != student.tokenizer.vocabulary:
-                raise InputError(
-                    f"loss.teacher, {model}, has another tokenizer than {student.name}"
-                )
         if folder:
             origins = [caching.origin(each) for each in (self.backbone, student)]
             self._name = f"verdict {origins} {student.end_ids} {EXAMPLES}"

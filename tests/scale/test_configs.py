@@ -13,7 +13,7 @@ from jaxmem.cli.main import run
 from jaxmem.sharding import AXIS, Placement
 from jaxmem.study.config import load_study
 from jaxmem.train.config import load_config
-from jaxmem.train.planning import abstract_inputs
+from jaxmem.train.planning import abstract_inputs, plan
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
 
@@ -89,6 +89,15 @@ def test_a_dry_run_says_what_to_change_and_that_works(devices, gib, flag, named,
     assert f"--config.{named}" in changes
     printed = dry_run(*given, *changes)
     assert "it fits" in printed and "Add" not in printed
+
+
+def test_a_plan_counts_a_teacher_s_weights():
+    teacher = "Qwen/Qwen2.5-3B-Instruct"
+    alone, taught = (
+        plan(load_config("qwen2.5-0.5b-gpu", ["loss.arm=distill", f"loss.teacher={name}"]), 1)
+        for name in ("", teacher)
+    )
+    assert taught.device_bytes - alone.device_bytes == 2 * parameter_count(SHAPES[teacher])
 
 
 def test_a_dry_run_says_when_nothing_will_do(capsys):

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmem import InputError, Memory, load_backbone
+from jaxmem import Memory, load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.readout import Move
@@ -146,10 +146,3 @@ def test_another_model_teaches_as_it_would_answer_a_plain_prompt(backbone, tiny_
     expected = chances @ head.at[line_break].set(head[backbone.end_ids[0]])
     rows = tutor.verdict(episode).expected_rows[fact, scored].astype(np.float32)
     np.testing.assert_allclose(rows, expected, atol=0.005 * np.abs(expected).max())
-
-
-def test_a_teacher_with_another_tokenizer_is_refused(backbone, tmp_path):
-    path = write_tiny_qwen(tmp_path) / "tokenizer.json"
-    path.write_text(path.read_text().replace("<tool_call>", "<tool>"))
-    with pytest.raises(InputError, match="has another tokenizer"):
-        teacher.Teacher(str(tmp_path), backbone, None)

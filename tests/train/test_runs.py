@@ -20,6 +20,7 @@ from jaxmem.train.pipeline import batches, training_episodes
 from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
 from jaxmem.train.streams import Sources
+from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config, tiny_flags
 
 
@@ -185,6 +186,17 @@ def test_a_run_that_failed_to_start_leaves_its_workdir_free(tiny_model, tmp_path
     assert run([*command, "--config.init_from=nowhere"]) == 2
     assert "no memory at nowhere" in capsys.readouterr().err
     assert run(command) == 0
+
+
+def test_a_teacher_with_another_tokenizer_is_refused_before_the_warm_up(
+    tiny_model, tmp_path, capsys
+):
+    path = write_tiny_qwen(tmp_path / "teacher") / "tokenizer.json"
+    path.write_text(path.read_text().replace("<tool_call>", "<tool>"))
+    teacher = ["--config.loss.arm=distill", f"--config.loss.teacher={path.parent}"]
+    assert run(["train", *tiny_flags(tiny_model), *teacher, f"--workdir={tmp_path / 'run'}"]) == 2
+    assert "has another tokenizer" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_busy_or_foreign_folder_is_refused(tiny_model, tmp_path, capsys):
