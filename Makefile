@@ -15,7 +15,7 @@ test: .venv/.installed
 test-real: .venv/.peers
 	$(BIN)/pytest -n 2 --dist loadscope -m "(real or peers or slow) and not long"
 
-# What CI has no time for. Run it after a change to the speed benchmark or to retrieval.
+# What CI has no time for. Run it after a change to a benchmark, to sharding or to retrieval.
 test-long: .venv/.peers
 	$(BIN)/pytest -n 2 -m long
 

@@ -93,6 +93,7 @@ def test_a_section_that_fails_loses_nothing_else():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.usefixtures("needs_kernel")
 def test_the_whole_command_runs_without_the_data_libraries(tiny_model, tmp_path):
     for name in ("grain", "tensorflow_datasets", "ml_collections"):

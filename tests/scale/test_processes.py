@@ -116,6 +116,7 @@ def rewound(unbroken, workdir):
     return workdir
 
 
+@pytest.mark.long
 def test_eight_devices_with_sharded_weights_give_the_same_losses(start, unbroken, tmp_path):
     flags = "--config.shard_weights=true", "--config.data.cache_gib=0"
     process = start(tmp_path, *flags, "--config.train.accumulate=4", devices=8)
