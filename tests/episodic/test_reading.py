@@ -18,10 +18,10 @@ def answerer(episodic):
     return Answerer(episodic.backbone, episodic.network)
 
 
-def sheet(answerer, memory, text, question, **labels):
+def reader_input(answerer, memory, text, question, **labels):
     state = memory.write(memory.empty(), FILLER)
     contents = memory.kind.contents(memory.write(memory.write(state, text, **labels), FILLER[9:]))
-    return answerer.sheet(contents, question, answerer.bring_up(contents, question), 200)
+    return answerer.reader_input(contents, question, answerer.bring_up(contents, question), 200)
 
 
 @pytest.mark.parametrize(
@@ -51,16 +51,16 @@ def test_recall_matches_words_exactly(episodic, query, found):
     ],
 )
 def test_a_sentence_comes_with_its_context(answerer, episodic, text, question, context):
-    assert context in sheet(answerer, episodic, text, question).text
+    assert context in reader_input(answerer, episodic, text, question).text
 
 
 def test_the_latest_of_many_statements_is_read(answerer, episodic):
     text = " ".join(f"The oven is at {heat} degrees." for heat in range(100, 140))
-    assert "139 degrees" in sheet(answerer, episodic, text, "What is the oven at?").text
+    assert "139 degrees" in reader_input(answerer, episodic, text, "What is the oven at?").text
 
 
 def test_no_span_can_cut_a_word_or_a_character(answerer, episodic):
-    found = sheet(answerer, episodic, "Zoë pays 1,000.50 for 東京 👍🏽 pianos.", "Zoë pays?")
+    found = reader_input(answerer, episodic, "Zoë pays 1,000.50 for 東京 👍🏽 pianos.", "Zoë pays?")
     starts, ends = zip(*unbreakable(found.text), strict=True)
     assert set(found.offsets[found.page.may_start, 0]) <= set(starts)
     assert set(found.offsets[found.page.may_end, 1]) <= set(ends)
@@ -71,7 +71,7 @@ def test_no_span_can_cut_a_word_or_a_character(answerer, episodic):
 def test_questions_that_share_a_row_do_not_see_each_other(answerer, episodic):
     contents = episodic.kind.contents(episodic.write(episodic.empty(), "Bo sings. Cem hums."))
     one, other = (
-        pages.sheet_of(episodic.backbone.tokenizer, contents, question, [place], 64).page
+        pages.reader_input(episodic.backbone.tokenizer, contents, question, [place], 64).page
         for question, place in (("Who sings?", 0), ("And who hums, then?", 1))
     )
     rows = jax.tree.map(

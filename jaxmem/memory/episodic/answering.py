@@ -41,7 +41,7 @@ class Answer(Completion):
 class Considered(NamedTuple):
     """The arguments of `replies.candidate` that cost anything."""
 
-    sheet: pages.Sheet
+    shown: pages.ReaderInput
     best: replies.Best
     found: recall.Found
 
@@ -70,7 +70,7 @@ class Answerer:
     def bring_up(self, contents: Contents, question: str) -> recall.Recalled:
         return recall.recall(self.finder, self.embeddings, contents, self.query(question))
 
-    def sheet(
+    def reader_input(
         self,
         contents: Contents,
         question: str,
@@ -78,16 +78,16 @@ class Answerer:
         limit: int,
         given: Sequence[int] = (),
         barred: Sequence[int] = (),
-    ) -> pages.Sheet:
+    ) -> pages.ReaderInput:
         tokens = self._tokens(question)
         room = limit - len(tokens.ids) - _FRAME_TOKENS
         most = self.network.reader.config.context_tokens
         for spare in _SPARE_TOKENS:  # A page that is cut short would lose its latest statement.
             places = recall.chosen(contents, recalled, room - spare, given, barred)
-            sheet = pages.sheet_of(self.backbone.tokenizer, contents, tokens.text, places, most)
-            if sheet.offsets[-1, 1] == len(sheet.text):
+            shown = pages.reader_input(self.backbone.tokenizer, contents, tokens.text, places, most)
+            if shown.offsets[-1, 1] == len(shown.text):
                 break
-        return sheet
+        return shown
 
     def consider(
         self, contents: Contents, question: str, barred: Sequence[int] = ()
@@ -98,11 +98,11 @@ class Answerer:
             raise InputError(f"a question may have {limit // 2} tokens, not {length}")
         if (recalled := self.bring_up(contents, question)).found.best[0] < 0:
             return None
-        sheet = self.sheet(contents, question, recalled, limit, barred=barred)
-        row = pages.row_of([sheet.page], -(-len(sheet.page.ids) // _LENGTH_STEP) * _LENGTH_STEP)
+        shown = self.reader_input(contents, question, recalled, limit, barred=barred)
+        row = pages.row_of([shown.page], -(-len(shown.page.ids) // _LENGTH_STEP) * _LENGTH_STEP)
         batch = jax.tree.map(lambda array: array[None], row)
         best = jax.device_get(replies.read(self.network.reader, self.backbone.decoder, batch))
-        return Considered(sheet, jax.tree.map(lambda array: array[0], best), recalled.found)
+        return Considered(shown, jax.tree.map(lambda array: array[0], best), recalled.found)
 
     def answer(
         self, contents: Contents, question: str, max_tokens: int, barred: Sequence[int] = ()

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from jaxmem.memory.episodic import recall, slots, writing
+from jaxmem.memory.episodic import pages, recall, slots, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.labels import names_of
 from jaxmem.memory.episodic.slots import State
 from jaxmem.memory.episodic.terms import word_hash
-from jaxmem.text.outline import names_speaker
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.words import content_words
 
@@ -64,7 +63,7 @@ class NoteTaker:
             cited = np.isin(contents.slots.serial, [each.id for each in answer.episodes])
             given = np.flatnonzero(cited).tolist()
         places = recall.chosen(contents, recalled, _ROOM, [x for x in given if x >= 0], barred)
-        notes = _set_out(contents, sorted({*places, *telling}))
+        notes, _ = pages.render(contents, sorted({*places, *telling}))
         return f"{notes}\n{_HINT}{answer.text}" if answer else notes
 
     def _answer(self, contents: Contents, message: str, barred: Sequence[int]) -> Answer | None:
@@ -144,17 +143,3 @@ def _telling_question(
 
 def _terms(text: str) -> set[int]:
     return {word_hash(word.text) for word in content_words(text)}
-
-
-def _set_out(contents: Contents, places: Sequence[int]) -> str:
-    """Sentences that ran on when they were written run on here."""
-    lines: list[str] = []
-    for previous, place in zip([-1, *places], places, strict=False):
-        said, (speaker, time, _) = contents.text(place), contents.labels(place)
-        if contents.before(place) == previous and not contents.slots.opens[place]:
-            lines[-1] += f" {said}"
-        else:
-            when = f"({time}) " if time and time not in said else ""
-            who = f"{speaker}: " if speaker and not names_speaker(said, speaker) else ""
-            lines.append(when + who + said)
-    return "\n".join(lines)

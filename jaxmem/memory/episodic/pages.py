@@ -18,7 +18,7 @@ _ASKS, _SHARED, _UNMET, _UNMET_NAME, _COVERAGE, _LAST_OF_THE_BEST = range(MARKS)
 
 
 class Extent(NamedTuple):
-    """Where an episode is in a sheet's text, and the "(time) speaker:" that opens its line."""
+    """Where an episode is in a rendered text, and the "(time) speaker:" that opens its line."""
 
     place: int
     start: int
@@ -26,7 +26,9 @@ class Extent(NamedTuple):
     prefix: tuple[int, int]
 
 
-class Sheet(NamedTuple):
+class ReaderInput(NamedTuple):
+    """A page, with the text that it spells."""
+
     text: str
     offsets: np.ndarray  # The characters of each token, less any space.
     extents: list[Extent]
@@ -38,11 +40,11 @@ class Sheet(NamedTuple):
         return next(extent.place for extent in self.extents if start < extent.end)
 
 
-def sheet_of(
+def reader_input(
     tokenizer: Tokenizer, contents: Contents, question: str, places: Sequence[int], limit: int
-) -> Sheet:
+) -> ReaderInput:
     """At most `limit` tokens. An estimate chose `places`, so the last may be cut short."""
-    text, extents = _set_out(contents, f"{_OPENING}{question}\n", places)
+    text, extents = render(contents, places, opening=f"{_OPENING}{question}\n", gap="\n\n")
     [(ids, spans)] = tokenizer.encode_with_offsets([text])
     ids, spans = ids[:limit], spans[:limit]
     starts = np.array([end - len(text[start:end].lstrip()) for start, end in spans])
@@ -64,7 +66,7 @@ def sheet_of(
         may_start=is_text & ~inside[starts] & ~np.roll(is_cut, 1),
         may_end=is_text & ~inside[ends] & ~is_cut,
     )
-    return Sheet(text, offsets, extents, page)
+    return ReaderInput(text, offsets, extents, page)
 
 
 def row_of(pages: Sequence[Page], length: int) -> Page:
@@ -80,8 +82,15 @@ def row_of(pages: Sequence[Page], length: int) -> Page:
     return jax.tree.map(joined, nothing, *numbered)
 
 
-def _set_out(contents: Contents, text: str, places: Sequence[int]) -> tuple[str, list[Extent]]:
-    """Sentences that ran on when they were written run on here, and a gap is a blank line."""
+def render(
+    contents: Contents, places: Sequence[int], opening: str = "", gap: str = "\n"
+) -> tuple[str, list[Extent]]:
+    """Episodes as lines of "(time) speaker: text". Sentences that ran on when written do so here.
+
+    Args:
+        gap: What stands between episodes that were not written one after the other.
+    """
+    text = opening
     extents: list[Extent] = []
     for place in places:
         said, (speaker, time, _) = contents.text(place), contents.labels(place)
@@ -89,7 +98,8 @@ def _set_out(contents: Contents, text: str, places: Sequence[int]) -> tuple[str,
         if follows and not contents.slots.opens[place]:
             text, prefix = text + " ", extents[-1].prefix
         else:
-            text += "\n" if follows or not extents else "\n\n"
+            if text:
+                text += "\n" if follows or not extents else gap
             start, is_named = len(text), bool(speaker) and names_speaker(said, speaker)
             text += f"({time}) " if time and time not in said else ""
             text += f"{speaker}: " if speaker and not is_named else ""

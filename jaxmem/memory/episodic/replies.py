@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.episodic.pages import Sheet
+from jaxmem.memory.episodic.pages import ReaderInput
 from jaxmem.memory.episodic.reader import VERDICTS, Page, Reader
 from jaxmem.memory.episodic.recall import Found
 from jaxmem.text.words import words
@@ -63,8 +63,8 @@ class _Span(NamedTuple):
     place: int
 
 
-def candidate(sheet: Sheet, best: Best, found: Found, recall_weight: float) -> Candidate:
-    spans = _spans(sheet, best, found, recall_weight)
+def candidate(shown: ReaderInput, best: Best, found: Found, recall_weight: float) -> Candidate:
+    spans = _spans(shown, best, found, recall_weight)
     unknown, *answers = (float(chance) for chance in best.verdicts)
     # Spans that differ by a word split one belief, so each is backed by those that it overlaps.
     backing = [sum(other.chance * _agreement(span, other) for other in spans) for span in spans]
@@ -90,13 +90,13 @@ def candidate(sheet: Sheet, best: Best, found: Found, recall_weight: float) -> C
     return Candidate(text, places, np.array(signs, np.float32))
 
 
-def _spans(sheet: Sheet, best: Best, found: Found, recall_weight: float) -> list[_Span]:
+def _spans(shown: ReaderInput, best: Best, found: Found, recall_weight: float) -> list[_Span]:
     spans = []
     for first, last, chance in zip(*(each.tolist() for each in best[:3]), strict=True):
         if chance > 0 and (
-            text := _trimmed(sheet.text[sheet.offsets[first, 0] : sheet.offsets[last, 1]])
+            text := _trimmed(shown.text[shown.offsets[first, 0] : shown.offsets[last, 1]])
         ):
-            spans.append(_Span(first, last, chance, text, sheet.holder(first)))
+            spans.append(_Span(first, last, chance, text, shown.holder(first)))
     recalled = np.maximum([found.chances[span.place] for span in spans], np.log(_SURELY))
     weighed = np.array([span.chance for span in spans], float) * np.exp(recall_weight * recalled)
     weighed *= sum(span.chance for span in spans) / max(weighed.sum(), 1e-300)

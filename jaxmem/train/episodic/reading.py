@@ -109,13 +109,15 @@ class Examples:
         ):
             given, barred = [], given
         recalled = self._answerer.bring_up(contents, lesson.question)
-        sheet = self._answerer.sheet(contents, lesson.question, recalled, limit, given, barred)
-        if not sheet.extents or (barred and quotation(lesson.spans[0][1]).search(sheet.text)):
+        shown = self._answerer.reader_input(
+            contents, lesson.question, recalled, limit, given, barred
+        )
+        if not shown.extents or (barred and quotation(lesson.spans[0][1]).search(shown.text)):
             return None
         if verdict := UNKNOWN if barred else lesson.verdict:
-            return sheet.page, [[(0, VERDICTS.index(verdict) - len(VERDICTS))]]
-        targets = [_mentions(sheet, places[at], text) for at, text in lesson.spans]
-        return (sheet.page, targets) if all(targets) else None
+            return shown.page, [[(0, VERDICTS.index(verdict) - len(VERDICTS))]]
+        targets = [_mentions(shown, places[at], text) for at, text in lesson.spans]
+        return (shown.page, targets) if all(targets) else None
 
     def _held(self, source: SourceConfig, number: int) -> Held:
         entries, answerer = self._library.taught(source, number).entries, self._answerer
@@ -129,18 +131,18 @@ class Examples:
         return Held(contents, places)
 
 
-def _mentions(sheet: pages.Sheet, place: int, answer: str) -> list[tuple[int, int]]:
+def _mentions(shown: pages.ReaderInput, place: int, answer: str) -> list[tuple[int, int]]:
     """The first and last token of `answer` in an episode, or in what opens its line."""
-    extent = next(extent for extent in sheet.extents if extent.place == place)
-    starts, ends = np.flatnonzero(sheet.page.may_start), np.flatnonzero(sheet.page.may_end)
+    extent = next(extent for extent in shown.extents if extent.place == place)
+    starts, ends = np.flatnonzero(shown.page.may_start), np.flatnonzero(shown.page.may_end)
     found = []
     for reach in ((extent.start, extent.end), extent.prefix):
-        for match in quotation(answer).finditer(sheet.text, *reach):
-            first = starts[sheet.offsets[starts, 0] <= match.start()][-1:]
-            last = ends[sheet.offsets[ends, 1] >= match.end()][:1]
+        for match in quotation(answer).finditer(shown.text, *reach):
+            first = starts[shown.offsets[starts, 0] <= match.start()][-1:]
+            last = ends[shown.offsets[ends, 1] >= match.end()][:1]
             if len(first) and len(last) and last[0] - first[0] < SPAN_TOKENS:
                 found.append((int(first[0]), int(last[0])))
-    return [span for span in dict.fromkeys(found) if len(set(sheet.page.lines[list(span)])) == 1]
+    return [span for span in dict.fromkeys(found) if len(set(shown.page.lines[list(span)])) == 1]
 
 
 def loss(weights: LossConfig, reader: Reader, decoder: Decoder, rows: Row) -> dict[str, Array]:
