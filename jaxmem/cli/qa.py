@@ -37,7 +37,7 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
 
     from jaxmem.data import DATASETS, fact_list, read_streams
     from jaxmem.evaluate import run_qa
-    from jaxmem.evaluate.own_questions import OwnQuestions
+    from jaxmem.evaluate.qa.own_questions import OwnQuestions
 
     if flag_values.dataset:
         dataset = datasets.open_chosen(flag_values)

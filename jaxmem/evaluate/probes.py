@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jaxmem.data.stream import UNPLACED, Chunk, Fact, Stream
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
-from jaxmem.evaluate.reader import Reader
+from jaxmem.evaluate.readers.reader import Reader
 from jaxmem.text.words import words
 
 _SAMPLE_CHARACTERS = 10_000

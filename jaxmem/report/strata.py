@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Sequence
 
-from jaxmem.evaluate.retention import fact_key
 from jaxmem.evaluate.runs import Json, Run
+from jaxmem.evaluate.strata.summary import fact_key
 from jaxmem.report.failures import failures
 from jaxmem.report.labels import count, data_notes, data_warning, episodic_notes, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot

@@ -1,6 +1,6 @@
 """LMEB: how well a retriever finds memories, overall and by the age of the evidence."""
 
-from jaxmem.retrieval.encoder import TextEncoder, load_encoder
+from jaxmem.backbone.sentence_encoder import TextEncoder, load_encoder
 from jaxmem.retrieval.episodic import Recall
 from jaxmem.retrieval.lmeb import run_lmeb
 from jaxmem.retrieval.ranking import Ranking

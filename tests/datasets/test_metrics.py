@@ -1,6 +1,6 @@
 import pytest
 
-from jaxmem.evaluate import metrics
+from jaxmem.evaluate.qa import metrics
 
 
 @pytest.mark.parametrize(

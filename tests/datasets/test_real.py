@@ -7,7 +7,7 @@ import pytest
 
 from jaxmem.data import open_dataset, read_prose
 from jaxmem.data.formats.babi_files import read_babi
-from jaxmem.evaluate.metrics import babilong_correct
+from jaxmem.evaluate.qa.metrics import babilong_correct
 from tests.datasets.files import asked
 
 pytestmark = pytest.mark.real

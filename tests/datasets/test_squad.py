@@ -6,7 +6,7 @@ import pytest
 from jaxmem.data import Evidence, Fact, open_dataset
 from jaxmem.errors import InputError
 from jaxmem.evaluate import run_qa, run_strata
-from jaxmem.evaluate.metrics import squad_exact_match, squad_f1
+from jaxmem.evaluate.qa.metrics import squad_exact_match, squad_f1
 from tests.datasets import files
 from tests.evaluate.oracles import Perfect
 

@@ -12,8 +12,8 @@ from jaxmem.cli.main import run
 from jaxmem.data import Chunk, Fact, Stream, fact_list, open_dataset
 from jaxmem.data.statements import statements
 from jaxmem.evaluate import run_srrm
-from jaxmem.evaluate.restatement import score_restatement
 from jaxmem.evaluate.runs import load_run
+from jaxmem.evaluate.srrm.restatement import score_restatement
 from tests.evaluate.oracles import Perfect, RecitesHalf
 
 ROWS = [

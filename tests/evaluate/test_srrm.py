@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError
 from jaxmem.data import Chunk, Fact, fact_list
-from jaxmem.evaluate import Reply, run_srrm, srrm
-from jaxmem.evaluate.reconstruction import score_reconstruction
+from jaxmem.evaluate import Reply, run_srrm
 from jaxmem.evaluate.runs import load_run
+from jaxmem.evaluate.srrm import run as srrm
+from jaxmem.evaluate.srrm.reconstruction import score_reconstruction
 from tests.evaluate.oracles import LastChunks, Perfect, RecitesHalf
 
 PAIRS = [("Ada Roth", "Oslo"), ("Ben Sato", "Lima"), ("Cy Diaz", "St. Ives"), ("Di Hale", "Perth")]

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from jaxmem.evaluate.retention import half_life
 from jaxmem.evaluate.statistics import (
     average_interval,
     mean_interval,
     ratio_interval,
     share_interval,
 )
+from jaxmem.evaluate.strata.summary import half_life
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=200))

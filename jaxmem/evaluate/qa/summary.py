@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 
 from jaxmem.data.stream import UNPLACED
+from jaxmem.evaluate.qa.scoring import Scoring
 from jaxmem.evaluate.runs import Json
-from jaxmem.evaluate.scoring import Scoring
 from jaxmem.evaluate.statistics import average_interval, mean_interval, share, share_interval
 from jaxmem.evaluate.timing import spending
 

@@ -10,11 +10,12 @@ from tqdm import tqdm
 
 from jaxmem.data import Dataset, Fact, Stream
 from jaxmem.errors import InputError
-from jaxmem.evaluate.metrics import abstains
-from jaxmem.evaluate.own_questions import OwnQuestions
 from jaxmem.evaluate.probes import joint_digest, survey
-from jaxmem.evaluate.qa_summary import summarise_qa
-from jaxmem.evaluate.reader import (
+from jaxmem.evaluate.qa.metrics import abstains
+from jaxmem.evaluate.qa.own_questions import OwnQuestions
+from jaxmem.evaluate.qa.scoring import Scoring, scoring_of
+from jaxmem.evaluate.qa.summary import summarise_qa
+from jaxmem.evaluate.readers.reader import (
     LONGEST_WRITE,
     Reader,
     Reply,
@@ -23,7 +24,6 @@ from jaxmem.evaluate.reader import (
     identity,
 )
 from jaxmem.evaluate.runs import HYPOTHESES, Json, open_run
-from jaxmem.evaluate.scoring import Scoring, scoring_of
 from jaxmem.evaluate.timing import Stopwatch
 from jaxmem.files import write_atomically
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError, load_backbone
+from jaxmem.backbone.sentence_encoder import _batches
 from jaxmem.retrieval import Dense, load_encoder
-from jaxmem.retrieval.encoder import _batches
 from tests.retrieval.helpers import write_json, write_tiny_bert
 from tests.tiny import write_tiny_qwen
 

@@ -9,9 +9,9 @@ from jaxmem.data import Chunk, Dataset, Fact, Stream
 from jaxmem.data.datasets.dataset import Entry, LazyChunks
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
-from jaxmem.evaluate.metrics import squad_f1
 from jaxmem.evaluate.probes import final_facts
-from jaxmem.evaluate.scoring import Scoring
+from jaxmem.evaluate.qa.metrics import squad_f1
+from jaxmem.evaluate.qa.scoring import Scoring
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

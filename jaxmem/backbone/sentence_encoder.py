@@ -14,14 +14,13 @@ import numpy as np
 import tokenizers
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.backbone import DecoderConfig, hub
+from jaxmem.backbone import DecoderConfig, hub, sentence_settings
+from jaxmem.backbone.bert import Bert, BertConfig
 from jaxmem.backbone.checkpoint import load_decoder
 from jaxmem.backbone.config import FAMILIES
 from jaxmem.backbone.decoder import Decoder
+from jaxmem.backbone.sentence_settings import POOLINGS, SentenceSettings
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.retrieval import sentence_settings
-from jaxmem.retrieval.bert import Bert, BertConfig
-from jaxmem.retrieval.sentence_settings import POOLINGS, SentenceSettings
 
 # A CPU is fastest while a batch stays in its cache; an accelerator needs more to keep busy.
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 2048, 16384

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxmem.evaluate.reader import Reader, Reply
+from jaxmem.evaluate.readers.reader import Reader, Reply
 
 if TYPE_CHECKING:
     from jaxmem.memory import Memory

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from jaxmem.errors import InputError
-from jaxmem.evaluate.reader import Reply
+from jaxmem.evaluate.readers.reader import Reply
 
 if TYPE_CHECKING:
     from jaxmem.backbone import Backbone, Prefix

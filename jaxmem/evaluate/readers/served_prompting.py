@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from jaxmem.backbone.served import ServedModel, TooLongError
-from jaxmem.evaluate.reader import Reply
+from jaxmem.evaluate.readers.reader import Reply
 
 _AT_ONCE = 4
 

@@ -13,11 +13,11 @@ from jaxmem.data import Chunk, Dataset, Stream, fact_list
 from jaxmem.data.statements import statements
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
-from jaxmem.evaluate.preservation import summarise_srrm
-from jaxmem.evaluate.reader import Reader, Reply, checked_replies, checked_write, identity
-from jaxmem.evaluate.reconstruction import Reconstruction, score_reconstruction
-from jaxmem.evaluate.restatement import score_restatement
+from jaxmem.evaluate.readers.reader import Reader, Reply, checked_replies, checked_write, identity
 from jaxmem.evaluate.runs import Json, open_run
+from jaxmem.evaluate.srrm.reconstruction import Reconstruction, score_reconstruction
+from jaxmem.evaluate.srrm.restatement import score_restatement
+from jaxmem.evaluate.srrm.summary import summarise_srrm
 from jaxmem.evaluate.timing import Stopwatch
 
 LOADS = (10, 20, 50, 100)

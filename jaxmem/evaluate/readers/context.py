@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxmem.errors import InputError
-from jaxmem.evaluate.prompting import Askable, Prompter, Prompts
-from jaxmem.evaluate.reader import Reader, Reply, State
+from jaxmem.evaluate.readers.prompting import Askable, Prompter, Prompts
+from jaxmem.evaluate.readers.reader import Reader, Reply, State
 from jaxmem.evaluate.wording import content_stems
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class _ContextReader(Reader[State]):
     def __init__(self, backbone: "Backbone | ServedModel", prompts: Prompts | None = None) -> None:
         # These import JAX, which a reader without a model does not need.
         from jaxmem.backbone import ServedModel
-        from jaxmem.evaluate.served_prompting import ServedPrompter
+        from jaxmem.evaluate.readers.served_prompting import ServedPrompter
 
         self._prompts = prompts or Prompts()
         self._prompter: Askable = (

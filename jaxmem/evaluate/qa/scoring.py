@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from jaxmem.data.stream import Fact
 from jaxmem.errors import unknown_name
-from jaxmem.evaluate import metrics
+from jaxmem.evaluate.qa import metrics
 
 Metric = Callable[[Fact, str], float]
 """Scores a reply to a fact's question, from 0 to 1."""

@@ -11,7 +11,8 @@ from tqdm import tqdm
 from jaxmem.data import Dataset, Stream
 from jaxmem.errors import InputError
 from jaxmem.evaluate.probes import Probe, Survey, joint_digest, schedule, survey
-from jaxmem.evaluate.reader import (
+from jaxmem.evaluate.qa.scoring import THRESHOLD, Scoring, scoring_of
+from jaxmem.evaluate.readers.reader import (
     LONGEST_WRITE,
     Reader,
     Reply,
@@ -19,9 +20,8 @@ from jaxmem.evaluate.reader import (
     checked_write,
     identity,
 )
-from jaxmem.evaluate.retention import summarise_strata
 from jaxmem.evaluate.runs import Json, open_run
-from jaxmem.evaluate.scoring import THRESHOLD, Scoring, scoring_of
+from jaxmem.evaluate.strata.summary import summarise_strata
 from jaxmem.evaluate.timing import Stopwatch
 
 AGES = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1000)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxmem.data.stream import Chunk
-from jaxmem.evaluate.reconstruction import Reconstruction
+from jaxmem.evaluate.srrm.reconstruction import Reconstruction
 from jaxmem.evaluate.wording import NEGATIONS, content_stems, is_listed, without_bullets
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.words import find, words

@@ -1,0 +1,1 @@
+"""Question answering on public data sets, or on a user's streams."""

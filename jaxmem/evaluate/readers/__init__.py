@@ -1,0 +1,1 @@
+"""What an evaluation measures: the protocol, memories, and models shown some context."""

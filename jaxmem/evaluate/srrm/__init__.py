@@ -1,0 +1,1 @@
+"""SRRM: retrieval against reconstruction."""

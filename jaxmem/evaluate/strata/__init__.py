@@ -1,0 +1,1 @@
+"""STRATA: recall by age."""
