@@ -1,22 +1,26 @@
 """Holds the manual's tables of figures to their records, and its links to what they name.
 
-A table of figures stands under `<!-- record: NAME -->`, and docs/results/NAME.json is its record.
-Its right-aligned columns hold the figures, and the others name the row. A record either lists
-`figures` by row and column, or names the `outputs` of real runs, which `VIEWS` turn into the same.
+A table of figures stands under `<!-- record: NAME -->`, where docs/results/NAME.json was written by
+`benchmarks.record`, or is the results.json of a run. A table of several records gives each a label:
+`<!-- record: 135M = NAME; 360M = OTHER -->`. The right-aligned columns hold the figures, and the
+others name the row. `VIEWS` says which rows and columns each kind of record offers.
 """
 
 import json
 import re
+import shutil
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
+from benchmarks import record
+
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/results"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-TABLE = re.compile(r"(?:^<!-- record: (\S+) -->\n+)?((?:^\|.*\n?)+)", re.MULTILINE)
+TABLE = re.compile(r"(?:^<!-- record: (.+) -->\n+)?((?:^\|.*\n?)+)", re.MULTILINE)
 NUMBER = re.compile(r"(?<![\w.])[+-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-?\d+)?")
 MEASUREMENT = re.compile(r"\**[+-]?\d[\d,.]*(%|x\b|e-\d| (m?s|seconds|minutes)\b| \(\d)")
 LINK = re.compile(r"\[([^\]]*)\]\(([^)]+)\)")
@@ -57,12 +61,31 @@ def qa_view(label, results):
 
 def strata_view(label, results):
     def shares(age, name):
-        return [age[name], *age[f"{name}_interval"]]
+        return None if age[name] is None else [age[name], *(age[f"{name}_interval"] or ())]
 
+    rows = {label: {"Facts": results["facts"]}}
+    for age in results["ages"]:
+        scores = {name.title(): shares(age, name) for name in ("accuracy", "retention")}
+        rows[f"age {age['age']}"] = {"Facts": age["n"], **scores}
+        rows[label] |= {f"{name} at {age['age']}": score for name, score in scores.items()}
+    return rows
+
+
+def lmeb_view(label, results):
+    def points(scores, name):
+        return [100 * x for x in (scores[name], *(scores[f"{name}_interval"] or ()))]
+
+    subsets = [subset for dataset in results["datasets"] for subset in dataset["subsets"]]
+    row = {x["name"].replace("_", "-").capitalize(): points(x, "ndcg_at_10") for x in subsets}
+    row["nDCG@10"] = points(results, "ndcg_at_10")
+    return {label: row | {"Capped recall@10": points(results, "capped_recall_at_10")}}
+
+
+def figures_view(label, found):
+    """With a label, a column `Score` goes by that label, to stand beside other records'."""
     return {
-        f"age {age['age']}": {"Facts": age["n"], "Accuracy": shares(age, "accuracy")}
-        for age in results["ages"]
-        if age["n"]
+        name: row | {label: row.get("Score")} if label else row
+        for name, row in found["figures"].items()
     }
 
 
@@ -106,6 +129,8 @@ VIEWS = {
     "strata": strata_view,
     "speed": speed_view,
     "srrm": srrm_view,
+    "lmeb": lmeb_view,
+    "figures": figures_view,
 }
 
 
@@ -113,14 +138,18 @@ def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
-def recorded_figures(name, folder):
-    record = read_json(folder / f"{name}.json")
-    assert record["format_version"] == 1
-    assert all(record[key] for key in ("measured", "command", "hardware", "commit", "source"))
-    rows = record.get("figures", {})
-    for label, file in record.get("outputs", {}).items():
-        output = read_json(folder / file)
-        rows |= VIEWS[output.get("protocol", "speed")](label, output)
+def labelled(marker):
+    """The label and the name of each record in a table's marker."""
+    return [each.rpartition(" = ")[::2] for each in marker.split("; ") if each]
+
+
+def recorded_figures(marker, folder):
+    rows = {}
+    for label, name in labelled(marker):
+        found = read_json(folder / f"{name}.json")
+        kind = found.get("protocol", "speed" if "sections" in found else "figures")
+        for row, figures in VIEWS[kind](label, found).items():
+            rows.setdefault(row, {}).update(figures)
     return rows
 
 
@@ -149,12 +178,12 @@ def table_faults(page, folder=RESULTS):
         if bool(figures) != bool(name):
             yield f"{header}: figures need a record, and a record needs figures"
         elif name:
-            record, above = recorded_figures(name, folder), header
+            rows, above = recorded_figures(name, folder), header
             for row in body:
                 above = [cell or upper for cell, upper in zip(row, above, strict=True)]
                 label = " / ".join(above[column] for column in names)
                 for column in figures:
-                    recorded = record.get(label, {}).get(header[column])
+                    recorded = rows.get(label, {}).get(header[column])
                     if not shows(row[column], recorded):
                         yield f"{name}: {label}, {header[column]}: {row[column]} is not {recorded}"
 
@@ -169,11 +198,9 @@ def test_tables_show_what_was_recorded(page):
 
 
 def test_every_file_of_results_is_behind_a_table():
-    records = {f"{name}.json" for page in PAGES for name, _ in TABLE.findall(prose(page)) if name}
-    outputs = {
-        file for name in records for file in read_json(RESULTS / name).get("outputs", {}).values()
-    }
-    assert {path.name for path in RESULTS.glob("*.json")} == records | outputs
+    markers = [marker for page in PAGES for marker, _ in TABLE.findall(prose(page))]
+    names = {name for marker in markers for _, name in labelled(marker)}
+    assert {path.stem for path in RESULTS.glob("*.json")} == names
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -188,7 +215,7 @@ def test_links_lead_somewhere(page):
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-SAMPLE = """<!-- record: sample -->
+SAMPLE = """<!-- record: sample; speed-v1 -->
 | Work | jaxmem, ms | Against transformers | Score |
 |---|--:|--:|--:|
 | forward, (1, 8192, 4, 64) | 24.2 (23-25) | 3.1x | |
@@ -206,15 +233,11 @@ SAMPLE = """<!-- record: sample -->
         ("3.1x", "", 1),
         ("86-92", "86-93", 1),
         ("Recall", "Retention", 1),
-        ("<!-- record: sample -->", "", 1),
+        ("<!-- record: sample; speed-v1 -->", "", 1),
         ("--:", "---", 2),
     ],
 )
 def test_a_table_that_strays_from_its_record_is_found(tmp_path, old, new, faults):
-    record = dict.fromkeys(("measured", "command", "hardware", "commit", "source"), "a sample") | {
-        "format_version": 1,
-        "figures": {"Recall": {"Score": [0.8904, 0.86, 0.92]}},
-        "outputs": {"speed": str(ROOT / "tests/scale/samples/speed-v1.json")},
-    }
-    (tmp_path / "sample.json").write_text(json.dumps(record))
+    record.save(tmp_path / "sample.json", figures={"Recall": {"Score": [0.8904, 0.86, 0.92]}})
+    shutil.copy(ROOT / "tests/scale/samples/speed-v1.json", tmp_path)
     assert len(list(table_faults(SAMPLE.replace(old, new), tmp_path))) == faults

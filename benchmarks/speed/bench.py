@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import importlib.util
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import safetensors.numpy
 import tokenizers
 from jaxtyping import Int
 
+from benchmarks.record import cores
 from jaxmem.backbone import Backbone, DecoderConfig, load_backbone
 from jaxmem.backbone.batching import generate_batch
 from jaxmem.backbone.checkpoint import tensor_shapes
@@ -32,13 +32,12 @@ NO_END = (-1,)
 
 @dataclasses.dataclass(frozen=True)
 class Bench:
-    """`scale` shrinks the work, to try the suite out. `earlier` is a git revision."""
+    """`scale` shrinks the work, to try the suite out."""
 
     model: str
     dtype: str = "float32"
     real: bool = False
     scale: float = 1.0
-    earlier: str = ""
 
     def scaled(self, size: int, least: int = 1) -> int:
         return max(round(size * self.scale), least)
@@ -123,10 +122,6 @@ def continued(
         vocab_size=backbone.tokenizer.size,
     )
     return np.asarray(generated.tokens)[:, :tokens]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def sentences(count: int) -> list[str]:

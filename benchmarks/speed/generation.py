@@ -14,7 +14,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from benchmarks.speed.bench import Bench, continued, cores
+from benchmarks.record import cores
+from benchmarks.speed.bench import Bench, continued
 from benchmarks.speed.harness import Work
 from jaxmem.backbone import Backbone
 
@@ -48,7 +49,7 @@ def _generate(backbone: Backbone, prompt: list[int], tokens: int) -> object:
 def _served(model: str, stack: contextlib.ExitStack) -> dict[str, Generator]:
     import openai
 
-    from benchmarks import llama_cpp
+    from benchmarks.peers import llama_cpp
 
     def generate(client: openai.OpenAI, prompt: list[int], tokens: int) -> object:
         exactly = {"cache_prompt": False, "ignore_eos": True}

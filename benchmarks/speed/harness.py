@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.timing import time_alternating
+from benchmarks.speed.timing import time_alternating
 
 
 @dataclasses.dataclass(frozen=True)

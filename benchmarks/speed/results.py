@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import Timing
+from benchmarks.speed.timing import Timing
 from jaxmem.errors import InputError
 from jaxmem.files import read_json
 from jaxmem.report import plots

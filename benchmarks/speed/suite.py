@@ -10,8 +10,6 @@ import dataclasses
 import importlib
 import importlib.metadata
 import multiprocessing
-import platform
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,15 +18,16 @@ from typing import Any
 import jax
 from absl import app, flags
 
+from benchmarks import record
 from benchmarks.speed import harness, results
-from benchmarks.speed.bench import Bench, cores
+from benchmarks.speed.bench import Bench
 from jaxmem.errors import InputError
-from jaxmem.files import user_path, write_atomically, write_json
+from jaxmem.files import user_path, write_atomically
 from jaxmem.ops.gated import default_implementation
 
 ALL = (
     *("gated_delta", "writing", "backbone", "generation", "rules", "training", "scaling"),
-    *("startup", "earlier"),
+    "startup",
 )
 
 
@@ -38,20 +37,17 @@ def define_flags() -> None:
     flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Whose shape to use.")
     flags.DEFINE_bool("real", False, "Use its real weights, and the shipped memory if that fits.")
     flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "On every side.")
-    flags.DEFINE_string("earlier", "", "A git revision of jaxmem to time beside this one.")
     flags.DEFINE_integer("runs", 5, "Timed runs of each side.", lower_bound=1)
     flags.DEFINE_float("scale", 1.0, "Shrinks the work, to try the suite out.", 0.001, 1.0)
 
 
 def describe(bench: Bench) -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     return {
         **dataclasses.asdict(bench),
         "device": jax.devices()[0].device_kind,
-        "processor": names[0] if names else platform.processor(),
-        "cores": cores(),
+        "processor": record.processor(),
+        "cores": record.cores(),
         "implementation": default_implementation(),
         "versions": {
             name: installed.get(name)
@@ -89,7 +85,7 @@ def run(bench: Bench, sections: Sequence[str], runs: int, folder: Path) -> dict[
     for name in sections:
         if name not in found["sections"]:
             found["sections"][name] = apart(run_section, name, bench, runs)
-            write_json(path, found)
+            record.save(path, **found)
     write_atomically(path.with_suffix(".png"), results.plot(found))
     return found
 
@@ -98,7 +94,7 @@ def main(argv: Sequence[str]) -> None:
     given = flags.FLAGS
     if stray := [*argv[1:], *(name for name in given.sections if name not in ALL)]:
         raise app.UsageError(f"unexpected {stray[0]!r}; the sections are {', '.join(ALL)}")
-    bench = Bench(given.model, given.dtype, given.real, given.scale, given.earlier)
+    bench = Bench(given.model, given.dtype, given.real, given.scale)
     try:
         print(results.table(run(bench, given.sections, given.runs, user_path(given.out))))
     except InputError as error:

@@ -18,7 +18,7 @@ FACTS = ("Ada Roth lives in Oslo.", "Bo Lind owns a parrot.", "The gate code is 
 def served(tmp_path_factory):
     if not shutil.which("llama-server"):
         pytest.skip("needs llama-server on the path")
-    from benchmarks.llama_cpp import serving, write_gguf
+    from benchmarks.peers.llama_cpp import serving, write_gguf
 
     path = write_gguf(SMOL, tmp_path_factory.mktemp("gguf") / "smol.gguf")
     with serving(path, 512) as endpoint, pytest.MonkeyPatch.context() as patch:

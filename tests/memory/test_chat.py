@@ -1,4 +1,4 @@
-"""Chat: what the model is told, how its reply streams, the command, and its benchmark."""
+"""Chat: what the model is told, how its reply streams, and the command."""
 
 import datetime
 import io
@@ -7,16 +7,13 @@ import sys
 import jax
 import pytest
 
-from benchmarks import chat as benchmark
 from jaxmem import InputError, Memory, load_backbone
-from jaxmem.backbone import Backbone, Completion, Tokenizer, streaming
+from jaxmem.backbone import Backbone, Tokenizer, streaming
 from jaxmem.cli.main import run
-from jaxmem.data import Fact
 from jaxmem.memory.associative.kind import Associative
 from jaxmem.memory.conversation import Conversation
 from jaxmem.memory.episodic import chat, prompt
 from jaxmem.memory.episodic.answering import Answerer
-from tests.datasets import files
 from tests.tiny import write_tiny_qwen
 
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tool_call>"]
@@ -262,36 +259,3 @@ def test_the_command(episodic, tmp_path, monkeypatch, capsys, stdin, reply, prom
     assert (out, err.count("> ")) == (2 * reply, max(prompts - bool(status), 0))
     held = episodic.episodes(episodic.load_state(tmp_path / "state"))
     assert [each.text for each in held] == ["Caf\ufffd.", "I live in Oslo."]
-
-
-def test_the_benchmark_scores_whole_words_of_any_answer():
-    fact = Fact("When?", "the 19th century", other_answers=("1850",))
-    replies = ["In 19th Century Paris.", "By 1850!", "By 11850.", "A century ago."]
-    assert [benchmark.has_answer(reply, fact) for reply in replies] == [True, True, False, False]
-
-
-def test_the_benchmark_runs_and_resumes(episodic, tmp_path, monkeypatch):
-    replies = []
-
-    def echo(self, messages, max_tokens):
-        if len(replies) == 7:
-            replies.append(None)
-            raise KeyboardInterrupt
-        replies.append(messages[-1]["content"])
-        return replies[-1:]
-
-    def repeat(self, prompts, max_tokens, batch_size):
-        return [Completion(self.tokenizer.decode(ids), len(ids), False) for ids in prompts]
-
-    monkeypatch.setattr(Backbone, "reply", echo)
-    monkeypatch.setattr(Backbone, "generate", repeat)
-    monkeypatch.setenv("JAXMEM_DATA", str(tmp_path))
-    files.write(tmp_path / "squad/dev-v1.1.json", files.squad())
-    with pytest.raises(KeyboardInterrupt):
-        benchmark.long(episodic, episodic.backbone, tmp_path / "long", 10)
-    results = benchmark.long(episodic, episodic.backbone, tmp_path / "long", 10)
-    assert len(replies) == 11
-    assert "9 to 10" in str(benchmark.long_table(results))
-    results = benchmark.squad(episodic, episodic.backbone, tmp_path / "squad-run", 2, "test")
-    assert results["arms"]["memory"]["share"] > results["arms"]["none"]["share"]
-    assert "No memory" in str(benchmark.squad_table(results))

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.speed import gated_delta, harness, results, suite
 from benchmarks.speed.bench import Bench
-from benchmarks.timing import Timing, markdown_table, time_alternating
+from benchmarks.speed.timing import Timing, time_alternating
 from jaxmem import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "speed-v1.json"
@@ -23,8 +23,7 @@ def test_rivals_alternate_and_the_first_round_is_not_counted():
 
 
 def test_the_table_shows_median_and_spread():
-    table = markdown_table(["ms"], [[Timing((0.004, 0.001, 0.002))]])
-    assert table == "| ms |\n| --- |\n| 2.0 (1.0-4.0) |"
+    assert str(Timing((0.004, 0.001, 0.002))) == "2.0 (1.0-4.0)"
 
 
 def test_results_of_format_1_open_and_are_judged_against_their_targets():
@@ -83,7 +82,6 @@ def test_the_whole_suite_runs_on_random_weights(tiny_model, tmp_path):
     subprocess.run([sys.executable, "-m", "benchmarks.speed", *flags], check=True)
     sections = json.loads((tmp_path / "speed.json").read_text())["sections"]
     assert tuple(sections) == suite.ALL
-    assert sections.pop("earlier") == []
     assert all(sections.values())
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 

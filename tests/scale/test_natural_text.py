@@ -3,7 +3,8 @@
 import pytest
 from absl import flags
 
-from benchmarks import natural_text, peer
+from benchmarks.peers import extractive as peer
+from benchmarks.quality import natural_text
 from jaxmem import InputError
 from jaxmem.evaluate import Reader
 from jaxmem.evaluate.runs import load_run

@@ -1,6 +1,6 @@
 """The scores on a memory's card: STRATA under several conditions, and perplexity on a book.
 
-usage: python -m benchmarks.memory_card --memory=MEMORY --book=FILE --out=DIR
+usage: python -m benchmarks.quality.memory_card --memory=MEMORY --book=FILE --out=DIR
 
 Finished measures are kept in DIR, so a stopped run goes on.
 """

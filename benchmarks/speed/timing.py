@@ -1,9 +1,9 @@
-"""Fair timing of rival implementations, and a table to show it in."""
+"""Fair timing of rival implementations."""
 
 import dataclasses
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import jax
 
@@ -42,9 +42,3 @@ def time_alternating(
             jax.block_until_ready(run())
             seconds[name].append(time.perf_counter() - start)
     return {name: Timing(tuple(times[-runs:])) for name, times in seconds.items()}
-
-
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A table whose cells are shown by `str`."""
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

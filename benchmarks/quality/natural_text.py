@@ -1,6 +1,6 @@
 """A reader's scores on questions that people wrote about natural text.
 
-usage: python -m benchmarks.natural_text --out=DIR [--memory=MEMORY | --reader=peer|text-store]
+usage: python -m benchmarks.quality.natural_text --out=DIR [--memory=MEMORY | --reader=peer]
 
 Every reader gets the same sample, and is asked once a whole stream is written. Runs are kept in
 DIR/READER/MEASURE, so a stopped one goes on. Data sets come from JAXMEM_DATA.
@@ -127,7 +127,7 @@ def _reader(values: flags.FlagValues) -> tuple[str, Reader]:
     if values.reader == "peer":
         if unused := size | dtype:
             raise InputError(f"--{min(unused)} has no effect on the peer")
-        from benchmarks import peer
+        from benchmarks.peers import extractive as peer
 
         return "peer", peer.reader()
     if values.reader == "text-store":

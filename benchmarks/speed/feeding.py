@@ -1,6 +1,6 @@
 """How long the training loop waits for streams, when a step only sleeps.
 
-usage: python -m benchmarks.feeding [--config=qwen2.5-0.5b-gpu] [--workers=N] [--batch=N]
+usage: python -m benchmarks.speed.feeding [--config=qwen2.5-0.5b-gpu] [--workers=N] [--batch=N]
 
 Every stream is new, and is built with SmolLM2's tokenizer. No weights are used.
 """

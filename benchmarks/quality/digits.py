@@ -1,6 +1,6 @@
 """Whether memories copy repeated digits, and tell apart subjects that differ only by a number.
 
-usage: python -m benchmarks.digits MEMORY...
+usage: python -m benchmarks.quality.digits MEMORY...
 
 Prints each memory's share of exact answers as JSON, and its mistakes to standard error.
 """

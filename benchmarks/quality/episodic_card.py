@@ -1,6 +1,6 @@
 """The episodic memory's card, but for natural text: generated facts, bAbI, capacity and speed.
 
-usage: python -m benchmarks.episodic_card --out=DIR [--memory=MEMORY] [--measures=facts,speed]
+usage: python -m benchmarks.quality.episodic_card --out=DIR [--memory=MEMORY]
 
 Finished measures are kept in DIR/card.json, so a stopped run goes on. Data come from JAXMEM_DATA.
 """

@@ -1,6 +1,6 @@
 """Draws the recorded studies side by side, for docs/study.md.
 
-usage: python -m benchmarks.studies
+usage: python -m benchmarks.quality.studies
 """
 
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxmem.files import read_json, write_atomically
 from jaxmem.report.study_plot import studies_plot
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 TITLES = {"study": "Templates", "study-natural": "Mixed text", "study-episodic": "Eviction"}
 
 if __name__ == "__main__":

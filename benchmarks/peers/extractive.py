@@ -1,6 +1,6 @@
 """The peer on natural text: BM25 finds sentences, and DistilBERT-SQuAD marks a span in them.
 
-usage: jaxmem qa --reader=benchmarks.peer:reader --dataset=squad --out=DIR
+usage: jaxmem qa --reader=benchmarks.peers.extractive:reader --dataset=squad --out=DIR
 
 It needs the `peers` extra. It keeps all the text, and abstains only when no word matches.
 """

@@ -1,6 +1,6 @@
 """SRRM on a SmolLM2 model at 16, 8 and 4 bits, through llama.cpp's server on loopback.
 
-usage: python -m benchmarks.quantised MODEL DIR [FLAG_OF_JAXMEM_SRRM...]
+usage: python -m benchmarks.quality.quantised MODEL DIR [FLAG_OF_JAXMEM_SRRM...]
 
 Each size gets a folder in DIR. A stopped run starts its unfinished size again.
 """
@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.llama_cpp import serving, write_each_size
-from benchmarks.speed.bench import cores
+from benchmarks.peers.llama_cpp import serving, write_each_size
+from benchmarks.record import cores
 from jaxmem.cli.main import run
 
 _WINDOW = 8192

@@ -1,0 +1,1 @@
+"""Other people's systems, set up to be measured beside ours."""

@@ -1,0 +1,1 @@
+"""What the memories answer rightly: the figures on their cards."""
