@@ -92,11 +92,45 @@ def test_keys_that_are_products_of_the_given_ones(length, width, size, columns, 
     arrays["state"] = inputs(widths=(size, columns), **shape)["state"]
     for name in ("beta", "log_decay"):
         arrays[name][0] = arrays[name][1, length // 3 :] = 0
+    spoilt, _ = spoil(arrays, "kv")
+    arrays["beta"] = spoilt["beta"]
     expected = results_and_gradients(by_reference, arrays)
     for instructions in native.instruction_sets():
         run = functools.partial(by_kernel, instructions)
-        assert_close(jax.jit(run, static_argnums=0)(7, **arrays), expected[0])
+        assert_close(jax.jit(run, static_argnums=0)(7, **spoilt), expected[0])
         assert_close(results_and_gradients(functools.partial(run, 1), arrays), expected)
+
+
+def spoil(arrays, names="qkv"):
+    """With some betas 0, and in those tokens entries that count as zero. Also says where."""
+    rng, spoilt, wild = np.random.default_rng(0), dict(arrays), {}
+    idle = rng.random(arrays["beta"].shape[:2]) < 0.3
+    spoilt["beta"] = np.where(idle[..., None], 0, arrays["beta"])
+    for name in names:
+        x = arrays[name]
+        wild[name] = idle[..., None, None] & (rng.random(x.shape) < 0.5)
+        junk = rng.choice([np.nan, np.inf, -np.inf, 3e38, -(2.0**33)], x.shape)
+        spoilt[name] = np.where(wild[name], junk.astype(x.dtype), x)
+    return spoilt, wild
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_wild_entries_count_as_zero_where_beta_is_zero(per_channel):
+    def tamed(**arrays):
+        return exact(**arrays | {x: jnp.where(wild[x], 0, arrays[x]) for x in wild})
+
+    arrays, wild = spoil(inputs(70, groups=2, widths=(19, 21), per_channel=per_channel))
+    expected = results_and_gradients(tamed, arrays)
+    for instructions in native.instruction_sets():
+        assert_close(results_and_gradients(kernel(instructions), arrays), expected)
+
+
+def test_beta_up_to_two():
+    arrays = inputs(150, decay=0.01, key_spread=0.3, widths=(16, 16))
+    arrays["beta"] *= 2
+    expected = results_and_gradients(exact, arrays)
+    for instructions in native.instruction_sets():
+        assert_close(results_and_gradients(kernel(instructions), arrays), expected)
 
 
 def test_a_spoilt_row_leaves_nothing_behind_for_the_next():

@@ -190,6 +190,10 @@ class Backward : public Worker {
         }
         factor = chunk.shrink[i];
       }
+      if (!is_key && chunk.beta[i - chunk.n] == 0) {  // What counted as zero has no gradient.
+        Read(p_.in.q, head.KeyRow(token), 0, p_.key_dim, 1.f, d_reading_[i]);
+        Tame(d_reading_[i], d_probe, p_.key_dim);
+      }
       const Tensor& to = is_key ? p_.gradients.k : p_.gradients.q;
       Write(to, head.ShareRow(token), 0, p_.key_dim, factor, d_probe);
       if (is_key) WriteLogDecay(head, token, i);

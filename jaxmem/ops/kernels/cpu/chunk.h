@@ -34,6 +34,9 @@ struct Chunk {
       if (per_channel) Read(p.in.log_decay, row, 0, key_dim, 1.f, decays[t]);
       log_decays[t] = *p.in.log_decay.At<float>(row);
       beta[t] = *p.in.beta.At<float>(row);
+      if (beta[t] != 0) continue;
+      for (Index i = t; i < rows; i += n) Tame(probes[i], probes[i], key_dim);
+      Tame(results[t], results[t], head.columns);
     }
     for (Index i = 0; p.epsilon > 0 && i < rows; ++i) {
       shrink[i] = 1 / __builtin_sqrtf(Dot(probes[i], probes[i], key_dim) + p.epsilon);

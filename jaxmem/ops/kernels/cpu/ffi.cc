@@ -166,8 +166,11 @@ bool RunTall(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem
 
 // A `threads` of 0 takes as many as pay.
 ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                  bool backward, bool tall, float epsilon, std::string_view instructions,
-                  Index threads) {
+                  ffi::Dictionary options) {
+  const bool backward = *options.get<bool>("backward"), tall = *options.get<bool>("tall");
+  const float epsilon = *options.get<float>("epsilon");
+  const std::string_view instructions = *options.get<std::string_view>("instructions");
+  Index threads = *options.get<Index>("threads");
   const Passes* passes = FindPasses(instructions);
   if (!passes) return CannotRun(instructions);
   ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, tall, epsilon);
@@ -199,11 +202,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_gated_delta, jaxmem::Handle,
                                   .Ctx<xla::ffi::ThreadPool>()
                                   .RemainingArgs()
                                   .RemainingRets()
-                                  .Attr<bool>("backward")
-                                  .Attr<bool>("tall")
-                                  .Attr<float>("epsilon")
-                                  .Attr<std::string_view>("instructions")
-                                  .Attr<std::int64_t>("threads"));
+                                  .Attrs());
 
 // The name of the form at `index`, best first, or null past the last.
 extern "C" const char* jaxmem_form(size_t index) {

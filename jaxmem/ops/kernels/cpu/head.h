@@ -33,6 +33,14 @@ inline void Write(const Tensor& to, Index row, Index column, Index count, float 
   }
 }
 
+// Padding may hold anything. So where a token's beta is 0, an entry of its q, k or v that is NaN,
+// or could overflow a product, counts as zero. This clears `to` wherever `given` has such an entry.
+inline void Tame(const float* given, float* to, Index count) {
+  for (Index i = 0; i < count; i += kLanes) {
+    Store(to + i, Load(given + i) * Load(given + i) <= 0x1p64f ? Load(to + i) : Vector{});
+  }
+}
+
 inline bool IsZero(const Tensor& tensor, Index row) {
   std::uint32_t bits = 0;
   if (tensor.bfloat16) {

@@ -17,7 +17,11 @@ class TallPass : public Worker {
   template <typename Work>
   void ForEachSlice(const Head& head, Index task, Index n, Work work) {
     const Index width = p_.in.k.width, part = task % p_.row_parts;
-    for (Index t = 0; t < n; ++t) Read(p_.in.k, head.KeyRow(p_.start + t), 0, width, 1, keys_[t]);
+    for (Index t = 0; t < n; ++t) {
+      Read(p_.in.k, head.KeyRow(p_.start + t), 0, width, 1, keys_[t]);
+      // With no outputs, nothing of such a token counts, and it may hold anything.
+      if (IsZero(p_.in.beta, head.Row(p_.start + t))) std::memset(keys_[t], 0, 4 * width);
+    }
     Transpose(keys_, key_columns_, n, width);
     const Index first = p_.key_dim * part / p_.row_parts;
     const Index last = p_.key_dim * (part + 1) / p_.row_parts;
@@ -118,7 +122,8 @@ class Correct : public TallPass {
       Scale(since_start, sums_[t], sums_[t], columns);
       MultiplyStrip<false, 1>({overlaps, sums_, t, sums_, sums_}, t, 0, columns);
       for (Index c = 0; c < columns; c += kLanes) {
-        Store(sums_[t] + c, beta * (Load(value + c) - shrink * Load(sums_[t] + c)));
+        const Vector miss = Load(value + c) - shrink * Load(sums_[t] + c);
+        Store(sums_[t] + c, beta == 0 ? Vector{} : beta * miss);
       }
     }
     for (Index t = 0; t < n; ++t) Scale(weights[t], sums_[t], sums_[t], columns);
