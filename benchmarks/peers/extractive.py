@@ -2,12 +2,14 @@
 
 usage: jaxmem qa --reader=benchmarks.peers.extractive:reader --dataset=squad --out=DIR
 
-It needs the `peers` extra. It keeps all the text, and abstains only when no word matches.
+It needs the `peers` extra. It keeps all the text, and says `unknown` when no word matches or
+its best span scores under a threshold.
 """
 
 import dataclasses
 import functools
 import logging
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -82,7 +84,7 @@ class Store:
 
 
 class Extractor:
-    """Gives the span of a context that best answers a question."""
+    """Gives the span of a context that best answers a question, after the sum of its logits."""
 
     def __init__(self) -> None:
         try:
@@ -91,11 +93,12 @@ class Extractor:
             raise InputError("the peer needs PyTorch; install jaxmem[peers]") from None
         import transformers
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # It announces every index.
         self._torch = torch
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
         self._model = transformers.AutoModelForQuestionAnswering.from_pretrained(MODEL).eval()
 
-    def __call__(self, question: str, context: str) -> str:
+    def __call__(self, question: str, context: str) -> tuple[float, str]:
         # It was trained on whole questions, and a search query has no capital or question mark.
         question = question[:1].upper() + question[1:].rstrip(" ?") + "?"
         backend = self._tokenizer.backend_tokenizer
@@ -104,14 +107,14 @@ class Extractor:
         opening = [cls, *asked.ids[:_LONGEST_QUESTION], sep]
         ids, room = text.ids, _WINDOW - len(opening) - 1
         if not ids:
-            return UNKNOWN
+            return -math.inf, UNKNOWN
         spans = []
         for at in range(0, max(len(ids) - _OVERLAP, 1), room - _OVERLAP):
             score, first, last = self._best([*opening, *ids[at : at + room], sep], len(opening))
             spans.append((score, at + first, at + last))
-        _, first, last = max(spans)
+        score, first, last = max(spans)
         start = text.word_to_chars(text.token_to_word(first))[0]
-        return context[start : text.word_to_chars(text.token_to_word(last))[1]]
+        return score, context[start : text.word_to_chars(text.token_to_word(last))[1]]
 
     def _best(self, ids: list[int], skip: int) -> tuple[float, int, int]:
         """The best span's score, first token and last, counting from after the question."""
@@ -132,8 +135,10 @@ class Peer(Reader[Store]):
 
     name = "BM25 and DistilBERT"
 
-    def __init__(self, extract: Callable[[str, str], str]) -> None:
-        self._extract = extract
+    def __init__(
+        self, extract: Callable[[str, str], tuple[float, str]], threshold: float | None = None
+    ) -> None:
+        self._extract, self._threshold = extract, threshold
 
     def empty(self) -> Store:
         return Store()
@@ -147,13 +152,14 @@ class Peer(Reader[Store]):
         replies = []
         for state, question in zip(states, questions, strict=True):
             context = " ".join(state.index.search(question))
-            replies.append(self._extract(question, context) if context else UNKNOWN)
+            score, span = self._extract(question, context) if context else (-math.inf, UNKNOWN)
+            replies.append(span if self._threshold is None or score >= self._threshold else UNKNOWN)
         return replies
 
     def describe(self) -> dict[str, Any]:
-        return {"model": MODEL, "sentences": SENTENCES, "chunk_weight": CHUNK_WEIGHT}
+        search = {"sentences": SENTENCES, "chunk_weight": CHUNK_WEIGHT}
+        return {"model": MODEL, "threshold": self._threshold, **search}
 
 
 def reader() -> Peer:
-    logging.getLogger("bm25s").setLevel(logging.WARNING)  # It announces every index.
     return Peer(Extractor())

@@ -1,34 +1,40 @@
 """SRRM on a SmolLM2 model at 16, 8 and 4 bits, through llama.cpp's server on loopback.
 
-usage: python -m benchmarks.quality.quantised MODEL DIR [FLAG_OF_JAXMEM_SRRM...]
+usage: python -m benchmarks.quality.quantised --out=DIR [--model=MODEL] [--loads=10,20]
 
 Each size gets a folder in DIR. A stopped run starts its unfinished size again.
 """
 
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
+from absl import flags
+
+from benchmarks import command, record
 from benchmarks.peers.llama_cpp import serving, write_each_size
-from benchmarks.record import cores
-from jaxmem.cli.main import run
+from jaxmem.cli import main as jaxmem
 
 _WINDOW = 8192
 
 
-def main(model: str, folder: Path, flags: Sequence[str]) -> None:
-    outs = []
-    for kind, path in write_each_size(model, folder).items():
-        outs.append(out := folder / kind)
-        if not (out / "results.json").exists():
-            with serving(path, _WINDOW, cores()) as endpoint:  # Its port is new each time.
-                served = [f"--endpoint={endpoint}", f"--model={Path(model).name}-{kind}"]
-                if status := run(["srrm", *served, *flags, f"--out={out}", "--overwrite"]):
-                    sys.exit(status)
-    sys.exit(run(["report", *map(str, outs), f"--out={folder / 'report.html'}"]))
+def define_flags() -> None:
+    flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "A name or a folder.")
+    flags.DEFINE_string("loads", "10,20", "As for `jaxmem srrm`.")
+    flags.DEFINE_integer("trials", 5, "As for `jaxmem srrm`.")
+    flags.DEFINE_integer("questions", 16, "As for `jaxmem srrm`.")
+
+
+def run(given: flags.FlagValues, out: Path) -> int:
+    passed = [given[name].serialize() for name in ("loads", "trials", "questions")]
+    files = write_each_size(given.model, out)
+    for kind, path in files.items():
+        if not (out / kind / "results.json").exists():
+            with serving(path, _WINDOW, record.cores()) as endpoint:  # Its port is new each time.
+                served = [f"--endpoint={endpoint}", f"--model={Path(given.model).name}-{kind}"]
+                srrm = ["srrm", *served, *passed, f"--out={out / kind}", "--overwrite"]
+                if status := jaxmem.run(srrm):
+                    return status
+    return jaxmem.run(["report", *(str(out / x) for x in files), f"--out={out / 'report.html'}"])
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
-        sys.exit(__doc__)
-    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])
+    command.main(define_flags, run)

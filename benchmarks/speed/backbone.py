@@ -1,4 +1,4 @@
-"""Prefill and greedy decoding beside transformers, and decoding with the memory on."""
+"""Prefill and greedy decoding beside transformers."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -8,11 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from benchmarks.speed.bench import NO_END, Bench, continued, layer_parameters
+from benchmarks.speed.bench import Bench, continued, layer_parameters
 from benchmarks.speed.harness import Work, agree
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import parameter_count
-from jaxmem.memory.associative import reading
 
 PROMPT, NEW_TOKENS = 16, 32
 
@@ -22,8 +21,6 @@ def works(bench: Bench) -> Iterator[Work]:
         yield _prefill(bench, _ids(bench, batch, bench.scaled(length, 8)))
     for batch in (1, 16):
         yield _decode(bench, _ids(bench, batch, PROMPT))
-    for batch, states in ((1, 1), (16, 1), (16, 16)):
-        yield _decode_with_memory(bench, _ids(bench, batch, PROMPT), states)
 
 
 def _ids(bench: Bench, batch: int, length: int) -> Int[np.ndarray, "B T"]:
@@ -80,19 +77,6 @@ def _decode(bench: Bench, ids: Int[np.ndarray, "B T"]) -> Work:
     checked = same if peer and bench.dtype == "float32" else None
     name = f"Greedy decoding, batch {len(ids)}"
     return Work(name, rivals, {"transformers": 1.3}, difference=checked, **_cost(bench, len(ids)))
-
-
-def _decode_with_memory(bench: Bench, ids: Int[np.ndarray, "B T"], state_count: int) -> Work:
-    memory, backbone = bench.memory, bench.backbone
-    states = [memory.write(memory.empty(), bench.text(256)) for _ in range(state_count)]
-    fixed = (backbone.decoder, memory.network, memory.rule, states, ids, ids >= 0, NEW_TOKENS)
-    options = {"max_tokens": NEW_TOKENS, "end_ids": NO_END, "vocab_size": backbone.tokenizer.size}
-    rivals = {
-        "memory on": functools.partial(reading.decode, *fixed, **options),
-        "memory off": functools.partial(_generate, bench, ids),
-    }
-    name = f"Decoding with the memory, batch {len(ids)}, states {state_count}"
-    return Work(name, rivals, {"memory off": 1 / 1.1}, **_cost(bench, len(ids)))
 
 
 def _generate(bench: Bench, ids: Int[np.ndarray, "B T"]) -> list[str]:

@@ -1,9 +1,4 @@
-"""Times jaxmem beside its peers, on whatever device JAX finds.
-
-usage: python -m benchmarks.speed --out=DIR [--sections=gated_delta,writing] [--real]
-
-Writes DIR/speed.json and DIR/speed.png. A stopped run goes on with the sections that it lacks.
-"""
+"""Runs the sections, each in a process of its own, and keeps their results."""
 
 import concurrent.futures
 import dataclasses
@@ -16,29 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from absl import app, flags
 
 from benchmarks import record
 from benchmarks.speed import harness, results
 from benchmarks.speed.bench import Bench
 from jaxmem.errors import InputError
-from jaxmem.files import user_path, write_atomically
+from jaxmem.files import write_atomically
 from jaxmem.ops.gated import default_implementation
 
 ALL = (
-    *("gated_delta", "writing", "backbone", "generation", "rules", "training", "scaling"),
+    *("gated_delta", "rules", "writing", "episodic", "backbone", "generation", "training"),
     "startup",
 )
-
-
-def define_flags() -> None:
-    flags.DEFINE_string("out", None, "The folder for the results.", required=True)
-    flags.DEFINE_list("sections", list(ALL), "Which to run.")
-    flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Whose shape to use.")
-    flags.DEFINE_bool("real", False, "Use its real weights, and the shipped memory if that fits.")
-    flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "On every side.")
-    flags.DEFINE_integer("runs", 5, "Timed runs of each side.", lower_bound=1)
-    flags.DEFINE_float("scale", 1.0, "Shrinks the work, to try the suite out.", 0.001, 1.0)
 
 
 def describe(bench: Bench) -> dict[str, Any]:
@@ -62,7 +46,7 @@ def run_section(name: str, bench: Bench, runs: int) -> list[dict[str, Any]]:
     measured = []
     for work in section.works(bench):
         print(work.name, file=sys.stderr)
-        measured.append(harness.measure(work, min(runs, getattr(section, "MOST_RUNS", runs))))
+        measured.append(harness.measure(work, runs))
     return measured
 
 
@@ -77,8 +61,11 @@ def run(bench: Bench, sections: Sequence[str], runs: int, folder: Path) -> dict[
     path, settings = folder / "speed.json", apart(describe, bench)
     if path.exists():
         found = results.read(path)
-        if found.get("settings") != settings:
+        if any(found.get("settings", {}).get(key) != value for key, value in settings.items()):
             raise InputError(f"{path} holds a run with other settings or hardware")
+        commit = record.provenance()["commit"]
+        if found.get("provenance", {}).get("commit", commit) != commit:
+            raise InputError(f"{path} holds a run of another commit; use another folder")
     else:
         found = {"format_version": results.FORMAT_VERSION, "settings": settings, "sections": {}}
         found["ceilings"] = apart(harness.ceilings, bench.dtype)
@@ -88,14 +75,3 @@ def run(bench: Bench, sections: Sequence[str], runs: int, folder: Path) -> dict[
             record.save(path, **found)
     write_atomically(path.with_suffix(".png"), results.plot(found))
     return found
-
-
-def main(argv: Sequence[str]) -> None:
-    given = flags.FLAGS
-    if stray := [*argv[1:], *(name for name in given.sections if name not in ALL)]:
-        raise app.UsageError(f"unexpected {stray[0]!r}; the sections are {', '.join(ALL)}")
-    bench = Bench(given.model, given.dtype, given.real, given.scale)
-    try:
-        print(results.table(run(bench, given.sections, given.runs, user_path(given.out))))
-    except InputError as error:
-        sys.exit(f"error: {error}")

@@ -1,11 +1,9 @@
 """The plumbing of the benchmark on natural text, and its peer."""
 
 import pytest
-from absl import flags
 
 from benchmarks.peers import extractive as peer
 from benchmarks.quality import natural_text
-from jaxmem import InputError
 from jaxmem.evaluate import Reader
 from jaxmem.evaluate.runs import load_run
 from tests.datasets import files
@@ -37,19 +35,14 @@ def out(tmp_path, monkeypatch):
     return tmp_path / "out"
 
 
-def parsed(*arguments):
-    natural_text.define_flags(values := flags.FlagValues())
-    values(["natural_text", *arguments])
-    return values
-
-
 @pytest.mark.parametrize(
     ("name", "chunks", "score", "n"),
-    [("squad", 3, "66.7%", "3"), ("squad-all", 3, "33.3%", "3"), ("absent", 1, "100.0%", "1")],
+    [("squad", 3, 2 / 3, 3), ("squad-all", 3, 1 / 3, 3), ("absent", 1, 1, 1)],
 )
 def test_a_state_is_written_once_and_asked_at_its_end(out, name, chunks, score, n):
     rows = natural_text.measure(reader := Red(), name, out, 500)
-    assert (len(reader.written), rows[0][1].split()[0], rows[0][2]) == (chunks, score, n)
+    [row] = rows.values()
+    assert (len(reader.written), row["Score"][0], row["Questions"]) == (chunks, score, n)
     assert natural_text.measure(again := Red(), name, out, 500) == rows
     assert again.written == again.asked == []
 
@@ -61,32 +54,36 @@ def test_one_state_is_asked_the_same_sample_as_many(out):
     assert many == one and len(one) == 2
 
 
-def test_the_table_has_every_measure(out, monkeypatch):
-    monkeypatch.setattr(peer, "reader", Red)
-    table = natural_text.run(parsed(f"--out={out}", "--reader=peer"))
-    assert {path.parent.name for path in out.glob("peer/*/results.json")} == {
-        *natural_text.MEASURES
+def test_every_measure_has_its_row(out):
+    figures = natural_text.score(Red(), list(natural_text.MEASURES), out, 500, "test")
+    assert figures.keys() > {*natural_text.MEASURES.values()}
+    lenient = figures["LoCoMo, with any abstention accepted"]
+    assert figures["LoCoMo"]["Score"][0] == 0 < lenient["Score"][0]
+
+
+def test_the_peers_threshold_is_chosen_on_validation_questions(out, monkeypatch):
+    def measure(reader, name, out, limit, split):
+        threshold = reader.describe()["threshold"] or 0
+        score = -abs(threshold - {"validation": 5, "test": 9}[split])
+        return {natural_text.MEASURES[name]: {"Score": [score]}}
+
+    monkeypatch.setattr(peer, "Extractor", lambda: print)
+    monkeypatch.setattr(natural_text, "measure", measure)
+    assert natural_text.score_peer(["locomo"], out, 500, "test") == {
+        "threshold": 5,
+        "figures": {"LoCoMo": {"Score": [-9], natural_text.WITH_THRESHOLD: [-4]}},
     }
-    official, lenient, answerable = table.rows[4:7]
-    assert official[1] == "0.0%" != lenient[1]
-    assert int(answerable[2]) < int(official[2])
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["--measures=sqaud"], "sqaud"),
-        (["--reader=peer", "--memory=episodic"], "either"),
-        (["--reader=peer", "--state_bytes=9"], "no effect"),
-    ],
-)
-def test_mistakes_are_named(arguments, message, tmp_path):
-    with pytest.raises(InputError, match=message):
-        natural_text.run(parsed(f"--out={tmp_path}", *arguments))
+@pytest.mark.parametrize(("threshold", "reply"), [(None, "Oslo"), (3, "Oslo"), (4, "unknown")])
+def test_the_peer_abstains_below_its_threshold(threshold, reply):
+    reader = peer.Peer(lambda question, context: (3, "Oslo"), threshold)
+    state = reader.write(reader.empty(), ["Ada lives in Oslo."])
+    assert reader.answer([state], ["Where is Ada?"], 32) == [reply]
 
 
 def test_the_peer_reads_headed_sentences_in_their_order():
-    reader = peer.Peer(lambda question, context: context)
+    reader = peer.Peer(lambda question, context: (0, context))
     chunks = ["(2 May 2021) Jo Lund and Al: Hello. We sail.", "It rains.", "So we said: ok. Sails!"]
     state = reader.write(reader.empty(), chunks)
     heading = "(2 May 2021) Jo Lund and Al:"
@@ -103,4 +100,4 @@ def test_the_peer_finds_a_span_beyond_its_first_window():
     pytest.importorskip("torch")
     context = "The town lies on a river, and has a market every week. " * 50
     context += "The viaduct was designed by Edmund Farrow in 1859."
-    assert peer.Extractor()("who designed the viaduct", context) == "Edmund Farrow"
+    assert peer.Extractor()("who designed the viaduct", context)[1] == "Edmund Farrow"
