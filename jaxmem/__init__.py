@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxmem import data, evaluate, ops, report, retrieval, train
     from jaxmem.backbone import load_backbone
     from jaxmem.memory import Memory
-    from jaxmem.train.objectives import gmr_loss
+    from jaxmem.train.associative.history import gmr_loss
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
 
 _HOMES = {
     "Memory": "jaxmem.memory",
-    "gmr_loss": "jaxmem.train.objectives",
+    "gmr_loss": "jaxmem.train.associative.history",
     "load_backbone": "jaxmem.backbone",
 }
 

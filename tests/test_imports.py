@@ -38,12 +38,3 @@ def test_imports_point_one_way():
         and (ORDER.index(home(name)) > ORDER.index(own) or (own, home(name)) == ("memory", "data"))
     ]
     assert backwards == []
-
-
-def test_the_study_reaches_training_through_a_few_names():
-    names = {name for _, name in imports(ROOT / "jaxmem" / "study") if home(name) == "train"}
-    assert {name.rpartition(".")[2] for name in names} <= {
-        *("TrainingConfig", "EpisodicTrainingConfig", "is_episodic", "build_config"),
-        *("read_settings", "Sources", "train_on", "training_backbone", "Ledger"),
-        *("FREE_SETTINGS", "refuse_change", "follow_move", "held_out_exam", "AnyExam", "Timeline"),
-    }

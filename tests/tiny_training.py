@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from jaxmem.train.config import load_config
-from jaxmem.train.streams import GENERATED
+from jaxmem.train.inputs.sources import GENERATED
 
 SHAPE = [
     *("memory.taps=1,2", "memory.chunk_tokens=128", "memory.key_dim=32", "memory.value_dim=32"),

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from absl import app, flags
 
 import jaxmem
+from jaxmem.train.associative.examples.mixture import batches, training_examples
 from jaxmem.train.config import load_config
-from jaxmem.train.pipeline import batches, training_episodes
-from jaxmem.train.streams import Sources
+from jaxmem.train.inputs.sources import Sources
 
 CONFIG = flags.DEFINE_string("config", "qwen2.5-0.5b-gpu", "Of an associative memory.")
 MODEL = flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "For its tokenizer.")
@@ -31,7 +31,7 @@ def main(_: Sequence[str]) -> None:
     for name in ("warmup", "train"):
         phase, workers = getattr(config, name), WORKERS.value
         phase = dataclasses.replace(phase, batch=BATCH.value or phase.batch, accumulate=1)
-        episodes = training_episodes(config, phase, 1, backbone, Sources.open(config), workers)
+        episodes = training_examples(config, phase, 1, backbone, Sources.open(config), workers)
         inputs, waits = batches(episodes, lambda x: x, phase.batch, 0, 0, workers=workers), []
         with contextlib.closing(inputs):
             for _ in range(_UNCOUNTED + _STEPS):

@@ -15,11 +15,11 @@ from benchmarks.speed.harness import Work, agree
 from jaxmem import gmr_loss, ops
 from jaxmem.data import StreamSpec, generate_stream
 from jaxmem.memory.associative.basis import unit_length
-from jaxmem.train.annotation import make_episode
-from jaxmem.train.features import Batch, Frozen, with_features
-from jaxmem.train.likelihood import mean_log_likelihood
-from jaxmem.train.pipeline import stacked
-from jaxmem.train.recipe import Recipe
+from jaxmem.train.associative.examples.annotation import make_example
+from jaxmem.train.associative.examples.mixture import stacked
+from jaxmem.train.associative.features import Batch, Frozen, with_features
+from jaxmem.train.associative.likelihood import mean_log_likelihood
+from jaxmem.train.associative.objective import Objective
 from jaxmem.train.step import train_step
 
 FACTS, ANSWER_TOKENS = 16, 4
@@ -68,17 +68,19 @@ def steps(bench: Bench, streams: int) -> tuple[Callable[[Batch], Any], Batch, Ca
     """A step that returns its metrics, a batch for it, and a way to that batch with features."""
     config, backbone, network = bench.config, bench.backbone, bench.memory.network
     phase = dataclasses.replace(config.train, rows=bench.scaled(config.train.rows, 2))
-    recipe = Recipe.main(dataclasses.replace(config, train=phase))
+    objective = Objective.main(dataclasses.replace(config, train=phase))
     stream = generate_stream(StreamSpec("train", facts=phase.chunks), 0)
-    live = Batch(stacked([make_episode(stream, backbone, config.memory, phase, [0])] * streams))
+    live = Batch(stacked([make_example(stream, backbone, config.memory, phase, [0])] * streams))
     frozen, start = Frozen(backbone.decoder, network.basis), network.learned
-    start = (start, jax.jit(recipe.optimizer().init)(start))
+    start = (start, jax.jit(objective.optimizer().init)(start))
 
     def step(batch: Batch) -> Any:
         state = jax.tree.map(jnp.copy, start)  # The step takes over its arguments.
-        return train_step(recipe, backbone.placement, *state, frozen, batch, jax.random.key(0))[2]
+        return train_step(objective, backbone.placement, *state, frozen, batch, jax.random.key(0))[
+            2
+        ]
 
-    return step, live, lambda: with_features(frozen, recipe, live)
+    return step, live, lambda: with_features(frozen, objective, live)
 
 
 def _step(bench: Bench) -> Work:

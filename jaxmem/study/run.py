@@ -13,7 +13,7 @@ from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_json
 from jaxmem.study import summary
 from jaxmem.study.config import FIFO, StudyConfig, Trial, build_study
-from jaxmem.study.lab import FORMAT_VERSION, FREE, Job, Lab, Record
+from jaxmem.study.runner import FORMAT_VERSION, FREE, Job, Record, Runner
 from jaxmem.train.workdir import refuse_change
 
 logger = logging.getLogger(__name__)
@@ -32,16 +32,16 @@ def run_study(
         raise InputError(f"seed {min(stray)} is not among the study's: {design.seeds}")
     if not all(size.main_ages for size in design.sizes):
         raise InputError("fix the main_ages of every size first; --pilot shows which are of use")
-    lab = Lab(config, _claim(user_path(workdir), config))
-    chosen, tuning = _tune(lab)
+    runner = Runner(config, _claim(user_path(workdir), config))
+    chosen, tuning = _tune(runner)
     for seed in design.seeds if seeds is None else seeds:
-        _seed_runs(lab, chosen, seed, lab.finish)
+        _seed_runs(runner, chosen, seed, runner.finish)
 
     def found(jobs: Sequence[Job]) -> list[Record]:
-        records = [record for job in jobs if (record := lab.found(job))]
+        records = [record for job in jobs if (record := runner.found(job))]
         return records if len(records) == len(jobs) else []
 
-    runs = [run for seed in design.seeds for run in _seed_runs(lab, chosen, seed, found)]
+    runs = [run for seed in design.seeds for run in _seed_runs(runner, chosen, seed, found)]
     results = {
         "format_version": FORMAT_VERSION,
         "protocol": "study",
@@ -54,18 +54,18 @@ def run_study(
                 "ages": record["scores"]["ages"],
             }
             for job in _pilots(config)
-            if (record := lab.found(job))
+            if (record := runner.found(job))
         ],
         "tuning": tuning,
         **summary.summarise(runs, design),
     }
-    write_json(lab.folder / "results.json", results)
+    write_json(runner.folder / "results.json", results)
     return results
 
 
 def run_pilot(config: StudyConfig, workdir: str | os.PathLike[str]) -> list[Record]:
     """One arm at each size, on validation streams, to choose sizes and main ages by."""
-    return Lab(config, _claim(user_path(workdir), config)).finish(_pilots(config))
+    return Runner(config, _claim(user_path(workdir), config)).finish(_pilots(config))
 
 
 def _pilots(config: StudyConfig) -> list[Job]:
@@ -82,13 +82,13 @@ def _job(
     return Job(arm, config.training(state_bytes, seed, arm=arm, **trial.loss), split)
 
 
-def _tune(lab: Lab) -> tuple[dict[str, Trial], list[Record]]:
+def _tune(runner: Runner) -> tuple[dict[str, Trial], list[Record]]:
     """Each arm's best trial on validation streams, at the first size and seed."""
-    design = lab.config.study
+    design = runner.config.study
     size, seed = design.sizes[0], design.seeds[0]
     tried = [(arm, trial) for arm in design.tuned_arms for trial in design.trials_of(arm)]
-    records = lab.finish(
-        [_job(lab.config, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
+    records = runner.finish(
+        [_job(runner.config, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
     )
     scores = [summary.main_metric(record["scores"], size.main_ages) for record in records]
     chosen = dict.fromkeys(("none", FIFO), Trial(retention=0))
@@ -105,10 +105,13 @@ def _tune(lab: Lab) -> tuple[dict[str, Trial], list[Record]]:
 
 
 def _seed_runs(
-    lab: Lab, chosen: dict[str, Trial], seed: int, get: Callable[[Sequence[Job]], list[Record]]
+    runner: Runner,
+    chosen: dict[str, Trial],
+    seed: int,
+    get: Callable[[Sequence[Job]], list[Record]],
 ) -> list[Record]:
     """All the runs of a seed, or none if `get` cannot give them all."""
-    config, design = lab.config, lab.config.study
+    config, design = runner.config, runner.config.study
     jobs = [
         _job(config, arm, size.state_bytes, seed, chosen[arm])
         for size in design.sizes
@@ -127,7 +130,7 @@ def _seed_runs(
         return []
     first_size = design.sizes[0].state_bytes
     cost = {run["arm"]: run["cost"] for run in runs if run["state_bytes"] == first_size}
-    one_more = lab.ledger.flops_of_one_more_fact(control("uniform", "uniform").config)
+    one_more = runner.ledger.flops_of_one_more_fact(control("uniform", "uniform").config)
     raised = budget + max(round((cost["gmr"]["flops"] - cost["uniform"]["flops"]) / one_more), 0)
     pool = max(config.loss.pool, raised)
     matched = [control("uniform_equal_flops", "uniform", retained_facts=raised, pool=pool)]

@@ -15,8 +15,8 @@ from jaxmem.errors import InputError, unknown_name
 from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.settings import require_at_least
-from jaxmem.train.arms import ARMS
 from jaxmem.train.config_files import read_settings
+from jaxmem.train.retention import ARMS
 
 # The other data sets have only test questions.
 _SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad", "molweni")

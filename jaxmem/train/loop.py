@@ -19,13 +19,13 @@ from jaxmem.files import user_path
 from jaxmem.memory import Memory
 from jaxmem.sharding import broadcast, failing_together, most_of_any_process, poll
 from jaxmem.train import interrupts
-from jaxmem.train.associative import AssociativeCourse
+from jaxmem.train.associative.losses import Metrics
+from jaxmem.train.associative.task import AssociativeTask
 from jaxmem.train.config import EpisodicTrainingConfig, TrainingConfig
-from jaxmem.train.episodic.course import EpisodicCourse
-from jaxmem.train.losses import Metrics
+from jaxmem.train.episodic.task import EpisodicTask
+from jaxmem.train.inputs.sources import Sources
 from jaxmem.train.mirror import FEATURES
 from jaxmem.train.planning import devices_for
-from jaxmem.train.streams import Sources
 from jaxmem.train.workdir import Bystander, is_first_process, local_folder, open_workdir
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ Progress = tuple[Any, Any]
 Steps = Generator[tuple[Any, Any, Metrics], None, None]
 
 
-class Course(Protocol):
+class Task(Protocol):
     """What is particular to one kind of memory."""
 
     def abstract(self) -> Progress: ...
@@ -73,25 +73,25 @@ def train_on(
     """`train`, for runs that share their sources and backbone."""
     path = local_folder(workdir)
     cache = user_path(config.data.feature_cache or path / FEATURES)
-    course: Course = (
-        EpisodicCourse(config, backbone, sources)
+    task: Task = (
+        EpisodicTask(config, backbone, sources)
         if isinstance(config, EpisodicTrainingConfig)
-        else AssociativeCourse(config, backbone, sources, cache)
+        else AssociativeTask(config, backbone, sources, cache)
     )
     digests = {"data": sources.digest, "backbone": backbone.full_digest}
     with contextlib.ExitStack() as stack:
         with failing_together():
             folder = stack.enter_context(open_workdir(workdir, config, digests))
-        step, progress = _start(course, folder)
+        step, progress = _start(task, folder)
         progress = backbone.placement.replicate(progress)
         for name, first in {"warmup": 0, "train": config.warmup.steps}.items():
             if step < (stop := first + getattr(config, name).steps):
-                steps = course.steps(name, step - first, *progress)
+                steps = task.steps(name, step - first, *progress)
                 step, progress = stop, _run_phase(config, folder, name, first, step, steps)
             if name == "warmup" and step == config.warmup.steps > 0:
                 with failing_together():
                     folder.export("warmup", Memory(config.memory, backbone, progress[0]))
-        network = course.finished(progress[0])
+        network = task.finished(progress[0])
         with failing_together():
             folder.export("memory", Memory(config.memory, backbone, network))
         shutil.rmtree(path / FEATURES, ignore_errors=True)
@@ -112,8 +112,8 @@ def training_backbone(config: TrainingConfig) -> Backbone:
     return backbone
 
 
-def _start(course: Course, folder: Bystander) -> tuple[int, Progress]:
-    like = course.abstract()
+def _start(task: Task, folder: Bystander) -> tuple[int, Progress]:
+    like = task.abstract()
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
     with failing_together():
         restored = folder.restore(like)
@@ -121,7 +121,7 @@ def _start(course: Course, folder: Bystander) -> tuple[int, Progress]:
     if step >= 0:
         logger.info("Resuming from step %d.", step)
         return int(step), progress
-    progress = broadcast(course.initial(), is_first_process())
+    progress = broadcast(task.initial(), is_first_process())
     with failing_together():
         folder.save(0, progress)
     return 0, progress

@@ -17,11 +17,11 @@ from jaxmem.memory.episodic import network as episodic_network
 from jaxmem.memory.episodic import slots
 from jaxmem.memory.storage import leaf_name
 from jaxmem.sharding import Placement, weight_shards
-from jaxmem.train.annotation import blank_episode
-from jaxmem.train.arms import ARMS
+from jaxmem.train.associative.examples.annotation import blank_example
+from jaxmem.train.associative.features import Batch, Frozen, stream_bytes, with_features
+from jaxmem.train.associative.objective import Objective
 from jaxmem.train.config import EpisodicTrainingConfig, TrainingConfig
-from jaxmem.train.features import Batch, Frozen, stream_bytes, with_features
-from jaxmem.train.recipe import Recipe
+from jaxmem.train.retention import ARMS
 
 
 class Plan(NamedTuple):
@@ -54,10 +54,10 @@ def devices_for(config: TrainingConfig, available: int, processes: int = 1) -> i
 
 
 def caches_features(
-    config: TrainingConfig, recipe: Recipe, shape: DecoderConfig, processes: int = 1
+    config: TrainingConfig, objective: Objective, shape: DecoderConfig, processes: int = 1
 ) -> bool:
     """A process cannot run the backbone alone to fill a cache, so several never keep one."""
-    return processes == 1 and _cache_bytes(recipe, shape) <= config.data.cache_gib * 2**30
+    return processes == 1 and _cache_bytes(objective, shape) <= config.data.cache_gib * 2**30
 
 
 def plan(config: TrainingConfig, available: int) -> Plan:
@@ -72,17 +72,21 @@ def plan(config: TrainingConfig, available: int) -> Plan:
         weight_bytes += parameter_count(shape_of(config.loss.teacher)) * itemsize
     learned = abstract_network(config.memory, shape.hidden_size).learned
     trained = sum(leaf.size for leaf in jax.tree.leaves(learned))
-    recipes = Recipe.warmup(config), Recipe.main(config)
-    cached = (recipe for recipe in recipes if caches_features(config, recipe, shape))
+    objectives = Objective.warmup(config), Objective.main(config)
+    cached = (objective for objective in objectives if caches_features(config, objective, shape))
     return Plan(
         backbone_parameters=parameter_count(shape),
         trained_parameters=trained,
         state_bytes=ops.state_bytes(config.memory.make_rule()),
         devices=devices,
         weight_bytes=weight_bytes,
-        optimiser_bytes=4 * trained * (4 + max(recipe.phase.parts(devices) for recipe in recipes)),
-        activation_bytes=max(_activation_bytes(recipe, shape, devices) for recipe in recipes),
-        cache_bytes=sum(_cache_bytes(recipe, shape) for recipe in cached),
+        optimiser_bytes=4
+        * trained
+        * (4 + max(objective.phase.parts(devices) for objective in objectives)),
+        activation_bytes=max(
+            _activation_bytes(objective, shape, devices) for objective in objectives
+        ),
+        cache_bytes=sum(_cache_bytes(objective, shape) for objective in cached),
     )
 
 
@@ -111,23 +115,23 @@ def _episodic_plan(
 
 
 def abstract_inputs(
-    config: TrainingConfig, recipe: Recipe, placement: Placement, *, cached: bool
+    config: TrainingConfig, objective: Objective, placement: Placement, *, cached: bool
 ) -> tuple[Learned, Any, Frozen, Batch, Any]:
     """The array arguments of `train_step`, as shapes."""
     shape = shape_of(config.memory.backbone)
     network = abstract_network(config.memory, shape.hidden_size)
     frozen = Frozen(abstract_decoder(shape, DTYPES[config.dtype]), network.basis)
-    episode = blank_episode(config.memory, recipe.phase)
-    batch = Batch(episode)
-    if recipe.through_head and ARMS[config.loss.arm].needs_teacher:
-        rows = (*episode.facts.targets.shape, shape.hidden_size)
+    example = blank_example(config.memory, objective.phase)
+    batch = Batch(example)
+    if objective.through_head and ARMS[config.loss.arm].needs_teacher:
+        rows = (*example.facts.targets.shape, shape.hidden_size)
         batch = batch._replace(teacher=jax.ShapeDtypeStruct(rows, jnp.bfloat16))
     batch = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((recipe.phase.batch, *x.shape), x.dtype), batch
+        lambda x: jax.ShapeDtypeStruct((objective.phase.batch, *x.shape), x.dtype), batch
     )
     if cached:
         batch = jax.eval_shape(
-            lambda *given: with_features(given[0], recipe, given[1]), frozen, batch
+            lambda *given: with_features(given[0], objective, given[1]), frozen, batch
         )
 
     def placed(tree: Any, where: Any) -> Any:
@@ -136,31 +140,31 @@ def abstract_inputs(
             tree,
         )
 
-    opt_state = jax.eval_shape(recipe.optimizer().init, network.learned)
+    opt_state = jax.eval_shape(objective.optimizer().init, network.learned)
     whole = (network.learned, opt_state, network.basis, jax.eval_shape(jax.random.key, 0))
     learned, opt_state, basis, key = placed(whole, lambda name: placement.of(""))
     frozen = Frozen(placed(frozen.decoder, placement.of_weight), basis)
     return learned, opt_state, frozen, placed(batch, lambda name: placement.of("rows")), key
 
 
-def _cache_bytes(recipe: Recipe, shape: DecoderConfig) -> int:
-    return recipe.phase.streams * stream_bytes(recipe, shape.hidden_size)
+def _cache_bytes(objective: Objective, shape: DecoderConfig) -> int:
+    return objective.phase.streams * stream_bytes(objective, shape.hidden_size)
 
 
-def _activation_bytes(recipe: Recipe, shape: DecoderConfig, devices: int) -> int:
+def _activation_bytes(objective: Objective, shape: DecoderConfig, devices: int) -> int:
     """The largest arrays of a step, counted in float32."""
-    memory, phase = recipe.memory, recipe.phase
-    episode = blank_episode(memory, phase)
-    tokens, lessons = episode.chunks.ids.size, len(episode.lessons.place)
+    memory, phase = objective.memory, objective.phase
+    example = blank_example(memory, phase)
+    tokens, labels = example.chunks.ids.size, len(example.labels.place)
     block = 12 * memory.width + 3 * HEADS * memory.chunk_tokens
     encoder = 2 * tokens * (memory.depth * block + 16 * memory.key_dim + 2 * memory.context_dim)
     layer = 4 * shape.intermediate_size + 8 * shape.hidden_size
-    floats = encoder + 5 * lessons * tokens + tokens * layer
-    if recipe.rule is not None:
-        probes = phase.chunks + recipe.loss.retained_facts + recipe.loss.pool
-        positions = probes * episode.facts.places.shape[1]
-        floats += (3 * phase.chunks + 2 * probes) * ops.state_bytes(recipe.rule) // 4
-        floats += positions * (3 * recipe.rule.size + 4 * shape.hidden_size)
+    floats = encoder + 5 * labels * tokens + tokens * layer
+    if objective.rule is not None:
+        probes = phase.chunks + objective.loss.retained_facts + objective.loss.pool
+        positions = probes * example.facts.places.shape[1]
+        floats += (3 * phase.chunks + 2 * probes) * ops.state_bytes(objective.rule) // 4
+        floats += positions * (3 * objective.rule.size + 4 * shape.hidden_size)
         if memory.read_layers:
             above = shape.num_layers - memory.read_layers[0]
             floats += positions * (above * shape.hidden_size + 2 * layer)

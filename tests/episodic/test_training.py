@@ -13,12 +13,12 @@ from jaxmem.data.synthetic.documents import documents
 from jaxmem.memory.episodic import slots
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.train import load_config, train
-from jaxmem.train.arms import ARMS
-from jaxmem.train.episodic import course, finding
-from jaxmem.train.episodic.lessons import taught
-from jaxmem.train.episodic.library import Library
-from jaxmem.train.episodic.reading import Examples
-from jaxmem.train.streams import Sources
+from jaxmem.train.episodic import finding, task
+from jaxmem.train.episodic.corpus import Corpus
+from jaxmem.train.episodic.questions import taught
+from jaxmem.train.episodic.reading import RowBuilder
+from jaxmem.train.inputs.sources import Sources
+from jaxmem.train.retention import ARMS
 from jaxmem.train.workdir import read_metrics
 from tests.tiny_training import episodic_config
 
@@ -29,19 +29,19 @@ SHORT = [
 
 
 @pytest.fixture(scope="module")
-def library(tiny_model, episodic):
-    return Library(Sources.open(episodic_config(tiny_model)), episodic.backbone.tokenizer)
+def corpus(tiny_model, episodic):
+    return Corpus(Sources.open(episodic_config(tiny_model)), episodic.backbone.tokenizer)
 
 
-def lessons(episodic, *chunks, **options):
+def questions(episodic, *chunks, **options):
     return taught(Stream("s", chunks), episodic.backbone.tokenizer, **options)
 
 
 def test_evidence_finds_its_sentence_whatever_the_spacing(episodic):
     text = "Title\n=====\n\n  Bo  sings.\u00a0 Cem  hums. Bo rests."
     fact = Fact("Who hums?", "Cem", evidence=(Evidence(0, text.index("Cem"), text.index("  h")),))
-    entries, [lesson], _ = lessons(episodic, Chunk(text, (fact,)))
-    assert [entries[at].tokens.text for at, _ in lesson.spans] == ["Cem hums."]
+    entries, [question], _ = questions(episodic, Chunk(text, (fact,)))
+    assert [entries[at].tokens.text for at, _ in question.spans] == ["Cem hums."]
 
 
 def test_a_changed_fact_is_taught_with_its_old_value_in_sight(episodic):
@@ -49,30 +49,32 @@ def test_a_changed_fact_is_taught_with_its_old_value_in_sight(episodic):
         Chunk(f"Bo is in {town}.", (Fact("Where is Bo?", town, evidence=(Evidence(at, 9, 13),)),))
         for at, town in enumerate(["Oslo", "Rome"])
     ]
-    [lesson] = lessons(episodic, *chunks).lessons
-    assert (lesson.spans, lesson.evidence) == (((1, "Rome"),), (0, 1))
+    [question] = questions(episodic, *chunks).questions
+    assert (question.spans, question.evidence) == (((1, "Rome"),), (0, 1))
 
 
 def test_a_later_mention_is_taught_if_the_question_is_about_it(episodic):
     fact = Fact("Where did the fleet anchor?", "Oslo", evidence=(Evidence(0, 0, 4),))
     chunk = Chunk("Oslo is old. The fleet anchored at Oslo.", (fact,))
-    assert lessons(episodic, chunk, first_mentions=True).lessons[0].evidence == (1,)
+    assert questions(episodic, chunk, first_mentions=True).questions[0].evidence == (1,)
 
 
 def test_a_reworded_answer_is_taught_only_if_a_span_is_close(episodic):
     facts = (Fact("Why?", "He wanted golden apples."), Fact("How?", "By magic."))
-    _, [lesson], unquoted = lessons(episodic, Chunk("So he wants the golden apple for tea.", facts))
-    assert (lesson.spans, unquoted) == (((0, "wants the golden apple"),), 1)
+    _, [question], unquoted = questions(
+        episodic, Chunk("So he wants the golden apple for tea.", facts)
+    )
+    assert (question.spans, unquoted) == (((0, "wants the golden apple"),), 1)
 
 
 def test_nearly_every_question_on_the_documents_can_be_taught(episodic):
     some = [taught(stream, episodic.backbone.tokenizer) for stream in documents()[::12]]
-    assert sum(each.unquoted for each in some) < 0.1 * sum(len(each.lessons) for each in some)
+    assert sum(each.unquoted for each in some) < 0.1 * sum(len(each.questions) for each in some)
 
 
-def test_a_row_points_at_its_answers(library, episodic):
-    examples = Examples(library, Answerer(episodic.backbone, episodic.network))
-    source, checked = library.sources[0], 0
+def test_a_row_points_at_its_answers(corpus, episodic):
+    examples = RowBuilder(corpus, Answerer(episodic.backbone, episodic.network))
+    source, checked = corpus.sources[0], 0
     for number in range(8):
         row = examples.row(source, number, 0.0)
         answers = {
@@ -92,9 +94,9 @@ def test_a_row_points_at_its_answers(library, episodic):
 
 
 @pytest.mark.parametrize("arm", ["none", "gmr", "distill"])
-def test_the_retention_term_is_what_reaches_worth(library, episodic, tiny_model, arm):
+def test_the_retention_term_is_what_reaches_worth(corpus, episodic, tiny_model, arm):
     answerer, blank = Answerer(episodic.backbone, episodic.network), slots.blank_slots(128, 8, 512)
-    stream = finding.stream_of(library, answerer.query, library.sources[0], 0, blank, 8)
+    stream = finding.stream_of(corpus, answerer.query, corpus.sources[0], 0, blank, 8)
     weights = dataclasses.replace(episodic_config(tiny_model).loss, arm=arm, absorption=0)
     loss = functools.partial(finding.loss, weights)
     slopes = jax.jit(jax.grad(lambda *given: loss(*given)["loss"]))(
@@ -116,7 +118,7 @@ def test_a_run_learns_and_resumes_to_the_same_weights(tiny_model, tmp_path, monk
     losses = [row["loss"] for row in read_metrics(tmp_path / "whole") if row["phase"] == "train"]
     assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:3])
 
-    take_step = course.train_step
+    take_step = task.train_step
     for allowed in (iter(range(2)), iter(range(9))):
 
         def stopping(*arguments, allowed=allowed):
@@ -125,7 +127,7 @@ def test_a_run_learns_and_resumes_to_the_same_weights(tiny_model, tmp_path, monk
             return take_step(*arguments)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(course, "train_step", stopping)
+            patch.setattr(task, "train_step", stopping)
             train(config, tmp_path / "stopped")
     train(config, tmp_path / "stopped")
     whole, stopped = (Memory.load(tmp_path / name) for name in ("whole", "stopped"))

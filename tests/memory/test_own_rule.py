@@ -10,8 +10,8 @@ import pytest
 from jaxmem import InputError, Memory, ops
 from jaxmem.memory import storage
 from jaxmem.ops import registry
+from jaxmem.train.associative.objective import Objective
 from jaxmem.train.config import load_config
-from jaxmem.train.recipe import Recipe
 from jaxmem.train.workdir import refuse_change
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ring_rule"
@@ -76,7 +76,7 @@ def test_an_unchanged_subclass_behaves_as_its_parent(tiny_memory, monkeypatch):
     assert child.network.learned.encoder.forgets_locally
     monkeypatch.setitem(ops.RULES, "mine", Unchanged)
     ours, theirs = (
-        Recipe.main(load_config("smoke", [f"memory.rule={name}"])) for name in ("mine", "slots")
+        Objective.main(load_config("smoke", [f"memory.rule={name}"])) for name in ("mine", "slots")
     )
     assert dataclasses.asdict(ours.rule) == dataclasses.asdict(theirs.rule)
     assert (ours.rule.storage, ours.rule.size) == ("float32", 4 * 64)

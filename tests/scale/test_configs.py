@@ -12,9 +12,9 @@ from jaxmem.backbone.shapes import SHAPES, parameter_count
 from jaxmem.cli.main import run
 from jaxmem.sharding import AXIS, Placement
 from jaxmem.study.config import load_study
+from jaxmem.train.associative.objective import Objective
 from jaxmem.train.config import load_config
 from jaxmem.train.planning import abstract_inputs, plan
-from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
 
 NAMES = [f"qwen2.5-{size}-{where}" for size in ("0.5b", "1.5b", "3b") for where in ("gpu", "tpu")]
@@ -22,9 +22,9 @@ NAMES = [f"qwen2.5-{size}-{where}" for size in ("0.5b", "1.5b", "3b") for where 
 
 def lowered(config, devices, cached):
     mesh = AbstractMesh((devices,), (AXIS,), axis_types=(AxisType.Auto,)) if devices > 1 else None
-    recipe, placement = Recipe.main(config), Placement(mesh, config.shard_weights)
-    inputs = abstract_inputs(config, recipe, placement, cached=cached)
-    return jax.export.export(train_step, platforms=["cuda", "tpu"])(recipe, placement, *inputs)
+    objective, placement = Objective.main(config), Placement(mesh, config.shard_weights)
+    inputs = abstract_inputs(config, objective, placement, cached=cached)
+    return jax.export.export(train_step, platforms=["cuda", "tpu"])(objective, placement, *inputs)
 
 
 def test_the_shapes_have_the_published_parameter_counts():

@@ -11,7 +11,7 @@ from jaxmem import InputError, settings
 from jaxmem.report.study import write_study_report
 from jaxmem.study import run
 from jaxmem.study.config import StudyConfig, build_study, load_study
-from jaxmem.study.lab import Job, Lab
+from jaxmem.study.runner import Job, Runner
 
 SAMPLE = Path(__file__).parent / "samples" / "v1"
 ROOT = Path(__file__).parents[2]
@@ -19,26 +19,28 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def stored(tmp_path):
-    """A study with one finished run: its lab, that run's job, and its file."""
+    """A study with one finished run: its runner, that run's job, and its file."""
     shutil.copy(SAMPLE / "study.json", tmp_path)
     (tmp_path / "runs").mkdir()
     path = Path(shutil.copy(next(SAMPLE.glob("validation-*")), tmp_path / "runs"))
     config = settings.build(StudyConfig, json.loads((SAMPLE / "study.json").read_text())["config"])
     job = Job("uniform", config.training(49152, 0, arm="uniform", retention=0.3), "validation")
-    return Lab(config, run._claim(tmp_path, config)), job, path
+    return Runner(config, run._claim(tmp_path, config)), job, path
 
 
 def test_a_run_of_format_1_is_found_and_not_repeated(stored):
-    lab, job, path = stored
-    assert lab.finish([job]) == [json.loads(path.read_text())]
-    assert lab.found(job._replace(config=dataclasses.replace(job.config, dtype="bfloat16"))) is None
+    runner, job, path = stored
+    assert runner.finish([job]) == [json.loads(path.read_text())]
+    assert (
+        runner.found(job._replace(config=dataclasses.replace(job.config, dtype="bfloat16"))) is None
+    )
 
 
 def test_a_damaged_run_is_named(stored):
-    lab, job, path = stored
+    runner, job, path = stored
     path.write_text(path.read_text().replace('"scores"', '"score"'))
     with pytest.raises(InputError, match="lacks scores"):
-        lab.found(job)
+        runner.found(job)
 
 
 @pytest.mark.parametrize("name", ["study", "study-natural", "study-episodic"])

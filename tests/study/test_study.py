@@ -13,7 +13,8 @@ import pytest
 from jaxmem.cli.main import run
 from jaxmem.ops.gated import default_implementation
 from jaxmem.study.config import ARMS
-from jaxmem.train import associative, features
+from jaxmem.train.associative import features
+from jaxmem.train.associative import task as associative
 from tests.tiny_training import tiny_flags
 
 CONTROLS = ["gmr_unpooled", "masked", "uniform_equal_flops"]
@@ -39,11 +40,11 @@ def study(tiny_model, tmp_path_factory):
     folder, steps, computed = tmp_path_factory.mktemp("study"), [], []
     take_step, compute = associative.train_step, features._features
 
-    def watched_step(recipe, placement, learned, opt_state, frozen, batch, key):
-        if recipe.through_head:
+    def watched_step(objective, placement, learned, opt_state, frozen, batch, key):
+        if objective.through_head:
             seen = (learned, batch._replace(teacher=None), jax.random.key_data(key))
-            steps.append((recipe.loss, *map(digest, seen)))
-        return take_step(recipe, placement, learned, opt_state, frozen, batch, key)
+            steps.append((objective.loss, *map(digest, seen)))
+        return take_step(objective, placement, learned, opt_state, frozen, batch, key)
 
     def watched_features(frozen, taps, depth, rows):
         if not isinstance(rows.ids, jax.core.Tracer):
@@ -119,7 +120,7 @@ def test_records_carry_a_study_to_another_machine(study, tiny_model, tmp_path, m
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("jaxmem.study.probing.probe", killed)
+        patch.setattr("jaxmem.study.probes.scores.probe", killed)
         assert run(command(tiny_model, tmp_path)) == 130
     monkeypatch.setattr(
         associative, "train_step", None

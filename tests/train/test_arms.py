@@ -7,13 +7,13 @@ import pytest
 
 from jaxmem import ops
 from jaxmem.ops.contract import stream, written
+from jaxmem.study.costs import count_flops
+from jaxmem.train.associative.examples.arrays import Example, Probes
+from jaxmem.train.associative.features import Batch
+from jaxmem.train.associative.history import Responses, state_history
+from jaxmem.train.associative.likelihood import Scored, mean_log_likelihood, mean_shift
+from jaxmem.train.associative.losses import retention_loss
 from jaxmem.train.config import LossConfig
-from jaxmem.train.episodes import Episode, Probes
-from jaxmem.train.features import Batch
-from jaxmem.train.ledger import count_flops
-from jaxmem.train.likelihood import Scored, mean_log_likelihood, mean_shift
-from jaxmem.train.losses import retention_loss
-from jaxmem.train.objectives import Responses, state_history
 
 FACTS, POOL, BUDGET = 12, 8, 3
 UNLEARNT = 7  # The facts below this number were wrong at age 0.
@@ -28,14 +28,14 @@ def asked(arm, **settings):
     numbers, calls = jnp.arange(FACTS)[None], []
     places = numbers[..., None]
     facts = Probes(places, 0 * places, None, numbers, numbers + 9, None, None)
-    episode = Episode(*[None] * len(Episode._fields))._replace(facts=facts)
+    example = Example(*[None] * len(Example._fields))._replace(facts=facts)
 
     def run(places, times):
         calls.append(list(zip(places.ravel().tolist(), times.ravel().tolist(), strict=True)))
         return Responses(HIDDEN[places][..., None], None)
 
     config = LossConfig(**{"arm": arm, "retained_facts": BUDGET, "pool": POOL} | settings)
-    batch, keys = Batch(episode, teacher=jnp.zeros((1, FACTS, 1, 1))), jax.random.key(0)[None]
+    batch, keys = Batch(example, teacher=jnp.zeros((1, FACTS, 1, 1))), jax.random.key(0)[None]
     return calls, retention_loss(
         run, config, HEAD, batch, Scored(ANCHORS, numbers >= UNLEARNT), keys
     )

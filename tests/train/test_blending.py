@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from jaxmem import load_backbone
 from jaxmem.data import StreamSpec, generate_stream
-from jaxmem.train.blending import interleaved, with_zeros
-from jaxmem.train.held_out import held_out_exam
-from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.streams import Sources
+from jaxmem.study.probes.held_out import held_out_exam
+from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.inputs.blending import interleaved, with_zeros
+from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config, write_squad
 
 seeds = st.integers(0, 2**20)
@@ -56,9 +56,9 @@ def mixed(tiny_model, tmp_path_factory):
 
 def test_a_mixed_episode_has_both_kinds_of_fact_at_one_worth(mixed):
     config, backbone, _ = mixed
-    episode = training_episodes(config, config.train, 2, backbone, Sources.open(config))[0]
-    assert set(episode.facts.natural[episode.facts.last >= 0]) == {0, 1}
-    assert set(episode.worth) == {0, 1}
+    example = training_examples(config, config.train, 2, backbone, Sources.open(config))[0]
+    assert set(example.facts.natural[example.facts.last >= 0]) == {0, 1}
+    assert set(example.worth) == {0, 1}
 
 
 @pytest.mark.parametrize(("split", "titles"), [("validation", {"t19"}), ("test", {"d0", "d1"})])
@@ -66,6 +66,6 @@ def test_an_exam_takes_only_the_articles_of_its_split(mixed, split, titles):
     config, backbone, folder = mixed
     assert len(json.loads((folder / "train-v1.1.json").read_text())["data"]) == 20
     exam = held_out_exam(config, backbone, StreamSpec(split, 8, kinds=("once",)), range(8), rows=8)
-    text = "".join(backbone.tokenizer.decode(e.chunks.ids.ravel()) for e in exam._episodes)
+    text = "".join(backbone.tokenizer.decode(e.chunks.ids.ravel()) for e in exam._examples)
     assert set(re.findall(r"Mill ([td]\d+)x", text)) == titles
     assert all(0 < facts.natural.sum() < (facts.last >= 0).sum() for facts in exam.timelines)

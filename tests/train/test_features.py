@@ -9,10 +9,10 @@ import safetensors.numpy
 
 from jaxmem import Memory
 from jaxmem.backbone import load_backbone
-from jaxmem.train import features
-from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.recipe import Recipe
-from jaxmem.train.streams import Sources
+from jaxmem.train.associative import features
+from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.inputs.sources import Sources
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
 
@@ -21,12 +21,12 @@ from tests.tiny_training import tiny_config
 def cached(tiny_model, tiny_memory, tmp_path):
     """Reads a stream's features through a cache that has them, with some things changed."""
     memory, config = Memory.load(tiny_memory), tiny_config(tiny_model)
-    episodes = training_episodes(config, config.train, 0, memory.backbone, Sources.open(config))
+    examples = training_examples(config, config.train, 0, memory.backbone, Sources.open(config))
 
     def read(*settings, backbone=memory.backbone, basis=memory.network.basis, stream=0, at="all"):
-        recipe = Recipe.main(tiny_config(tiny_model, *settings))
-        store = features.FeatureStore(backbone, basis, recipe, tmp_path / at)
-        batch = store.batch(episodes[stream])
+        objective = Objective.main(tiny_config(tiny_model, *settings))
+        store = features.FeatureStore(backbone, basis, objective, tmp_path / at)
+        batch = store.batch(examples[stream])
         parts = batch.chunk_context, batch.prompt_context, batch.prompt_residual
         return np.concatenate(parts, axis=-1).tobytes()
 

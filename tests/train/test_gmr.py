@@ -8,9 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError, gmr_loss, ops
-from jaxmem.train.episodes import Probes
-from jaxmem.train.likelihood import mean_log_likelihood, scored_together, token_log_likelihood
-from jaxmem.train.objectives import sample_retained, state_history
+from jaxmem.train.associative.examples.arrays import Probes
+from jaxmem.train.associative.history import sample_retained, state_history
+from jaxmem.train.associative.likelihood import (
+    mean_log_likelihood,
+    scored_together,
+    token_log_likelihood,
+)
 
 
 def test_the_value_is_the_mean_hinge():

@@ -9,9 +9,9 @@ from jaxmem import InputError, load_backbone
 from jaxmem.cli.main import run
 from jaxmem.data import Chunk, Fact, Stream
 from jaxmem.data.evidence import with_evidence
-from jaxmem.train.coverage import report_coverage
-from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.streams import Sources
+from jaxmem.train.associative.examples.coverage import report_coverage
+from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.inputs.sources import Sources
 from tests.datasets import files
 from tests.tiny_training import tiny_config, tiny_flags
 
@@ -35,8 +35,8 @@ def config_of(tiny_model, tmp_path):
 
 
 def answers(config, backbone):
-    episodes = training_episodes(config, config.train, 2, backbone, Sources.open(config))
-    rows = (row for index in range(len(episodes)) for row in episodes[index].facts.targets)
+    examples = training_examples(config, config.train, 2, backbone, Sources.open(config))
+    rows = (row for index in range(len(examples)) for row in examples[index].facts.targets)
     return {backbone.tokenizer.decode(row[row >= 0][:-1]).strip() for row in rows if row[-1] >= 0}
 
 
@@ -92,10 +92,10 @@ def test_every_fact_that_is_left_out_is_counted_with_its_cause(config_of, backbo
     assert report().endswith(
         "the train phase uses 2 of the 6 facts. 4 cannot be trained on: "
         "1 whose answer is not in the text word for word; "
-        "1 whose answer lies in an earlier episode (raise train.rows and train.chunks); "
+        "1 whose answer lies in an earlier example (raise train.rows and train.chunks); "
         "1 whose answer is too long; 1 whose question and answer do not fit in a row."
     )
-    assert "in episodes that are never drawn" in report("train.steps=1")
+    assert "in examples that are never drawn" in report("train.steps=1")
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from jaxmem import load_backbone
-from jaxmem.train.feeding import ahead
-from jaxmem.train.pipeline import Host, batches, training_episodes
-from jaxmem.train.streams import Sources
+from jaxmem.train.associative.examples.mixture import Host, batches, training_examples
+from jaxmem.train.inputs.feeding import ahead
+from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config
 
 pytest.importorskip("grain")
@@ -18,7 +18,7 @@ STORY = "1 Quill went to the {0}.\n2 Where is Quill? \t{0}\t1\n"
 
 @pytest.fixture(scope="module")
 def mixture(tiny_model, tmp_path_factory):
-    """Draws episodes from three parts synthetic to one part bAbI."""
+    """Draws examples from three parts synthetic to one part bAbI."""
     file = tmp_path_factory.mktemp("babi") / "qa1_train.txt"
     file.write_text("".join(STORY.format(f"room{n}") for n in range(10)))
     config = tiny_config(
@@ -29,8 +29,8 @@ def mixture(tiny_model, tmp_path_factory):
     backbone, sources = load_backbone(tiny_model), Sources.open(config)
 
     def texts(workers=0):
-        episodes = training_episodes(config, config.train, 0, backbone, sources, workers)
-        rows = (episode.chunks for episode in map(episodes.__getitem__, range(len(episodes))))
+        examples = training_examples(config, config.train, 0, backbone, sources, workers)
+        rows = (example.chunks for example in map(examples.__getitem__, range(len(examples))))
         return [backbone.tokenizer.decode(ids[segments > 0]) for ids, segments in rows]
 
     return texts

@@ -14,12 +14,13 @@ from orbax.checkpoint import v1 as ocp
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
-from jaxmem.train import associative, loop
-from jaxmem.train.features import FeatureStore, Frozen
-from jaxmem.train.pipeline import batches, training_episodes
-from jaxmem.train.recipe import Recipe
+from jaxmem.train import loop
+from jaxmem.train.associative import task as associative
+from jaxmem.train.associative.examples.mixture import batches, training_examples
+from jaxmem.train.associative.features import FeatureStore, Frozen
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.inputs.sources import Sources
 from jaxmem.train.step import train_step
-from jaxmem.train.streams import Sources
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config, tiny_flags
 
@@ -63,15 +64,17 @@ def test_both_phases_change_the_weights(demo, tiny_memory):
 def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
     config, memory = tiny_config(tiny_model), Memory.load(tiny_memory)
     backbone, basis, learned = memory.backbone, memory.network.basis, memory.network.learned
-    episodes = training_episodes(config, config.warmup, 0, backbone, Sources.open(config))
-    recipe, losses = Recipe.warmup(config), []
-    batch = next(batches(episodes, FeatureStore(backbone, basis, recipe, tmp_path).batch, 1, 0, 0))
-    start = jax.jit(recipe.optimizer().init)
+    examples = training_examples(config, config.warmup, 0, backbone, Sources.open(config))
+    objective, losses = Objective.warmup(config), []
+    batch = next(
+        batches(examples, FeatureStore(backbone, basis, objective, tmp_path).batch, 1, 0, 0)
+    )
+    start = jax.jit(objective.optimizer().init)
     for _ in range(20):  # The demo's short schedule, over and over, so as to compile nothing.
         opt_state = start(learned)
         for _ in range(config.warmup.steps):
             learned, opt_state, taught = train_step(
-                recipe,
+                objective,
                 backbone.placement,
                 learned,
                 opt_state,
@@ -83,7 +86,9 @@ def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
     assert losses[-1] < losses[0] / 4
 
     compiled = train_step._cache_size()
-    wary = dataclasses.replace(recipe, loss=dataclasses.replace(recipe.loss, unknown=7, margin=2))
+    wary = dataclasses.replace(
+        objective, loss=dataclasses.replace(objective.loss, unknown=7, margin=2)
+    )
     given = learned, opt_state, Frozen(backbone.decoder, basis), batch, jax.random.key(0)
     train_step(wary, backbone.placement, *given)
     assert train_step._cache_size() == compiled  # Other weights are only other data.
@@ -120,7 +125,7 @@ def test_a_step_is_queued_before_the_one_before_it_is_waited_for(tiny_model, tmp
             events.append(self.step)
             return 1.0
 
-    def queue(recipe, placement, learned, opt_state, *inputs):
+    def queue(objective, placement, learned, opt_state, *inputs):
         events.append("queued")
         return learned, opt_state, {"loss": Late(), "tokens": 1, "updates": 1}
 

@@ -11,11 +11,11 @@ from flax import nnx
 from jaxmem import Memory
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.network import Learned, Network
-from jaxmem.train.features import FeatureStore, Frozen
-from jaxmem.train.losses import Keys, batch_loss
-from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.recipe import Recipe
-from jaxmem.train.streams import Sources
+from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.associative.features import FeatureStore, Frozen
+from jaxmem.train.associative.losses import Keys, batch_loss
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config
 
 
@@ -42,13 +42,13 @@ def test_training_scores_what_a_user_would_get(
     )
     untrained = Memory.load(tiny_memory)
     backbone, decoder = untrained.backbone, untrained.backbone.decoder
-    network, recipe = random_network(untrained, config.memory), Recipe.main(config)
-    episode = training_episodes(config, config.train, 0, backbone, Sources.open(config))[0]
-    stream = FeatureStore(backbone, network.basis, recipe, tmp_path).batch(episode)
+    network, objective = random_network(untrained, config.memory), Objective.main(config)
+    example = training_examples(config, config.train, 0, backbone, Sources.open(config))[0]
+    stream = FeatureStore(backbone, network.basis, objective, tmp_path).batch(example)
     keys = Keys.split(jax.random.key(0), 1)
     batch = jax.tree.map(lambda x: np.asarray(x)[None], stream)
     gradients, metrics = jax.jit(jax.grad(batch_loss, has_aux=True), static_argnums=1)(
-        network.learned, recipe, Frozen(decoder, network.basis), batch, keys
+        network.learned, objective, Frozen(decoder, network.basis), batch, keys
     )
 
     # Retention alone is in the loss, and it reaches layers that only writes use.
@@ -56,19 +56,19 @@ def test_training_scores_what_a_user_would_get(
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
     assert np.abs(gradients.encoder.write_pools.query.kernel[...]).max() > 0
 
-    states = [recipe.rule.init()]
-    for places in episode.places[episode.places[:, 0] >= 0]:
-        chunk = episode.chunks.ids.ravel()[places[places >= 0]].tolist()
-        states.append(writing.write(decoder, network, recipe.rule, states[-1], [chunk], 128))
-    facts = jax.tree.map(lambda x: x[episode.facts.targets[:, -1] >= 0], episode.facts)
+    states = [objective.rule.init()]
+    for places in example.places[example.places[:, 0] >= 0]:
+        chunk = example.chunks.ids.ravel()[places[places >= 0]].tolist()
+        states.append(writing.write(decoder, network, objective.rule, states[-1], [chunk], 128))
+    facts = jax.tree.map(lambda x: x[example.facts.targets[:, -1] >= 0], example.facts)
     ids = np.full((len(facts.born), 128), -1)
     for row, last in zip(ids, facts.places[:, -1], strict=True):
-        tokens, segments = (rows[last // 128] for rows in episode.prompts)
+        tokens, segments = (rows[last // 128] for rows in example.prompts)
         sequence = tokens[segments == segments[last % 128]]
         row[-len(sequence) :] = sequence
     stacked = jax.tree.map(lambda *x: jnp.stack(x), *(states[born] for born in facts.born))
     hidden, _ = jax.jit(reading.forward, static_argnums=2)(
-        decoder, network, recipe.rule, stacked, ids.clip(min=0), ids >= 0
+        decoder, network, objective.rule, stacked, ids.clip(min=0), ids >= 0
     )
     log_probs = jax.nn.log_softmax(decoder.head(hidden[:, -facts.targets.shape[1] :]))
     chosen = np.take_along_axis(np.asarray(log_probs), facts.targets[..., None], -1)[..., 0]

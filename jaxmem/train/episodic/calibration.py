@@ -15,8 +15,8 @@ from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.finder import Finder
 from jaxmem.memory.episodic.network import Calibration
 from jaxmem.text.words import UNKNOWN, words
-from jaxmem.train.episodic.library import DRAWS_A_STREAM, Library
-from jaxmem.train.episodic.reading import Examples
+from jaxmem.train.episodic.corpus import DRAWS_A_STREAM, Corpus
+from jaxmem.train.episodic.reading import RowBuilder
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +29,15 @@ _RECALL_WEIGHTS = (0.0, 0.15, 0.3, 0.5, 0.75)
 _THRESHOLDS = np.arange(0.05, 0.51, 0.05)
 
 
-def calibrated(library: Library, answerer: Answerer, questions: int) -> Calibration:
+def calibrated(corpus: Corpus, answerer: Answerer, questions: int) -> Calibration:
     """The calibration as it stands, if there are too few questions to fit another."""
-    examples, asked = Examples(library, answerer), []
-    schedule = [each for each in library.schedule(questions, 0) if library.holds_out(each[0])]
+    examples, asked = RowBuilder(corpus, answerer), []
+    schedule = [each for each in corpus.schedule(questions, 0) if corpus.holds_out(each[0])]
     for source, draw in tqdm(schedule, "calibration", mininterval=1):
         if posed := examples.posed(source, draw, draw % _MISPLACED_EVERY == 0, held_out=True):
-            held, lesson = posed
-            gold = lesson.verdict or " ".join(text for _, text in lesson.spans)
-            if considered := answerer.consider(held.contents, lesson.question):
+            held, question = posed
+            gold = question.verdict or " ".join(text for _, text in question.spans)
+            if considered := answerer.consider(held.contents, question.question):
                 asked.append((source.name, gold, considered))
     calibration = nnx.clone(answerer.network.calibration)
     if len(asked) < _FEWEST:
@@ -75,18 +75,18 @@ def calibrated(library: Library, answerer: Answerer, questions: int) -> Calibrat
     return calibration
 
 
-def sharpened(library: Library, answerer: Answerer) -> Finder:
+def sharpened(corpus: Corpus, answerer: Answerer) -> Finder:
     """The finder, with its worth rescaled so that held-out statements of fact all get about 1.
 
     Training only ranks them above prose. Small differences among them would then outweigh age.
     """
-    finder, examples = nnx.clone(answerer.network.finder), Examples(library, answerer)
+    finder, examples = nnx.clone(answerer.network.finder), RowBuilder(corpus, answerer)
     worths = [
         held.slots.worth[held.places]
-        for source in library.sources
+        for source in corpus.sources
         if source.name == "synthetic"
         for draw in range(0, _STATEMENT_DRAWS, DRAWS_A_STREAM)
-        for held in [examples.held(source, library.drawn(source, draw, held_out=True)[0]).contents]
+        for held in [examples.held(source, corpus.drawn(source, draw, held_out=True)[0]).contents]
     ]
     if worths:
         logits = scipy.special.logit(np.concatenate(worths).astype(float).clip(1e-4, 1 - 1e-4))

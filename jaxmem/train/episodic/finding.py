@@ -19,9 +19,9 @@ from jaxmem.memory.episodic.finder import NOTHING, Finder
 from jaxmem.memory.episodic.slots import AnyArray, Slots
 from jaxmem.memory.episodic.terms import Query
 from jaxmem.text.words import UNKNOWN
-from jaxmem.train import arms
+from jaxmem.train import retention as arms
 from jaxmem.train.config import LossConfig, SourceConfig
-from jaxmem.train.episodic.library import Library
+from jaxmem.train.episodic.corpus import Corpus
 
 _OVERFLOW = 6
 _SOFTNESS = 0.1  # Of eviction, in units of worth.
@@ -38,7 +38,7 @@ class Stream(NamedTuple):
 
 
 def stream_of(
-    library: Library,
+    corpus: Corpus,
     query_of: Callable[[str], Query],
     source: SourceConfig,
     draw: int,
@@ -49,8 +49,8 @@ def stream_of(
     rng, size = np.random.default_rng(draw), len(blank.serial)
     with_prose, stored, used, asked = rng.random() < _WITH_PROSE, [], 0, []
     draws = rng.integers(2**30, size=_PIECES).tolist()
-    for number in dict.fromkeys(library.drawn(source, each)[0] for each in draws):
-        entries, lessons, _ = library.taught(source, number)
+    for number in dict.fromkeys(corpus.drawn(source, each)[0] for each in draws):
+        entries, questions, _ = corpus.taught(source, number)
         start, places = (
             rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2),
             {},
@@ -58,23 +58,23 @@ def stream_of(
         for index in range(start, len(entries)):
             entry = entries[index]
             is_break = with_prose and entry.opens and source.name != "fairytaleqa"
-            added = [*library.prose(rng, int(rng.integers(5))), entry] if is_break else [entry]
+            added = [*corpus.prose(rng, int(rng.integers(5))), entry] if is_break else [entry]
             if (used := used + sum(each.size for each in added)) > size:
                 break
             stored += added
             places[index] = used - entry.size
         asked += [
-            (lesson, [places[each] for each in reversed(lesson.evidence)][:_EVIDENCE])
-            for lesson in lessons
-            if lesson.verdict != UNKNOWN and places.keys() >= set(lesson.evidence)
+            (question, [places[each] for each in reversed(question.evidence)][:_EVIDENCE])
+            for question in questions
+            if question.verdict != UNKNOWN and places.keys() >= set(question.evidence)
         ]
         if used > size:
             break
     asked = [asked[i] for i in rng.permutation(len(asked))[:facts]]
     evidence, is_chain = np.full((facts, _EVIDENCE), -1, np.int32), np.zeros(facts, bool)
-    for row, (lesson, at) in enumerate(asked):
-        evidence[row, : len(at)], is_chain[row] = at, lesson.kind in ("multi_hop", "qa2", "qa3")
-    queries = [query_of(lesson.question) for lesson, _ in asked]
+    for row, (question, at) in enumerate(asked):
+        evidence[row, : len(at)], is_chain[row] = at, question.kind in ("multi_hop", "qa2", "qa3")
+    queries = [query_of(question.question) for question, _ in asked]
     queries += [query_of("?")] * (facts - len(asked))
     stacked = jax.tree.map(lambda *each: np.stack(each), *queries)
     return Stream(

@@ -18,9 +18,9 @@ from jaxmem.memory.episodic.reader import RULED_OUT, SPAN_TOKENS, VERDICTS, Page
 from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.words import UNKNOWN, quotation
 from jaxmem.train.config import LossConfig, SourceConfig
-from jaxmem.train.episodic.lessons import Lesson
-from jaxmem.train.episodic.library import Library
-from jaxmem.train.streams import GENERATED
+from jaxmem.train.episodic.corpus import Corpus
+from jaxmem.train.episodic.questions import Question
+from jaxmem.train.inputs.sources import GENERATED
 
 _TARGETS, _MENTIONS = 24, 3
 # The questions tried for a row, and the least and most of it that a short page takes.
@@ -46,27 +46,29 @@ class Held(NamedTuple):
     places: dict[int, int]
 
 
-class Examples:
-    def __init__(self, library: Library, answerer: Answerer) -> None:
-        self._library, self._answerer = library, answerer
+class RowBuilder:
+    def __init__(self, corpus: Corpus, answerer: Answerer) -> None:
+        self._corpus, self._answerer = corpus, answerer
         self._config = answerer.network.reader.config
         self.held = functools.lru_cache(maxsize=1024)(self._held)
 
     def posed(
         self, source: SourceConfig, draw: int, misplaced: bool, held_out: bool = False
-    ) -> tuple[Held, Lesson] | None:
-        number, visit = self._library.drawn(source, draw, held_out)
-        if not (lessons := self._library.taught(source, number).lessons):
+    ) -> tuple[Held, Question] | None:
+        number, visit = self._corpus.drawn(source, draw, held_out)
+        if not (questions := self._corpus.taught(source, number).questions):
             return None
-        lesson = lessons[visit % len(lessons)]
+        question = questions[visit % len(questions)]
         # Elsewhere, another stream may well answer the same question.
         if misplaced and source.name in ("squad", "synthetic"):
-            other, _ = self._library.drawn(source, draw + 101, held_out)
+            other, _ = self._corpus.drawn(source, draw + 101, held_out)
             if other != number:
-                return self.held(source, other), Lesson(lesson.question, UNKNOWN, (), (), "absent")
+                return self.held(source, other), Question(
+                    question.question, UNKNOWN, (), (), "absent"
+                )
         held = self.held(source, number)
-        needed = [*(at for at, _ in lesson.spans), *lesson.evidence[-1:]]
-        return (held, lesson) if held.places.keys() >= set(needed) else None
+        needed = [*(at for at, _ in question.spans), *question.evidence[-1:]]
+        return (held, question) if held.places.keys() >= set(needed) else None
 
     def row(self, source: SourceConfig, number: int, progress: float) -> Row:
         """Short pages teach more for their cost, so full ones are rare until late in the run."""
@@ -100,27 +102,27 @@ class Examples:
         """A page, and for each part of the answer the spans that give it; a verdict is negative."""
         if not (posed := self.posed(source, draw, rng.random() < _MISPLACED)):
             return None
-        (contents, places), lesson = posed
-        given, barred = [places[at] for at in lesson.evidence if at in places], []
+        (contents, places), question = posed
+        given, barred = [places[at] for at in question.evidence if at in places], []
         if (
             rng.random() < _WITHHELD
-            and len(lesson.spans) == len(given) == 1
+            and len(question.spans) == len(given) == 1
             and source.name != "babi"
         ):
             given, barred = [], given
-        recalled = self._answerer.bring_up(contents, lesson.question)
+        recalled = self._answerer.bring_up(contents, question.question)
         shown = self._answerer.reader_input(
-            contents, lesson.question, recalled, limit, given, barred
+            contents, question.question, recalled, limit, given, barred
         )
-        if not shown.extents or (barred and quotation(lesson.spans[0][1]).search(shown.text)):
+        if not shown.extents or (barred and quotation(question.spans[0][1]).search(shown.text)):
             return None
-        if verdict := UNKNOWN if barred else lesson.verdict:
+        if verdict := UNKNOWN if barred else question.verdict:
             return shown.page, [[(0, VERDICTS.index(verdict) - len(VERDICTS))]]
-        targets = [_mentions(shown, places[at], text) for at, text in lesson.spans]
+        targets = [_mentions(shown, places[at], text) for at, text in question.spans]
         return (shown.page, targets) if all(targets) else None
 
     def _held(self, source: SourceConfig, number: int) -> Held:
-        entries, answerer = self._library.taught(source, number).entries, self._answerer
+        entries, answerer = self._corpus.taught(source, number).entries, self._answerer
         serials = list(itertools.accumulate((entry.size for entry in entries), initial=1))
         size = bucket(serials[-1], 128)
         state = slots.blank_state(size, self._config.key_dim, len(answerer.embeddings))

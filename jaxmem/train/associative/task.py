@@ -14,29 +14,29 @@ from jaxmem.errors import InputError
 from jaxmem.memory import Memory
 from jaxmem.memory.associative.network import Network, abstract_network, initial_network
 from jaxmem.sharding import to_host
+from jaxmem.train.associative.examples.coverage import report_coverage
+from jaxmem.train.associative.examples.mixture import Host, batches, training_examples
+from jaxmem.train.associative.features import FeatureStore, Frozen
+from jaxmem.train.associative.losses import Metrics
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.teacher import fetch_teacher
 from jaxmem.train.config import SourceConfig, TrainingConfig
-from jaxmem.train.coverage import report_coverage
-from jaxmem.train.features import FeatureStore, Frozen
-from jaxmem.train.feeding import worker_count
-from jaxmem.train.losses import Metrics
-from jaxmem.train.pipeline import Host, batches, training_episodes
+from jaxmem.train.inputs.feeding import worker_count
+from jaxmem.train.inputs.sources import Sources
 from jaxmem.train.planning import caches_features
-from jaxmem.train.recipe import Recipe
 from jaxmem.train.step import train_step
-from jaxmem.train.streams import Sources
-from jaxmem.train.teacher import fetch_teacher
 
 _BASIS_ROWS = 128
 
 
-class AssociativeCourse:
+class AssociativeTask:
     def __init__(
         self, config: TrainingConfig, backbone: Backbone, sources: Sources, feature_cache: Path
     ) -> None:
         self._config, self._backbone, self._sources = config, backbone, sources
         self._feature_cache = feature_cache
-        self._recipes = {"warmup": Recipe.warmup(config), "train": Recipe.main(config)}
-        self._opt_state = self._recipes["warmup"].optimizer().init  # Both have the same shapes.
+        self._objectives = {"warmup": Objective.warmup(config), "train": Objective.main(config)}
+        self._opt_state = self._objectives["warmup"].optimizer().init  # Both have the same shapes.
         if config.loss.teacher:
             fetch_teacher(config.loss.teacher, backbone)
         report_coverage(config, backbone, sources)
@@ -52,25 +52,25 @@ class AssociativeCourse:
     def steps(
         self, name: str, start: int, network: Network, opt_state: Any
     ) -> Generator[tuple[Network, Any, Metrics], None, None]:
-        config, backbone, recipe = self._config, self._backbone, self._recipes[name]
-        phase, placement = recipe.phase, backbone.placement
+        config, backbone, objective = self._config, self._backbone, self._objectives[name]
+        phase, placement = objective.phase, backbone.placement
         host, workers = Host(jax.process_index(), jax.process_count()), worker_count()
-        episodes = training_episodes(
-            config, phase, 1 + recipe.through_head, backbone, self._sources, workers
+        examples = training_examples(
+            config, phase, 1 + objective.through_head, backbone, self._sources, workers
         )
-        cached = caches_features(config, recipe, backbone.config, host.of)
+        cached = caches_features(config, objective, backbone.config, host.of)
         store = FeatureStore(
-            backbone, network.basis, recipe, self._feature_cache if cached else None
+            backbone, network.basis, objective, self._feature_cache if cached else None
         )
-        inputs = batches(episodes, store.batch, phase.batch, config.seed, start, host, workers)
+        inputs = batches(examples, store.batch, phase.batch, config.seed, start, host, workers)
         frozen, learned = Frozen(backbone.decoder, network.basis), network.learned
         if start == 0:
-            opt_state = placement.replicate(jax.jit(recipe.optimizer().init)(learned))
+            opt_state = placement.replicate(jax.jit(objective.optimizer().init)(learned))
         with contextlib.closing(inputs):
             for step, batch in zip(range(start + 1, phase.steps + 1), inputs, strict=False):
                 key = jax.random.fold_in(jax.random.key(config.seed), step)
                 learned, opt_state, metrics = train_step(
-                    recipe, placement, learned, opt_state, frozen, placement.split(batch), key
+                    objective, placement, learned, opt_state, frozen, placement.split(batch), key
                 )
                 yield Network(config.memory, network.basis, learned), opt_state, metrics
 
@@ -85,7 +85,7 @@ class AssociativeCourse:
         data = dataclasses.replace(self._config.data, sources=sources)
         config = dataclasses.replace(self._config, data=data)
         sample = dataclasses.replace(config.warmup, streams=_BASIS_ROWS // 16, rows=8, chunks=64)
-        episodes = training_episodes(config, sample, 0, backbone, self._sources)
+        examples = training_examples(config, sample, 0, backbone, self._sources)
         taps = jax.jit(
             lambda decoder, ids, segments: decoder.taps(
                 ids, segments > 0, config.memory.taps, segments=segments
@@ -93,8 +93,8 @@ class AssociativeCourse:
         )
         tapped = [
             to_host(taps(backbone.decoder, *rows))[rows.segments > 0]
-            for index in range(len(episodes))
-            for rows in (episodes[index].chunks, episodes[index].prompts)
+            for index in range(len(examples))
+            for rows in (examples[index].chunks, examples[index].prompts)
         ]
         return initial_network(config.memory, backbone, np.concatenate(tapped), config.seed)
 

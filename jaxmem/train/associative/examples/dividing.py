@@ -1,4 +1,4 @@
-"""Divides long streams among episodes, so that training reaches all their facts."""
+"""Divides long streams among examples, so that training reaches all their facts."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -8,35 +8,40 @@ from jaxmem.backbone import Backbone
 from jaxmem.data.stream import Chunk, Fact, Stream
 from jaxmem.memory.associative.layout import Layout, Packer
 from jaxmem.text.tokens import tokenize
-from jaxmem.train.annotation import LESSONS_PER_QUESTION, PASSAGE, WINDOW, is_teachable
+from jaxmem.train.associative.examples.annotation import (
+    LABELS_PER_QUESTION,
+    PASSAGE,
+    WINDOW,
+    is_teachable,
+)
+from jaxmem.train.associative.examples.updates import updates
 from jaxmem.train.config import PhaseConfig
-from jaxmem.train.updates import updates
 
 
 class Sized(NamedTuple):
-    """One update, and what it takes in an episode: its tokens, its probes' and their lessons."""
+    """One update, and what it takes in an example: its tokens, its probes' and their labels."""
 
     chunk: Chunk
     tokens: int
     probes: list[int]
-    lessons: int
+    labels: int
 
 
 def sized(stream: Stream, backbone: Backbone, row_tokens: int) -> Iterator[Sized]:
     layout, tokenizer = Layout.of(backbone), backbone.tokenizer
     for tokens, facts in updates(stream, layout.chunker(tokenizer, row_tokens)):
-        probes, lessons = [], 0
+        probes, labels = [], 0
         for fact in filter(is_teachable, facts):
             answer = len(tokenize(tokenizer, fact.answer).ids)
             probe = len(layout.prompt(tokenize(tokenizer, fact.question).ids)) + answer
             if answer + len(layout.end) < WINDOW and probe <= row_tokens:
                 probes.append(probe)
-                lessons += answer + len(layout.end) + 2  # Two are on the question.
-        yield Sized(Chunk(tokens.text, facts), len(layout.chunk(tokens.ids)), probes, lessons)
+                labels += answer + len(layout.end) + 2  # Two are on the question.
+        yield Sized(Chunk(tokens.text, facts), len(layout.chunk(tokens.ids)), probes, labels)
 
 
 def divided(stream: Iterable[Sized], phase: PhaseConfig, row_tokens: int) -> Iterator[list[Chunk]]:
-    """Runs of updates that each fill an episode, with their evidence counted from their start."""
+    """Runs of updates that each fill an example, with their evidence counted from their start."""
     run: list[Chunk] = []
     room, first = _Room(phase, row_tokens), 0
     for number, update in enumerate(stream):
@@ -50,21 +55,21 @@ def divided(stream: Iterable[Sized], phase: PhaseConfig, row_tokens: int) -> Ite
 
 
 class _Room:
-    """What is left of an episode, which also holds the opening of one chunk to predict."""
+    """What is left of an example, which also holds the opening of one chunk to predict."""
 
     def __init__(self, phase: PhaseConfig, row_tokens: int) -> None:
         self._chunks, self._prompts = Packer(phase.rows, row_tokens), Packer(phase.rows, row_tokens)
         self._prompts.add(range(PASSAGE))
         self._updates = self._questions = phase.chunks
-        self._lessons = phase.chunks * LESSONS_PER_QUESTION - PASSAGE // 2
+        self._labels = phase.chunks * LABELS_PER_QUESTION - PASSAGE // 2
 
     def takes(self, update: Sized) -> bool:
         self._updates -= 1
         self._questions -= len(update.probes)
-        self._lessons -= update.lessons
+        self._labels -= update.labels
         places = [self._prompts.add(range(probe)) for probe in update.probes]
         places.append(self._chunks.add(range(update.tokens)))
-        return None not in places and min(self._updates, self._questions, self._lessons) >= 0
+        return None not in places and min(self._updates, self._questions, self._labels) >= 0
 
 
 def _counted_from(first: int, fact: Fact) -> Fact:

@@ -15,15 +15,15 @@ from jaxmem.backbone.shapes import parameter_count
 from jaxmem.files import user_path
 from jaxmem.ops.kernels import primitive
 from jaxmem.sharding import Placement
-from jaxmem.train.arms import ARMS
+from jaxmem.train.associative.examples.arrays import Example, has_anchor
+from jaxmem.train.associative.examples.mixture import stacked, training_examples
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.teacher import Teacher, tokens_read
 from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig, TrainingConfig
-from jaxmem.train.episodes import Episode, has_anchor
-from jaxmem.train.pipeline import stacked, training_episodes
+from jaxmem.train.inputs.sources import Sources
 from jaxmem.train.planning import abstract_inputs
-from jaxmem.train.recipe import Recipe
+from jaxmem.train.retention import ARMS
 from jaxmem.train.step import train_step
-from jaxmem.train.streams import Sources
-from jaxmem.train.teacher import Teacher, tokens_read
 from jaxmem.train.workdir import read_metrics
 
 _TEACHER_STREAMS = 32
@@ -56,26 +56,26 @@ class Ledger:
             config.loss, retained_facts=count, pool=max(config.loss.pool, count)
         )
         fixed = _fixed_flops(dataclasses.replace(config, loss=more)) - _fixed_flops(config)
-        lengths = [(e.facts.targets[has_anchor(e.facts)] >= 0).sum(axis=1) for e in self._episodes]
+        lengths = [(e.facts.targets[has_anchor(e.facts)] >= 0).sum(axis=1) for e in self._examples]
         head = 2 * np.concatenate(lengths).mean() * _head_flops(self.backbone.config)
         return config.train.steps * (fixed + config.train.batch * float(head))
 
     @functools.cached_property
-    def _episodes(self) -> list[Episode]:
+    def _examples(self) -> list[Example]:
         config = self._sources.config
-        episodes = training_episodes(config, config.train, 2, self.backbone, self._sources)
-        return [episodes[index] for index in range(len(episodes))]
+        examples = training_examples(config, config.train, 2, self.backbone, self._sources)
+        return [examples[index] for index in range(len(examples))]
 
     def _teacher(self, config: TrainingConfig) -> dict[str, Any]:
         """How well the teacher answers the facts that it teaches."""
         cache = config.data.feature_cache
         teacher = Teacher(config.loss.teacher, self.backbone, user_path(cache) if cache else None)
-        sample = self._episodes[:_TEACHER_STREAMS]
+        sample = self._examples[:_TEACHER_STREAMS]
         facts = stacked([each.facts for each in sample])
-        verdicts, taught = stacked([teacher.verdict(x).right for x in sample]), has_anchor(facts)
-        right, natural = (verdicts | (facts.targets < 0))[taught], facts.natural[taught] > 0
+        predicted, taught = stacked([teacher.predict(x).right for x in sample]), has_anchor(facts)
+        right, natural = (predicted | (facts.targets < 0))[taught], facts.natural[taught] > 0
         whole = right.all(axis=1)
-        tokens = sum(tokens_read(self.backbone, each) for each in self._episodes)
+        tokens = sum(tokens_read(self.backbone, each) for each in self._examples)
         groups = {"natural": whole[natural], "generated": whole[~natural]}
         return {
             "model": teacher.backbone.name,
@@ -131,9 +131,9 @@ def _head_flops(shape: DecoderConfig) -> float:
 
 def _fixed_flops(config: TrainingConfig) -> float:
     """Of one step, less the head, whose loop runs for as long as there are tokens to score."""
-    recipe = Recipe.main(config)
-    inputs = abstract_inputs(config, recipe, Placement(), cached=True)
-    return count_flops(train_step.trace(recipe, Placement(), *inputs).jaxpr.jaxpr)
+    objective = Objective.main(config)
+    inputs = abstract_inputs(config, objective, Placement(), cached=True)
+    return count_flops(train_step.trace(objective, Placement(), *inputs).jaxpr.jaxpr)
 
 
 def count_flops(jaxpr: jax.extend.core.Jaxpr) -> float:

@@ -22,7 +22,7 @@ from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
     meta_fields=["phase", "memory", "rule", "teaches"],
 )
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Objective:
     """All is static but the weights of the loss. The warm-up has no `rule`: it writes no state."""
 
     phase: PhaseConfig
@@ -32,11 +32,11 @@ class Recipe:
     teaches: bool = True  # Whether the warm-up's losses are computed at all.
 
     @classmethod
-    def warmup(cls, config: TrainingConfig) -> "Recipe":
+    def warmup(cls, config: TrainingConfig) -> "Objective":
         return cls(config.warmup, config.loss, config.memory, None)
 
     @classmethod
-    def main(cls, config: TrainingConfig) -> "Recipe":
+    def main(cls, config: TrainingConfig) -> "Objective":
         tokens = config.train.rows * config.memory.chunk_tokens
         rule = for_training(config.memory.make_rule(), tokens)
         return cls(config.train, config.loss, config.memory, rule, config.loss.teaching > 0)

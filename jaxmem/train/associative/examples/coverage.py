@@ -6,41 +6,44 @@ from collections.abc import Mapping, Sequence
 
 from jaxmem.backbone import Backbone
 from jaxmem.data import Stream
-from jaxmem.train.annotation import Fate, fates, is_teachable
+from jaxmem.train.associative.examples.annotation import Use, is_teachable, uses
+from jaxmem.train.associative.examples.mixture import Draw, draws_used
+from jaxmem.train.associative.objective import Objective
 from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
-from jaxmem.train.pipeline import Draw, draws_used
-from jaxmem.train.recipe import Recipe
-from jaxmem.train.streams import DIVIDED, Sources
+from jaxmem.train.inputs.sources import DIVIDED, Sources
 
 logger = logging.getLogger(__name__)
 
 _LOOKS = 4  # A stream that is drawn again has room for other questions; this bounds the wait.
 _REASONS = {
-    Fate.NOT_QUOTED: "whose answer is not in the text word for word",
-    Fate.APART: "whose answer lies in an earlier episode (raise {phase}.rows and {phase}.chunks)",
-    Fate.LONG_ANSWER: "whose answer is too long",
-    Fate.LONG_QUESTION: "whose question and answer do not fit in a row",
-    Fate.NO_ROOM: "with no room in their episode (raise {phase}.rows and {phase}.chunks)",
+    Use.NOT_QUOTED: "whose answer is not in the text word for word",
+    Use.APART: "whose answer lies in an earlier example (raise {phase}.rows and {phase}.chunks)",
+    Use.LONG_ANSWER: "whose answer is too long",
+    Use.LONG_QUESTION: "whose question and answer do not fit in a row",
+    Use.NO_ROOM: "with no room in their example (raise {phase}.rows and {phase}.chunks)",
 }
 
 
 def report_coverage(config: TrainingConfig, backbone: Backbone, sources: Sources) -> None:
     """Logs a line for each phase and each source but the generator."""
-    for name, recipe in {"warmup": Recipe.warmup(config), "train": Recipe.main(config)}.items():
-        if not (sources.datasets and recipe.phase.steps):
+    for name, objective in {
+        "warmup": Objective.warmup(config),
+        "train": Objective.main(config),
+    }.items():
+        if not (sources.datasets and objective.phase.steps):
             continue
-        used = draws_used(config, recipe.phase, 1 + recipe.through_head, backbone, sources)
+        used = draws_used(config, objective.phase, 1 + objective.through_head, backbone, sources)
         for source in sources.datasets:
             own = [draw for draw in used if draw.source == source]
-            streams = sources.streams(source, recipe.phase, backbone)
-            counts = _count(streams, own, config, recipe.phase, backbone)
+            streams = sources.streams(source, objective.phase, backbone)
+            counts = _count(streams, own, config, objective.phase, backbone)
             scope = ""
             if source.name in DIVIDED:
                 counts += _count_undrawn(streams, own)
             else:  # Its other streams have not been built.
                 drawn = len({draw.number for draw in own})
                 scope = f" of the {drawn:,} streams drawn from its {len(streams):,}"
-            level = logging.INFO if counts[Fate.TRAINED] == counts.total() else logging.WARNING
+            level = logging.INFO if counts[Use.TRAINED] == counts.total() else logging.WARNING
             logger.log(level, "%s", _describe(name, source, scope, counts))
 
 
@@ -50,39 +53,39 @@ def _count(
     config: TrainingConfig,
     phase: PhaseConfig,
     backbone: Backbone,
-) -> collections.Counter[Fate]:
-    best: dict[int, list[Fate]] = {}
+) -> collections.Counter[Use]:
+    best: dict[int, list[Use]] = {}
     looks: collections.Counter[int] = collections.Counter()
     for _, number, seed in draws:
-        if number not in best or (Fate.NO_ROOM in best[number] and looks[number] < _LOOKS):
-            found = fates(streams[number], backbone, config.memory, phase, seed)
+        if number not in best or (Use.NO_ROOM in best[number] and looks[number] < _LOOKS):
+            found = uses(streams[number], backbone, config.memory, phase, seed)
             best[number] = list(map(min, found, best.get(number, found)))
             looks[number] += 1
-    return collections.Counter(fate for found in best.values() for fate in found)
+    return collections.Counter(use for found in best.values() for use in found)
 
 
-def _count_undrawn(streams: Sequence[Stream], draws: Sequence[Draw]) -> collections.Counter[Fate]:
+def _count_undrawn(streams: Sequence[Stream], draws: Sequence[Draw]) -> collections.Counter[Use]:
     return collections.Counter(
-        Fate.NOT_DRAWN if is_teachable(fact) else Fate.NOT_QUOTED
+        Use.NOT_DRAWN if is_teachable(fact) else Use.NOT_QUOTED
         for number in set(range(len(streams))) - {draw.number for draw in draws}
         for chunk in streams[number].chunks
         for fact in chunk.facts
     )
 
 
-def _describe(phase: str, source: SourceConfig, scope: str, counts: Mapping[Fate, int]) -> str:
+def _describe(phase: str, source: SourceConfig, scope: str, counts: Mapping[Use, int]) -> str:
     name = source.path if source.name == "file" else source.name
-    total, trained = sum(counts.values()), counts[Fate.TRAINED]
+    total, trained = sum(counts.values()), counts[Use.TRAINED]
     reasons = "; ".join(
-        f"{counts[fate]:,} {reason.format(phase=phase)}"
-        for fate, reason in _REASONS.items()
-        if counts[fate]
+        f"{counts[use]:,} {reason.format(phase=phase)}"
+        for use, reason in _REASONS.items()
+        if counts[use]
     )
-    undrawn = counts[Fate.NOT_DRAWN]
+    undrawn = counts[Use.NOT_DRAWN]
     said = [f"{name}: the {phase} phase uses {trained:,} of the {total:,} facts{scope}."]
     if reasons:
         said.append(f"{total - trained - undrawn:,} cannot be trained on: {reasons}.")
     if undrawn:
         advice = f"raise {phase}.streams and {phase}.steps"
-        said.append(f"{undrawn:,} are in episodes that are never drawn ({advice}).")
+        said.append(f"{undrawn:,} are in examples that are never drawn ({advice}).")
     return " ".join(said)

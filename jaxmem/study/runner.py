@@ -20,12 +20,12 @@ from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_json
 from jaxmem.memory import Memory
 from jaxmem.memory.weights import WEIGHTS_FILE
-from jaxmem.study import probing
 from jaxmem.study.config import Design, StudyConfig
+from jaxmem.study.costs import Ledger
+from jaxmem.study.probes import scores as probing
 from jaxmem.train.config import TrainingConfig, build_config
-from jaxmem.train.ledger import Ledger
+from jaxmem.train.inputs.sources import Sources
 from jaxmem.train.loop import train_on, training_backbone
-from jaxmem.train.streams import Sources
 from jaxmem.train.workdir import FREE_SETTINGS, follow_move
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Job(NamedTuple):
     split: str = "test"
 
 
-class Lab:
+class Runner:
     """Processes that share `folder` divide the jobs among them."""
 
     def __init__(self, config: StudyConfig, folder: Path) -> None:

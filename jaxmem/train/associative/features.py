@@ -15,11 +15,11 @@ from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory import storage
 from jaxmem.memory.associative.basis import Basis
 from jaxmem.memory.associative.reading import first_read
-from jaxmem.train import caching
-from jaxmem.train.arms import ARMS
-from jaxmem.train.episodes import Data, Episode, Rows
-from jaxmem.train.recipe import Recipe
-from jaxmem.train.teacher import Teacher
+from jaxmem.train.associative import caching
+from jaxmem.train.associative.examples.arrays import Data, Example, Rows
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.teacher import Teacher
+from jaxmem.train.retention import ARMS
 
 _ROWS = 4
 
@@ -37,47 +37,47 @@ class Batch(NamedTuple):
         teacher: For `distill`, the head's mean row under the teacher's distribution.
     """
 
-    episode: Episode
+    example: Example
     chunk_context: Float[Data, "*S R T C"] = None
     prompt_context: Float[Data, "*S R T C"] = None
     prompt_residual: Float[Data, "*S R T D"] = None
     teacher: Float[Data, "*S F W D"] = None
 
 
-def with_features(frozen: Frozen, recipe: Recipe, batch: Batch) -> Batch:
+def with_features(frozen: Frozen, objective: Objective, batch: Batch) -> Batch:
     """`batch` with its features, computed here if it has none."""
     if batch.chunk_context is not None:
         return batch
 
     def compute(rows: Rows, depth: int | None) -> Float[Array, "S R T C+D"]:
-        return jax.vmap(functools.partial(_features, frozen, recipe.memory.taps, depth))(rows)
+        return jax.vmap(functools.partial(_features, frozen, objective.memory.taps, depth))(rows)
 
-    return _filled(batch, frozen.decoder, recipe, compute)
+    return _filled(batch, frozen.decoder, objective, compute)
 
 
-def stream_bytes(recipe: Recipe, hidden_size: int) -> int:
+def stream_bytes(objective: Objective, hidden_size: int) -> int:
     """What one stream's features take in the cache."""
-    width = 2 * recipe.memory.context_dim + recipe.through_head * hidden_size
-    return 2 * recipe.phase.rows * recipe.memory.chunk_tokens * width
+    width = 2 * objective.memory.context_dim + objective.through_head * hidden_size
+    return 2 * objective.phase.rows * objective.memory.chunk_tokens * width
 
 
 class FeatureStore:
     def __init__(
-        self, backbone: Backbone, basis: Basis, recipe: Recipe, folder: Path | None
+        self, backbone: Backbone, basis: Basis, objective: Objective, folder: Path | None
     ) -> None:
         """Without a `folder`, features are left to the step."""
-        self._backbone, self._recipe, self._folder = backbone, recipe, folder
+        self._backbone, self._recipe, self._folder = backbone, objective, folder
         self._frozen, self._teacher = Frozen(backbone.decoder, basis), None
-        if recipe.through_head and ARMS[recipe.loss.arm].needs_teacher:
-            self._teacher = Teacher(recipe.loss.teacher, backbone, folder)
+        if objective.through_head and ARMS[objective.loss.arm].needs_teacher:
+            self._teacher = Teacher(objective.loss.teacher, backbone, folder)
         if folder:
-            view = caching.origin(backbone) | {"taps": recipe.memory.taps}
+            view = caching.origin(backbone) | {"taps": objective.memory.taps}
             self._view = storage.digest(storage.named_arrays(basis.context), view)
 
-    def batch(self, episode: Episode) -> Batch:
-        batch = Batch(episode)
+    def batch(self, example: Example) -> Batch:
+        batch = Batch(example)
         if self._teacher:
-            batch = batch._replace(teacher=self._teacher.verdict(episode).expected_rows)
+            batch = batch._replace(teacher=self._teacher.predict(example).expected_rows)
         if self._folder is None:
             return batch
         compute = functools.partial(self._features, self._folder)
@@ -98,12 +98,15 @@ class FeatureStore:
 
 
 def _filled(
-    batch: Batch, decoder: Decoder, recipe: Recipe, compute: Callable[[Rows, int | None], Data]
+    batch: Batch,
+    decoder: Decoder,
+    objective: Objective,
+    compute: Callable[[Rows, int | None], Data],
 ) -> Batch:
-    depth = first_read(decoder, recipe.memory.read_layers) if recipe.through_head else None
-    prompts, width = compute(batch.episode.prompts, depth), recipe.memory.context_dim
+    depth = first_read(decoder, objective.memory.read_layers) if objective.through_head else None
+    prompts, width = compute(batch.example.prompts, depth), objective.memory.context_dim
     return batch._replace(
-        chunk_context=compute(batch.episode.chunks, None),
+        chunk_context=compute(batch.example.chunks, None),
         prompt_context=prompts[..., :width],
         prompt_residual=prompts[..., width:],
     )

@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxmem.backbone import Backbone
 from jaxmem.data import Stream, StreamSpec, generate_stream
+from jaxmem.study.probes.associative import AssociativeProbes
+from jaxmem.study.probes.episodic import EpisodicProbes
 from jaxmem.train.config import EpisodicTrainingConfig, PhaseConfig, TrainingConfig
-from jaxmem.train.episodic.exam import EpisodicExam
-from jaxmem.train.exam import Exam
-from jaxmem.train.streams import Sources
+from jaxmem.train.inputs.sources import Sources
 
-AnyExam = Exam | EpisodicExam
+AnyExam = AssociativeProbes | EpisodicProbes
 
 
 def held_out_exam(
@@ -46,5 +46,5 @@ def held_out_exam(
     else:
         streams = {number: generate_stream(spec, number) for number in numbers}
     if is_episodic:
-        return EpisodicExam(streams, backbone, chunks=spec.facts)
-    return Exam(streams, config, backbone, rows=rows, chunks=spec.facts)
+        return EpisodicProbes(streams, backbone, chunks=spec.facts)
+    return AssociativeProbes(streams, config, backbone, rows=rows, chunks=spec.facts)

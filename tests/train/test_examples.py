@@ -6,10 +6,10 @@ from jaxmem import Memory, load_backbone
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.readout import Move
-from jaxmem.train import teacher
-from jaxmem.train.annotation import make_episode
-from jaxmem.train.pipeline import training_episodes
-from jaxmem.train.streams import Sources
+from jaxmem.train.associative import teacher
+from jaxmem.train.associative.examples.annotation import make_example
+from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.inputs.sources import Sources
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
 
@@ -41,7 +41,7 @@ def backbone(tiny_model):
 
 def test_anchors_stay_through_a_restatement_and_retire_at_a_replacement(backbone, tiny_model):
     config = tiny_config(tiny_model)
-    facts = make_episode(STREAM, backbone, config.memory, config.train, [0]).facts
+    facts = make_example(STREAM, backbone, config.memory, config.train, [0]).facts
     decode = backbone.tokenizer.decode
     found = {
         (decode(targets[targets >= 0][:-1]).replace(" ", ""), born, last)
@@ -59,15 +59,15 @@ def test_anchors_stay_through_a_restatement_and_retire_at_a_replacement(backbone
 
 def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
     config = tiny_config(tiny_model, "train.streams=12", "train.rows=8")
-    for episode in training_episodes(config, config.train, 0, backbone, Sources.open(config)):
-        lessons = episode.lessons
-        copying = lessons.move == Move.COPY
+    for example in training_examples(config, config.train, 0, backbone, Sources.open(config)):
+        labels = example.labels
+        copying = labels.move == Move.COPY
         assert copying.any()
         np.testing.assert_array_equal(
-            episode.chunks.ids.ravel()[lessons.source[copying]],
-            episode.prompts.ids.ravel()[lessons.place[copying] + 1],
+            example.chunks.ids.ravel()[labels.source[copying]],
+            example.prompts.ids.ravel()[labels.place[copying] + 1],
         )
-        assert (episode.worth[lessons.source[copying]] == 1).all()
+        assert (example.worth[labels.source[copying]] == 1).all()
 
 
 def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_memory, monkeypatch):
@@ -85,8 +85,8 @@ def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_mem
         chunk(3, "Zoë is in Bern!", "Bern"),
     ]
     memory, config = Memory.load(tiny_memory), tiny_config(tiny_model, "train.rows=8")
-    episode = make_episode(Stream("s", chunks), memory.backbone, config.memory, config.train, [0])
-    trained = [episode.chunks.ids.ravel()[row[row >= 0]].tolist() for row in episode.places]
+    example = make_example(Stream("s", chunks), memory.backbone, config.memory, config.train, [0])
+    trained = [example.chunks.ids.ravel()[row[row >= 0]].tolist() for row in example.places]
     trained = [ids for ids in trained if ids]
 
     written, asked, batches = [], [], writing.batches
@@ -101,9 +101,9 @@ def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_mem
     )
     memory.ask(state, question)
     answers = []
-    for places, targets in zip(episode.facts.places[:3], episode.facts.targets, strict=False):
+    for places, targets in zip(example.facts.places[:3], example.facts.targets, strict=False):
         row, column = divmod(places[-1], config.memory.chunk_tokens)
-        ids, segments = (each[row] for each in episode.prompts)
+        ids, segments = (each[row] for each in example.prompts)
         answer = targets[targets >= 0][:-1].tolist()
         assert ids[segments == segments[column]].tolist() == asked[0].tolist() + answer
         answers.append(memory.backbone.tokenizer.decode(answer).strip())
@@ -116,8 +116,8 @@ def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, ti
     def taught(changed):
         chunks = list(STREAM.chunks)
         chunks[changed] = Chunk(chunks[changed].text[:-1] + "!", chunks[changed].facts)
-        episode = make_episode(Stream("s", chunks), backbone, config.memory, config.train, [0])
-        return tutor.verdict(episode).expected_rows[episode.facts.born == 1].astype(np.float32)
+        example = make_example(Stream("s", chunks), backbone, config.memory, config.train, [0])
+        return tutor.predict(example).expected_rows[example.facts.born == 1].astype(np.float32)
 
     while_true, once_replaced, later = map(taught, (2, 3, 4))
     np.testing.assert_array_equal(once_replaced, later)
@@ -129,20 +129,20 @@ def test_another_model_teaches_as_it_would_answer_a_plain_prompt(backbone, tiny_
     tutor = teacher.Teacher(str(other), backbone, tmp_path / "cache")
     config = tiny_config(tiny_model)
     start = Stream("s", STREAM.chunks[:3])
-    episode = make_episode(start, backbone, config.memory, config.train, [0])
+    example = make_example(start, backbone, config.memory, config.train, [0])
     lines = [
-        *(statement for statement, _, _ in teacher.EXAMPLES),
+        *(statement for statement, _, _ in teacher.DEMONSTRATIONS),
         *(chunk.text for chunk in STREAM.chunks[:3]),
-        *(f"{question}\nAnswer: {answer}" for _, question, answer in teacher.EXAMPLES),
+        *(f"{question}\nAnswer: {answer}" for _, question, answer in teacher.DEMONSTRATIONS),
         f"{CITY}\nAnswer: Oslo",
     ]
     parts = (part for line in lines for part in f" {line}".split("\n"))
     [line_break] = backbone.tokenizer.encode("\n")
     ids = [i for part in parts for i in (line_break, *backbone.tokenizer.encode(part))]
-    [fact] = np.flatnonzero(episode.facts.born == 1)
-    scored = episode.facts.targets[fact] >= 0
+    [fact] = np.flatnonzero(example.facts.born == 1)
+    scored = example.facts.targets[fact] >= 0
     chances = jax.nn.softmax(tutor.backbone.logits([ids])[0, -scored.sum() :])
     head = backbone.decoder.head_weights[:496]
     expected = chances @ head.at[line_break].set(head[backbone.end_ids[0]])
-    rows = tutor.verdict(episode).expected_rows[fact, scored].astype(np.float32)
+    rows = tutor.predict(example).expected_rows[fact, scored].astype(np.float32)
     np.testing.assert_allclose(rows, expected, atol=0.005 * np.abs(expected).max())

@@ -17,7 +17,7 @@ _CLOSE_ENOUGH = 0.75  # The F1 at which a span stands in for an answer that was 
 _LATER_MENTIONS = 5
 
 
-class Lesson(NamedTuple):
+class Question(NamedTuple):
     """Episodes are numbered as the stream's entries are.
 
     Attributes:
@@ -33,13 +33,13 @@ class Lesson(NamedTuple):
     kind: str
 
 
-class Taught(NamedTuple):
+class Annotated(NamedTuple):
     entries: list[Entry]
-    lessons: list[Lesson]
+    questions: list[Question]
     unquoted: int  # Facts left out, since no one sentence has their answer.
 
 
-def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -> Taught:
+def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -> Annotated:
     """Questions are asked at the stream's end, so of a fact that changes, the last value counts.
 
     Args:
@@ -64,7 +64,7 @@ def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -
     for number, chunk in enumerate(chunks):
         for fact in chunk.facts:
             versions[fact.id or fact.question].append((number, fact))
-    lessons = []
+    questions = []
     for *older, (number, fact) in versions.values():
         if not (fact.asked and stored and one_line(fact.question)):
             continue
@@ -85,9 +85,9 @@ def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -
             spans = _paraphrase(fact, stored, range(firsts[max(number - 1, 0)], firsts[number + 1]))
         evidence = reversed(dict.fromkeys(reversed([*earlier, *held, *(at for at, _ in spans)])))
         verdict = verdict if verdict in VERDICTS else ""
-        lessons.append(Lesson(fact.question, verdict, tuple(spans), tuple(evidence), fact.kind))
-    usable = [lesson for lesson in lessons if lesson.verdict or lesson.spans]
-    return Taught(stored, usable, len(lessons) - len(usable))
+        questions.append(Question(fact.question, verdict, tuple(spans), tuple(evidence), fact.kind))
+    usable = [question for question in questions if question.verdict or question.spans]
+    return Annotated(stored, usable, len(questions) - len(usable))
 
 
 def _squeezed(text: str) -> str:

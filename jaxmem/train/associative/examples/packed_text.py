@@ -1,4 +1,4 @@
-"""Finds the words that a lesson is about among the tokens of a packed text."""
+"""Finds the words that a label is about among the tokens of a packed text."""
 
 import itertools
 import re
@@ -17,7 +17,7 @@ _NO_RELATION = FUNCTION_WORDS | frozenset(
 """Words that a statement and a question may share without their being what is asked about."""
 
 
-class Placed(NamedTuple):
+class PackedText(NamedTuple):
     """A text that has been packed, and the place of its first token."""
 
     tokens: Tokens

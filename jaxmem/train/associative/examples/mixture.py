@@ -19,16 +19,16 @@ from jaxmem.backbone import Backbone
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.data import Stream
 from jaxmem.memory.associative.layout import Speaker
-from jaxmem.train import feeding
-from jaxmem.train.annotation import make_episode
+from jaxmem.train.associative.examples.annotation import make_example
+from jaxmem.train.associative.examples.arrays import Example
 from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
-from jaxmem.train.episodes import Episode
-from jaxmem.train.streams import Sources, prose_of
+from jaxmem.train.inputs import feeding
+from jaxmem.train.inputs.sources import Sources, prose_of
 
 Item = TypeVar("Item")
 Tree = TypeVar("Tree")
 
-_EPISODES_KEPT = 4096
+_EXAMPLES_KEPT = 4096
 
 
 class Host(NamedTuple):
@@ -37,7 +37,7 @@ class Host(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """What an episode is made from: stream `number` of `source`, and a seed."""
+    """What an example is made from: stream `number` of `source`, and a seed."""
 
     source: SourceConfig
     number: int
@@ -51,23 +51,23 @@ class _Voice(NamedTuple):
     end_ids: tuple[int, ...]
 
 
-def training_episodes(
+def training_examples(
     config: TrainingConfig,
     phase: PhaseConfig,
     salt: int,
     backbone: Backbone,
     sources: Sources,
     workers: int = 0,
-) -> Sequence[Episode]:
-    """`phase.streams` episodes, each built when it is first needed. Phases differ by `salt`.
+) -> Sequence[Example]:
+    """`phase.streams` examples, each built when it is first needed. Phases differ by `salt`.
 
     Args:
         workers: How many processes build them, for as many threads that ask at once.
     """
     pool = feeding.workers(workers) if workers else None
 
-    @functools.lru_cache(_EPISODES_KEPT)
-    def episode(draw: Draw) -> Episode:
+    @functools.lru_cache(_EXAMPLES_KEPT)
+    def example(draw: Draw) -> Example:
         stream = None
         if draw.source.name != "synthetic":
             given = sources.streams(draw.source, phase, backbone)[draw.number]
@@ -77,7 +77,7 @@ def training_episodes(
         setting = config, backbone.folder, backbone.end_ids
         return pool.submit(_built_by_worker, setting, phase, stream, draw.seed).result()
 
-    return _draws(config, phase, salt, backbone, sources).map(episode)
+    return _draws(config, phase, salt, backbone, sources).map(example)
 
 
 def _built(
@@ -86,12 +86,12 @@ def _built(
     phase: PhaseConfig,
     stream: Stream | None,
     seed: tuple[int, ...],
-) -> Episode:
+) -> Example:
     stream = stream or sources.generate(phase.chunks, speaker.tokenizer, seed)
-    return make_episode(stream, speaker, sources.config.memory, phase, seed)
+    return make_example(stream, speaker, sources.config.memory, phase, seed)
 
 
-def _built_by_worker(setting: tuple[Any, ...], *arguments: Any) -> Episode:
+def _built_by_worker(setting: tuple[Any, ...], *arguments: Any) -> Example:
     return _built(*_opened(*setting), *arguments)
 
 
@@ -105,7 +105,7 @@ def _opened(
 def draws_used(
     config: TrainingConfig, phase: PhaseConfig, salt: int, backbone: Backbone, sources: Sources
 ) -> list[Draw]:
-    """Those behind `training_episodes` that the phase's steps get to."""
+    """Those behind `training_examples` that the phase's steps get to."""
     epochs = _epochs(_draws(config, phase, salt, backbone, sources), config.seed)
     return [epochs[index] for index in range(min(phase.steps * phase.batch, phase.streams))]
 

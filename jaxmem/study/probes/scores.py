@@ -10,9 +10,9 @@ from jaxmem.backbone import Backbone
 from jaxmem.data import StreamSpec
 from jaxmem.errors import InputError
 from jaxmem.study.config import Design, StudyConfig
+from jaxmem.study.probes.associative import Timeline
+from jaxmem.study.probes.held_out import AnyExam, held_out_exam
 from jaxmem.train.config import TrainingConfig
-from jaxmem.train.exam import Timeline
-from jaxmem.train.held_out import AnyExam, held_out_exam
 
 _KINDS = ("once", "updated", "multi_hop")  # A restatement would refresh a fact as it ages.
 

@@ -21,14 +21,14 @@ from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.network import EpisodicNetwork, abstract_network
 from jaxmem.memory.episodic.reader import Reader
 from jaxmem.sharding import Placement, to_host
+from jaxmem.train.associative.losses import Metrics
+from jaxmem.train.associative.objective import optimizer
 from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig
 from jaxmem.train.episodic import finding, reading
 from jaxmem.train.episodic.calibration import calibrated, sharpened
-from jaxmem.train.episodic.library import Library
-from jaxmem.train.feeding import ahead
-from jaxmem.train.losses import Metrics
-from jaxmem.train.recipe import optimizer
-from jaxmem.train.streams import Sources
+from jaxmem.train.episodic.corpus import Corpus
+from jaxmem.train.inputs.feeding import ahead
+from jaxmem.train.inputs.sources import Sources
 
 PARTS = {"warmup": "finder", "train": "reader"}
 """What each phase trains."""
@@ -38,13 +38,13 @@ _STREAMS_KEPT = 512
 _SEED_STRIDE = 100_003
 
 
-class EpisodicCourse:
+class EpisodicTask:
     def __init__(
         self, config: EpisodicTrainingConfig, backbone: Backbone, sources: Sources
     ) -> None:
         self._config, self._backbone, self._sources = config, backbone, sources
-        self._library = sources.once(Library, lambda: Library(sources, backbone.tokenizer))
-        self._library.report_coverage()
+        self._corpus = sources.once(Corpus, lambda: Corpus(sources, backbone.tokenizer))
+        self._corpus.report_coverage()
 
     def abstract(self) -> tuple[EpisodicNetwork, Any]:
         network = abstract_network(self._config.memory, self._backbone.decoder)
@@ -80,21 +80,21 @@ class EpisodicCourse:
 
     def finished(self, network: EpisodicNetwork) -> EpisodicNetwork:
         network, answerer = nnx.clone(network), Answerer(self._backbone, network)
-        network.finder = sharpened(self._library, answerer)
-        network.calibration = calibrated(self._library, answerer, self._config.calibration)
+        network.finder = sharpened(self._corpus, answerer)
+        network.calibration = calibrated(self._corpus, answerer, self._config.calibration)
         return network
 
     def _rows(self, name: str, answerer: Answerer) -> Callable[[int], Any]:
         """Makes row number `n` of a phase, the same wherever and whenever it is asked for."""
         config, phase = self._config, getattr(self._config, name)
         count = max(phase.steps * phase.batch, _MEASURED_ROWS)
-        schedule = self._library.schedule(count, config.seed * _SEED_STRIDE)
+        schedule = self._corpus.schedule(count, config.seed * _SEED_STRIDE)
         if name == "train":
-            examples = reading.Examples(self._library, answerer)
+            examples = reading.RowBuilder(self._corpus, answerer)
             return lambda n: examples.row(*schedule[n], n / count)
         blank = slots.blank_slots(phase.rows, config.memory.key_dim, len(answerer.embeddings))
         make = functools.partial(
-            finding.stream_of, self._library, answerer.query, blank=blank, facts=phase.chunks
+            finding.stream_of, self._corpus, answerer.query, blank=blank, facts=phase.chunks
         )
         # These depend on no weights, and take longer to make than to learn from.
         stream_of = self._sources.once(phase, lambda: functools.lru_cache(_STREAMS_KEPT)(make))

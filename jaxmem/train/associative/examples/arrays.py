@@ -1,6 +1,6 @@
 """A stream as fixed-shape arrays: its packed chunks, its questions and what to teach about them.
 
-Axes: R rows of T tokens, N chunks, F questions with windows of W positions, Q lessons. A *place* is
+Axes: R rows of T tokens, N chunks, F questions with windows of W positions, Q labels. A *place* is
 an index into flattened rows, and -1 stands for none.
 """
 
@@ -29,7 +29,7 @@ class Probes(NamedTuple):
     natural: Int[Data, " F"]  # 1 if it is not a generated fact, which has a subject.
 
 
-class Lessons(NamedTuple):
+class Labels(NamedTuple):
     """Positions of the probes at which the right move and key are known."""
 
     place: Int[Data, " Q"]
@@ -43,7 +43,7 @@ class Lessons(NamedTuple):
     asked_focus: Int[Data, "Q 2 2"]  # And in the row of `place`.
 
 
-class Episode(NamedTuple):
+class Example(NamedTuple):
     chunks: Rows
     places: Int[Data, "N T"]
     worth: Float[Data, " R*T"]
@@ -52,7 +52,7 @@ class Episode(NamedTuple):
     prompts: Rows
     facts: Probes
     passages: Probes
-    lessons: Lessons
+    labels: Labels
 
 
 def has_anchor(facts: Probes) -> Bool[Data, " F"]:

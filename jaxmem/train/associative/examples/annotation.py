@@ -1,4 +1,4 @@
-"""Builds an `Episode` from a stream whose facts know where their evidence stands."""
+"""Builds an `Example` from a stream whose facts know where their evidence stands."""
 
 import enum
 import itertools
@@ -12,26 +12,26 @@ from jaxmem.memory.associative.config import MemoryConfig
 from jaxmem.memory.associative.layout import Layout, Packer, Speaker
 from jaxmem.memory.associative.readout import Move
 from jaxmem.text.tokens import tokenize
+from jaxmem.train.associative.examples.arrays import Example, Labels, Probes, Rows
+from jaxmem.train.associative.examples.packed_text import PackedText
+from jaxmem.train.associative.examples.updates import updates
 from jaxmem.train.config import PhaseConfig
-from jaxmem.train.episodes import Episode, Lessons, Probes, Rows
-from jaxmem.train.placed import Placed
-from jaxmem.train.updates import updates
 
 WINDOW = 24  # Holds the longest answer that is trained on, and the position before it.
 _WHOLE_PROBE = 64
 PASSAGE = 32
-LESSONS_PER_QUESTION = 8
+LABELS_PER_QUESTION = 8
 # An answer in prose, which has no subject, matters more than the words round it, less than a fact.
 _PROSE_WORTH = 0.15
 OWN = "own"
 """The tag of a user's own fact, which is worth as much as one with a subject."""
 
-Table = TypeVar("Table", Probes, Lessons)
+Table = TypeVar("Table", Probes, Labels)
 _Focus = tuple[tuple[int, int], ...]
 _NO_FOCUS = ((0, 0), (0, 0))
 
 
-class Fate(enum.IntEnum):
+class Use(enum.IntEnum):
     """What training makes of a fact, from best to worst."""
 
     TRAINED = enum.auto()
@@ -51,8 +51,8 @@ class _Statement(NamedTuple):
     number: int
 
 
-class _Lesson(NamedTuple):
-    """One row of `Lessons`."""
+class _Label(NamedTuple):
+    """One row of `Labels`."""
 
     place: int = -1
     move: int = -1
@@ -65,30 +65,30 @@ class _Lesson(NamedTuple):
     asked_focus: _Focus = _NO_FOCUS
 
 
-def make_episode(
+def make_example(
     stream: Stream,
     backbone: Speaker,
     memory: MemoryConfig,
     phase: PhaseConfig,
     seed: Sequence[int],
-) -> Episode:
+) -> Example:
     """As much of the start of `stream` as fits."""
     return _Builder(backbone, memory, phase, np.random.default_rng(seed)).build(stream)
 
 
-def fates(
+def uses(
     stream: Stream,
     backbone: Speaker,
     memory: MemoryConfig,
     phase: PhaseConfig,
     seed: Sequence[int],
-) -> list[Fate]:
-    """What becomes of each fact in `make_episode`."""
+) -> list[Use]:
+    """What becomes of each fact in `make_example`."""
     builder = _Builder(backbone, memory, phase, np.random.default_rng(seed))
     builder.build(stream)
     facts = (fact for update in updates(stream, builder.chunker) for fact in update.facts)
     return [
-        builder.fates.get(number, Fate.NO_ROOM) if is_teachable(fact) else Fate.NOT_QUOTED
+        builder.uses.get(number, Use.NO_ROOM) if is_teachable(fact) else Use.NOT_QUOTED
         for number, fact in enumerate(facts)
     ]
 
@@ -98,13 +98,13 @@ def is_teachable(fact: Fact) -> bool:
     return bool(fact.evidence) or fact.kind == "absent"
 
 
-def blank_episode(memory: MemoryConfig, phase: PhaseConfig) -> Episode:
-    """An episode of nothing but padding, for its shapes."""
-    return _Tables(memory, phase).episode()
+def blank_example(memory: MemoryConfig, phase: PhaseConfig) -> Example:
+    """An example of nothing but padding, for its shapes."""
+    return _Tables(memory, phase).example()
 
 
 class _Tables:
-    """An episode while it is being filled."""
+    """An example while it is being filled."""
 
     def __init__(self, memory: MemoryConfig, phase: PhaseConfig) -> None:
         self.size, self.length = phase.chunks, memory.chunk_tokens
@@ -118,13 +118,13 @@ class _Tables:
         self.topics = np.full(self.chunks.ids.size, -1, np.int32)
         self.facts: list[list[Any]] = []
         self.passages: list[list[Any]] = []
-        self.lessons: list[_Lesson] = []
+        self.labels: list[_Label] = []
 
-    def episode(self) -> Episode:
+    def example(self) -> Example:
         def probes(rows: list[list[Any]], size: int, window: int) -> Probes:
             return _table(Probes, rows, size, [*[[-1] * window] * 3, 0, -1, -1, 0])
 
-        return Episode(
+        return Example(
             chunks=Rows(self.chunks.ids, self.chunks.segments),
             places=self.places,
             worth=self.worth,
@@ -133,7 +133,7 @@ class _Tables:
             prompts=Rows(self.prompts.ids, self.prompts.segments),
             facts=probes(self.facts, self.size, self.window),
             passages=probes(self.passages, 1, PASSAGE),
-            lessons=_table(Lessons, self.lessons, self.size * LESSONS_PER_QUESTION, _Lesson()),
+            labels=_table(Labels, self.labels, self.size * LABELS_PER_QUESTION, _Label()),
         )
 
 
@@ -145,17 +145,17 @@ class _Builder(_Tables):
         self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng
         self.relations = np.full(self.chunks.ids.size, -1, np.int32)
         self.chunker = self.layout.chunker(self.tokenizer, self.length)
-        self.written: list[Placed] = []
-        self.fates: dict[int, Fate] = {}
+        self.written: list[PackedText] = []
+        self.uses: dict[int, Use] = {}
 
-    def build(self, stream: Stream) -> Episode:
+    def build(self, stream: Stream) -> Example:
         histories = list(self._write(stream).values())
         self._label(histories)
         self.passages.append(self._passage())
         # Not every question fits, so do not favour the early ones.
         for topic in self.rng.permutation(len(histories)).tolist():
             self._ask_each(histories[topic], topic)
-        return self.episode()
+        return self.example()
 
     def _write(self, stream: Stream) -> dict[str, list[_Statement]]:
         """Packs the chunks. Returns each question's statements."""
@@ -165,10 +165,10 @@ class _Builder(_Tables):
             if (start := self.chunks.add(ids := self.layout.chunk(tokens.ids))) is None:
                 break
             self.places[len(self.written), : len(ids)] = start + np.arange(len(ids))
-            self.written.append(Placed(tokens, start + len(self.layout.opener)))
+            self.written.append(PackedText(tokens, start + len(self.layout.opener)))
             for fact, number in zip(facts, numbers, strict=False):
                 if any(span.chunk < 0 for span in fact.evidence):
-                    self.fates[number] = Fate.APART
+                    self.uses[number] = Use.APART
                 elif is_teachable(fact):
                     statement = _Statement(len(self.written), fact, number)
                     histories.setdefault(fact.question, []).append(statement)
@@ -200,7 +200,7 @@ class _Builder(_Tables):
         ids = self.chunks.ids.ravel()[opening[opening >= 0]].tolist()
         self.prompts.add(ids[:-1])
         places = range(len(ids) - 1)
-        self.lessons += [_Lesson(place, Move.SILENT) for place in places[1::2]]
+        self.labels += [_Label(place, Move.SILENT) for place in places[1::2]]
         rows = (places, ids[1:], [Move.SILENT] * len(places))
         return [*(_right_aligned(row, PASSAGE) for row in rows), chunk, -1, -1, 0]
 
@@ -215,26 +215,26 @@ class _Builder(_Tables):
             # A value that its own chunk replaces teaches keys, but no state ever holds it.
             life = (born, -1, -1) if restated or not hops else (born, last, replaces)
             number = len(self.facts)
-            lesson = _Lesson(topic=topic, earlier=earlier)
-            self.fates[in_stream] = self._ask(fact, hops, life if last >= born else None, lesson)
+            label = _Label(topic=topic, earlier=earlier)
+            self.uses[in_stream] = self._ask(fact, hops, life if last >= born else None, label)
             if not restated:
                 replaces = number if len(self.facts) > number else -1
             earlier = hops[0][0] if len(hops) == 1 else -1
 
     def _ask(
-        self, fact: Fact, hops: list[list[int]], life: tuple[int, int, int] | None, base: _Lesson
-    ) -> Fate:
+        self, fact: Fact, hops: list[list[int]], life: tuple[int, int, int] | None, base: _Label
+    ) -> Use:
         targets, moves, sources = zip(*self._script(hops), strict=True)
         question = tokenize(self.tokenizer, fact.question)
         prompt = self.layout.prompt(question.ids)
         ids = prompt + list(targets[:-1])
         if len(targets) >= WINDOW:
-            return Fate.LONG_ANSWER
+            return Use.LONG_ANSWER
         if len(ids) > self.longest:
-            return Fate.LONG_QUESTION
-        full = len(self.lessons) + len(targets) + 2 > self.size * LESSONS_PER_QUESTION
+            return Use.LONG_QUESTION
+        full = len(self.labels) + len(targets) + 2 > self.size * LABELS_PER_QUESTION
         if full or len(self.facts) == self.size or (start := self.prompts.add(ids)) is None:
-            return Fate.NO_ROOM
+            return Use.NO_ROOM
         places = range(start, start + len(ids))
         rows = (_right_aligned(row, self.window) for row in (places, targets, moves))
         if life:
@@ -242,12 +242,12 @@ class _Builder(_Tables):
 
         # The second of these stands just before the answer, where the read-out looks back to.
         for place in (self.rng.choice(places[: len(prompt) - 1]), places[len(prompt) - 2]):
-            self.lessons.append(_Lesson(int(place), Move.SILENT))
-        asking = Placed(question, start + len(self.layout.opener))
+            self.labels.append(_Label(int(place), Move.SILENT))
+        asking = PackedText(question, start + len(self.layout.opener))
         foci = self._foci(fact, asking, hops, answer_place=places[len(prompt) - 1] + 1)
         stated, asked = next(foci)
         for place, move, source in zip(places[len(prompt) - 1 :], moves, sources, strict=True):
-            self.lessons.append(
+            self.labels.append(
                 self._copying(base, source, hops)._replace(
                     place=place,
                     move=move,
@@ -258,10 +258,10 @@ class _Builder(_Tables):
             base = base._replace(earlier=-1)
             if move == Move.HOP:
                 stated, asked = next(foci)
-        return Fate.TRAINED
+        return Use.TRAINED
 
     def _foci(
-        self, fact: Fact, asking: Placed, hops: list[list[int]], answer_place: int
+        self, fact: Fact, asking: PackedText, hops: list[list[int]], answer_place: int
     ) -> Iterator[tuple[_Focus, _Focus]]:
         """For each hop, what its statement and the question should attend to."""
         subject, asked = fact.subject, asking.mention(fact.subject)
@@ -280,15 +280,15 @@ class _Builder(_Tables):
             subject, asked = answer, list(range(answer_place, answer_place + len(places)))
             answer_place += len(places) + len(self.layout.hop)
 
-    def _copying(self, lesson: _Lesson, source: int, hops: list[list[int]]) -> _Lesson:
-        """`lesson` with what is known of the token to copy, which may answer another question."""
+    def _copying(self, label: _Label, source: int, hops: list[list[int]]) -> _Label:
+        """`label` with what is known of the token to copy, which may answer another question."""
         if source < 0:
-            return lesson
+            return label
         answer = next(places for places in hops if source in places)
-        return lesson._replace(
+        return label._replace(
             source=source,
             span=(answer[0], answer[-1] + 1),
-            topic=int(self.topics[source]) if self.topics[source] >= 0 else lesson.topic,
+            topic=int(self.topics[source]) if self.topics[source] >= 0 else label.topic,
             relation=int(self.relations[source]),
         )
 

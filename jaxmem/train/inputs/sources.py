@@ -26,17 +26,17 @@ from jaxmem.data.evidence import with_evidence
 from jaxmem.data.synthetic.documents import documents
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.train import blending
-from jaxmem.train.annotation import OWN, is_teachable
+from jaxmem.train.associative.examples.annotation import OWN, is_teachable
+from jaxmem.train.associative.examples.dividing import Sized, divided, sized
 from jaxmem.train.config import EpisodicTrainingConfig, PhaseConfig, SourceConfig, TrainingConfig
-from jaxmem.train.dividing import Sized, divided, sized
+from jaxmem.train.inputs import blending
 
 Kept = TypeVar("Kept")
 
 GENERATED = ("synthetic", "everyday")
 
 DIVIDED = ("file", "squad")
-"""The sources whose streams are divided among episodes. Of any other, an episode has the start."""
+"""The sources whose streams are divided among examples. Of any other, an example has the start."""
 
 _LONG_STATEMENT = "According to Oscar Dixon, Alan Szabo has a ticket to Branokas, I am told."
 _PARAGRAPH_WORDS = 120
@@ -74,7 +74,7 @@ class Sources:
     def streams(
         self, source: SourceConfig, phase: PhaseConfig, backbone: Backbone
     ) -> Sequence[Stream]:
-        """The streams of a source, one for each episode of `phase` that it can give."""
+        """The streams of a source, one for each example of `phase` that it can give."""
         if source.name not in DIVIDED:
             return self.datasets[source]
         length, share = self.config.memory.chunk_tokens, self.config.data.interleave

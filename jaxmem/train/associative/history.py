@@ -13,7 +13,7 @@ from jaxmem.errors import InputError
 from jaxmem.memory.associative.encoder import Queries
 from jaxmem.memory.associative.reading import consult, steer
 from jaxmem.memory.associative.readout import Readout
-from jaxmem.train.episodes import Probes, has_anchor
+from jaxmem.train.associative.examples.arrays import Probes, has_anchor
 
 
 def gmr_loss(

@@ -12,8 +12,8 @@ from jaxmem.data.synthetic.everyday import everyday_stream
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic.writing import Entry, entries
 from jaxmem.train.config import SourceConfig
-from jaxmem.train.episodic.lessons import Taught, taught
-from jaxmem.train.streams import GENERATED, Sources
+from jaxmem.train.episodic.questions import Annotated, taught
+from jaxmem.train.inputs.sources import GENERATED, Sources
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _GENERATED_FACTS = 40
 _FROM_STORIES = 0.6
 
 
-class Library:
+class Corpus:
     """Draw number `n` of a source is always the same stream, and comes round again late."""
 
     def __init__(self, sources: Sources, tokenizer: Tokenizer) -> None:
@@ -70,7 +70,7 @@ class Library:
     def report_coverage(self) -> None:
         for source in (each for each in self.sources if each.name == "file"):
             all_ = [self.taught(source, n) for n in range(len(self._sources.datasets[source]))]
-            usable, unquoted = sum(len(x.lessons) for x in all_), sum(x.unquoted for x in all_)
+            usable, unquoted = sum(len(x.questions) for x in all_), sum(x.unquoted for x in all_)
             if not usable:
                 raise InputError(f"no sentence of {source.path} has the answer to its questions")
             logger.log(
@@ -89,14 +89,14 @@ class Library:
             .tolist()
         )
 
-    def _taught(self, source: SourceConfig, number: int) -> Taught:
+    def _taught(self, source: SourceConfig, number: int) -> Annotated:
         if source.name in GENERATED:
             stream = self._generated(source.name, number)
         else:
             given = self._sources.datasets[source][number]
             stream = self._sources.blended(source, given, (self._data.seed, number))
         found = taught(stream, self._tokenizer, first_mentions=source.name == "squad")
-        np.random.default_rng([self._data.seed, number]).shuffle(found.lessons)
+        np.random.default_rng([self._data.seed, number]).shuffle(found.questions)
         return found
 
     def _generated(self, name: str, number: int) -> Stream:

@@ -21,13 +21,13 @@ from jaxmem.data import Stream
 from jaxmem.files import user_path
 from jaxmem.memory import Memory
 from jaxmem.memory.associative.network import Learned
-from jaxmem.train.annotation import make_episode
+from jaxmem.train.associative.examples.annotation import make_example
+from jaxmem.train.associative.examples.mixture import stacked
+from jaxmem.train.associative.features import Batch, FeatureStore, Frozen, with_features
+from jaxmem.train.associative.losses import encode_stream, responder
+from jaxmem.train.associative.objective import Objective
 from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
-from jaxmem.train.features import Batch, FeatureStore, Frozen, with_features
-from jaxmem.train.losses import encode_stream, responder
-from jaxmem.train.pipeline import stacked
 from jaxmem.train.planning import caches_features
-from jaxmem.train.recipe import Recipe
 
 _HEAD_ROWS = 32
 
@@ -42,7 +42,7 @@ class Timeline(NamedTuple):
     updates: int
 
 
-class Exam:
+class AssociativeProbes:
     """Streams, by their seeds, each cut to so many rows and chunks."""
 
     def __init__(
@@ -56,13 +56,13 @@ class Exam:
     ) -> None:
         self._backbone = backbone
         self._phase = PhaseConfig(streams=len(streams), rows=rows, chunks=chunks, dropout=0.0)
-        self._episodes = [
-            make_episode(stream, backbone, config.memory, self._phase, (seed,))
+        self._examples = [
+            make_example(stream, backbone, config.memory, self._phase, (seed,))
             for seed, stream in streams.items()
         ]
         self.timelines = [
             Timeline(f.born, f.last, f.replaces, f.natural > 0, int((e.places[:, 0] >= 0).sum()))
-            for e in self._episodes
+            for e in self._examples
             for f in [e.facts]
         ]
 
@@ -76,15 +76,21 @@ class Exam:
         """
         backbone = self._backbone
         network = Memory.load(workdir, backbone=backbone).network
-        recipe = Recipe.main(dataclasses.replace(config, train=self._phase, loss=LossConfig()))
+        objective = Objective.main(
+            dataclasses.replace(config, train=self._phase, loss=LossConfig())
+        )
         cache = config.data.feature_cache
-        cached = cache and caches_features(config, recipe, backbone.config)
-        store = FeatureStore(backbone, network.basis, recipe, user_path(cache) if cached else None)
+        cached = cache and caches_features(config, objective, backbone.config)
+        store = FeatureStore(
+            backbone, network.basis, objective, user_path(cache) if cached else None
+        )
         frozen, marks = Frozen(backbone.decoder, network.basis), []
-        for episode, when in zip(self._episodes, times, strict=True):
-            batch, asked = stacked([store.batch(episode)]), when >= 0
-            hidden = np.asarray(_respond(network.learned, recipe, frozen, batch, when.clip(min=0)))
-            targets = episode.facts.targets[asked.nonzero()[1]]
+        for example, when in zip(self._examples, times, strict=True):
+            batch, asked = stacked([store.batch(example)]), when >= 0
+            hidden = np.asarray(
+                _respond(network.learned, objective, frozen, batch, when.clip(min=0))
+            )
+            targets = example.facts.targets[asked.nonzero()[1]]
             right = np.zeros_like(asked)
             right[asked] = _all_likeliest(backbone.decoder, hidden[asked], targets)
             marks.append(right)
@@ -93,13 +99,13 @@ class Exam:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _respond(
-    learned: Learned, recipe: Recipe, frozen: Frozen, batch: Batch, times: Int[Array, "A F"]
+    learned: Learned, objective: Objective, frozen: Frozen, batch: Batch, times: Int[Array, "A F"]
 ) -> Float[Array, "A F W D"]:
-    batch = with_features(frozen, recipe, batch)
+    batch = with_features(frozen, objective, batch)
     encode = functools.partial(encode_stream, learned, frozen, 0.0, key=jax.random.key(0))
     (writes, _), queries = jax.vmap(encode)(batch)
-    run = responder(learned, recipe, frozen, batch, writes, queries)
-    return jax.lax.map(lambda row: run(batch.episode.facts.places, row[None]).hidden[0], times)
+    run = responder(learned, objective, frozen, batch, writes, queries)
+    return jax.lax.map(lambda row: run(batch.example.facts.places, row[None]).hidden[0], times)
 
 
 def _all_likeliest(

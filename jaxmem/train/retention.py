@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.train.objectives import gmr_loss
+from jaxmem.train.associative.history import gmr_loss
 
 
 class Replayed(NamedTuple):

@@ -14,10 +14,10 @@ from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.errors import InputError
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.text.tokens import tokenize
-from jaxmem.train import caching
-from jaxmem.train.episodes import Data, Episode, has_anchor
+from jaxmem.train.associative import caching
+from jaxmem.train.associative.examples.arrays import Data, Example, has_anchor
 
-EXAMPLES = (
+DEMONSTRATIONS = (
     (
         "The Wexcombe ferry is painted dark green.",
         "What colour is the Wexcombe ferry?",
@@ -36,10 +36,10 @@ EXAMPLES = (
 """Stated before the stream and answered after it, to show the form that answers take."""
 
 _STREAM, _SHOWN = 1, 2
-_PAPER_STEP, _ANSWER_STEP = 512, 64  # Lengths are padded to these, so that few are compiled.
+_PROMPT_STEP, _ANSWER_STEP = 512, 64  # Lengths are padded to these, so that few are compiled.
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     expected_rows: Float[np.ndarray, "F W D"]
     right: Bool[np.ndarray, "F W"]  # Where its likeliest token is the target.
 
@@ -55,7 +55,7 @@ def fetch_teacher(model: str, student: Backbone) -> None:
 
 
 class Teacher:
-    """`model`, or the student's own backbone. With a `folder`, it reads each episode only once."""
+    """`model`, or the student's own backbone. With a `folder`, it reads each example only once."""
 
     def __init__(self, model: str, student: Backbone, folder: Path | None) -> None:
         self._student, self._folder, self.backbone = student, folder, student
@@ -64,20 +64,20 @@ class Teacher:
             self.backbone = load_backbone(model, dtype, devices=devices)
         if folder:
             origins = [caching.origin(each) for each in (self.backbone, student)]
-            self._name = f"verdict {origins} {student.end_ids} {EXAMPLES}"
+            self._name = f"predict {origins} {student.end_ids} {DEMONSTRATIONS}"
 
-    def verdict(self, episode: Episode) -> Verdict:
+    def predict(self, example: Example) -> Prediction:
         def joined() -> Float[np.ndarray, "F W D+1"]:
-            rows, right = teach(self.backbone, self._student, episode)
+            rows, right = teach(self.backbone, self._student, example)
             return np.concatenate([rows, right[..., None].astype(rows.dtype)], axis=-1)
 
-        seen = episode.chunks, episode.places, episode.prompts, episode.facts
+        seen = example.chunks, example.places, example.prompts, example.facts
         both = caching.cached(self._folder, self._name, seen, joined) if self._folder else joined()
-        return Verdict(both[..., :-1], both[..., -1] > 0)
+        return Prediction(both[..., :-1], both[..., -1] > 0)
 
 
-class _Paper(NamedTuple):
-    """All that the teacher reads of one episode: the stream, the examples, and then every probe."""
+class _Prompt(NamedTuple):
+    """All that the teacher reads of one example: the stream, the examples, and then every probe."""
 
     ids: Int[Data, " T"]
     positions: Int[Data, " T"]
@@ -85,52 +85,52 @@ class _Paper(NamedTuple):
     reach: Int[Data, " T"]  # How many tokens of the stream it may see.
 
 
-def teach(backbone: Backbone, student: Backbone, episode: Episode) -> Verdict:
+def teach(backbone: Backbone, student: Backbone, example: Example) -> Prediction:
     """Answers each fact that has an anchor, having read the stream for as long as it is true.
 
     It is asked in the form that suits it, not the memory's: it may end an answer with a line break,
     and is given the space before a number.
     """
-    layout, targets = Layout.of(student), episode.facts.targets
-    paper, ends = _paper(backbone, episode)
-    scored = (targets >= 0) & has_anchor(episode.facts)[:, None]
+    layout, targets = Layout.of(student), example.facts.targets
+    prompt, ends = _prompt(backbone, example)
+    scored = (targets >= 0) & has_anchor(example.facts)[:, None]
     places = (ends[:, None] + np.arange(-targets.shape[1], 0))[scored]
-    hidden = _read(backbone.decoder, jax.tree.map(lambda x: _padded(x, _PAPER_STEP), paper))
+    hidden = _read(backbone.decoder, jax.tree.map(lambda x: _padded(x, _PROMPT_STEP), prompt))
     head, ending = student.decoder.head_weights, (layout.opener[0], layout.end[0])
     predicted = _predict(backbone.decoder, head, hidden[_padded(places, _ANSWER_STEP)], *ending)
     mean_rows, best = (np.asarray(x)[: len(places)] for x in predicted)
     rows, right = np.zeros((*targets.shape, head.shape[1]), jnp.bfloat16), np.zeros_like(scored)
     rows[scored], right[scored] = mean_rows, best == targets[scored]
-    return Verdict(rows, right)
+    return Prediction(rows, right)
 
 
-def tokens_read(backbone: Backbone, episode: Episode) -> int:
-    return len(_paper(backbone, episode)[0].ids)
+def tokens_read(backbone: Backbone, example: Example) -> int:
+    return len(_prompt(backbone, example)[0].ids)
 
 
-def _paper(backbone: Backbone, episode: Episode) -> tuple[_Paper, Int[np.ndarray, " F"]]:
+def _prompt(backbone: Backbone, example: Example) -> tuple[_Prompt, Int[np.ndarray, " F"]]:
     """Also returns where each fact's probe ends. One pass then serves for them all."""
-    facts, layout, is_written = episode.facts, Layout.of(backbone), episode.places >= 0
+    facts, layout, is_written = example.facts, Layout.of(backbone), example.places >= 0
     stream, shown = [], []
-    for example in EXAMPLES:
-        statement, question, answer = (tokenize(backbone.tokenizer, x).ids for x in example)
+    for demonstration in DEMONSTRATIONS:
+        statement, question, answer = (tokenize(backbone.tokenizer, x).ids for x in demonstration)
         stream += layout.chunk(statement)
         shown += layout.prompt(question) + answer
     reaches = np.cumsum([len(stream), *is_written.sum(axis=1)])[facts.last]
-    stream += episode.chunks.ids.ravel()[episode.places[is_written]].tolist()
+    stream += example.chunks.ids.ravel()[example.places[is_written]].tolist()
     asked = np.flatnonzero(has_anchor(facts))
 
-    def part(ids: list[int], start: int, number: int, reach: int) -> _Paper:
+    def part(ids: list[int], start: int, number: int, reach: int) -> _Prompt:
         count = len(ids)
         same = (np.full(count, each) for each in (number, reach))
-        return _Paper(np.array(ids), start + np.arange(count), *same)
+        return _Prompt(np.array(ids), start + np.arange(count), *same)
 
     # Through the examples, no probe may hear of the value that replaces its own.
     parts = [
         part(stream, 0, _STREAM, len(stream)),
         part(shown, len(stream), _SHOWN, reaches[asked].min(initial=len(stream))),
         *(
-            part(_probe(backbone, episode, fact), len(stream + shown), number, reaches[fact])
+            part(_probe(backbone, example, fact), len(stream + shown), number, reaches[fact])
             for number, fact in enumerate(asked.tolist(), _SHOWN + 1)
         ),
     ]
@@ -143,9 +143,9 @@ def _padded(values: Int[np.ndarray, " N"], step: int) -> Int[np.ndarray, " _"]:
     return np.pad(values, (0, -len(values) % step))
 
 
-def _probe(backbone: Backbone, episode: Episode, fact: int) -> list[int]:
-    (ids, segments), targets = episode.prompts, episode.facts.targets[fact]
-    row, column = divmod(episode.facts.places[fact, -1], ids.shape[1])
+def _probe(backbone: Backbone, example: Example, fact: int) -> list[int]:
+    (ids, segments), targets = example.prompts, example.facts.targets[fact]
+    row, column = divmod(example.facts.places[fact, -1], ids.shape[1])
     probe, answer = ids[row, segments[row] == segments[row, column]].tolist(), targets[targets >= 0]
     if not backbone.tokenizer.decode(answer[:1]).startswith(" "):
         start = len(probe) - len(answer) + 1
@@ -154,8 +154,8 @@ def _probe(backbone: Backbone, episode: Episode, fact: int) -> list[int]:
 
 
 @jax.jit
-def _read(decoder: Decoder, paper: _Paper) -> Float[Array, "T E"]:
-    ids, positions, parts, reach = paper
+def _read(decoder: Decoder, prompt: _Prompt) -> Float[Array, "T E"]:
+    ids, positions, parts, reach = prompt
     is_shared = (jnp.arange(len(ids))[None, :] < reach[:, None]) | (parts == _SHOWN)[None, :]
     visible = jnp.tril(is_shared | (parts[:, None] == parts[None, :]))
     view = view_at(decoder.config, positions[None], visible[None])

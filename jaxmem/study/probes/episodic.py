@@ -13,30 +13,30 @@ from jaxtyping import Bool, Int
 from jaxmem.backbone import Backbone
 from jaxmem.data import Stream
 from jaxmem.memory import Memory
+from jaxmem.study.probes.associative import Timeline
 from jaxmem.train.config import TrainingConfig
-from jaxmem.train.episodic.lessons import taught
-from jaxmem.train.exam import Timeline
+from jaxmem.train.episodic.questions import taught
 
 RECALLED = 3
 
 
-class EpisodicExam:
+class EpisodicProbes:
     """Streams, each cut to so many sentences."""
 
     def __init__(self, streams: Mapping[int, Stream], backbone: Backbone, *, chunks: int) -> None:
         self._backbone, self._papers, self.timelines = backbone, [], []
         for stream in streams.values():
-            entries, lessons, _ = taught(stream, backbone.tokenizer)
+            entries, questions, _ = taught(stream, backbone.tokenizer)
             texts = [entry.tokens.text for entry in entries[:chunks]]
-            lessons = [x for x in lessons if x.spans and x.evidence[-1] < len(texts)]
+            questions = [x for x in questions if x.spans and x.evidence[-1] < len(texts)]
             natural = {f.question for each in stream.chunks for f in each.facts if not f.subject}
-            self._papers.append((texts, [(x.question, texts[x.evidence[-1]]) for x in lessons]))
+            self._papers.append((texts, [(x.question, texts[x.evidence[-1]]) for x in questions]))
             self.timelines.append(
                 Timeline(
-                    born=np.array([x.evidence[-1] + 1 for x in lessons], int),
-                    last=np.full(len(lessons), len(texts)),
-                    replaces=np.full(len(lessons), -1),
-                    natural=np.array([x.question in natural for x in lessons], bool),
+                    born=np.array([x.evidence[-1] + 1 for x in questions], int),
+                    last=np.full(len(questions), len(texts)),
+                    replaces=np.full(len(questions), -1),
+                    natural=np.array([x.question in natural for x in questions], bool),
                     updates=len(texts),
                 )
             )
@@ -44,7 +44,7 @@ class EpisodicExam:
     def mark(
         self, config: TrainingConfig, workdir: Path, times: Sequence[Int[np.ndarray, "A F"]]
     ) -> list[Bool[np.ndarray, "A F"]]:
-        """As `Exam.mark`."""
+        """As `AssociativeProbes.mark`."""
         memory, marks = Memory.load(workdir, backbone=self._backbone), []
         for (texts, questions), when in zip(self._papers, times, strict=True):
             state, right = memory.empty(), np.zeros(when.shape, bool)

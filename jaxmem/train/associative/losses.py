@@ -13,14 +13,19 @@ from jaxmem.memory.associative.basis import Features
 from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.network import Learned
 from jaxmem.memory.associative.writing import by_chunk
-from jaxmem.train import arms
+from jaxmem.train import retention as arms
+from jaxmem.train.associative.examples.arrays import Probes, Rows
+from jaxmem.train.associative.features import Batch, Frozen
+from jaxmem.train.associative.history import Responses, respond, sample_retained, state_history
+from jaxmem.train.associative.likelihood import (
+    Scored,
+    mean_log_likelihood,
+    mean_shift,
+    scored_together,
+)
+from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.teaching import masked_mean, move_loss, teaching_losses
 from jaxmem.train.config import LossConfig
-from jaxmem.train.episodes import Probes, Rows
-from jaxmem.train.features import Batch, Frozen
-from jaxmem.train.likelihood import Scored, mean_log_likelihood, mean_shift, scored_together
-from jaxmem.train.objectives import Responses, respond, sample_retained, state_history
-from jaxmem.train.recipe import Recipe
-from jaxmem.train.teaching import masked_mean, move_loss, teaching_losses
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -51,20 +56,23 @@ class Keys(NamedTuple):
 
 
 def batch_loss(
-    learned: Learned, recipe: Recipe, frozen: Frozen, batch: Batch, keys: Keys
+    learned: Learned, objective: Objective, frozen: Frozen, batch: Batch, keys: Keys
 ) -> tuple[Float[Array, ""], Metrics]:
-    encode = functools.partial(encode_stream, learned, frozen, recipe.phase.dropout)
+    encode = functools.partial(encode_stream, learned, frozen, objective.phase.dropout)
     (writes, factors), queries = jax.vmap(encode)(batch, keys.dropout)
-    weights, metrics, loss = recipe.loss, {}, jnp.zeros(())
-    if recipe.teaches:
+    weights, metrics, loss = objective.loss, {}, jnp.zeros(())
+    if objective.teaches:
         teach: Callable[..., Metrics] = functools.partial(
-            teaching_losses, learned.readout, memory=recipe.memory, unknown_weight=weights.unknown
+            teaching_losses,
+            learned.readout,
+            memory=objective.memory,
+            unknown_weight=weights.unknown,
         )
         flat = jax.tree.map(_join_rows, (writes, factors, queries))
-        metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, batch.episode))
+        metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, batch.example))
         loss = jnp.stack([weight * metrics[name] for name, weight in _TAUGHT.items()]).sum()
-    if recipe.through_head:
-        run = responder(learned, recipe, frozen, batch, writes, queries)
+    if objective.through_head:
+        run = responder(learned, objective, frozen, batch, writes, queries)
         metrics |= _state_losses(run, weights, frozen.decoder.head_weights, batch, keys.pool)
         loss = (
             weights.lm * metrics["lm"]
@@ -72,10 +80,10 @@ def batch_loss(
             + weights.retention * metrics["retention"]
             + weights.teaching * (loss + metrics["state_moves"])
         )
-    episode = batch.episode
+    example = batch.example
     sizes = {
-        "tokens": (episode.chunks.segments > 0).sum(axis=(1, 2)).mean(),
-        "updates": (episode.places[..., 0] >= 0).sum(axis=1).mean(),
+        "tokens": (example.chunks.segments > 0).sum(axis=(1, 2)).mean(),
+        "updates": (example.places[..., 0] >= 0).sum(axis=1).mean(),
     }
     return loss, metrics | sizes | {"loss": loss}
 
@@ -91,25 +99,25 @@ def encode_stream(
         return frozen.basis.features(frozen.decoder.embed(rows.ids), context, rows.segments)
 
     chunk_key, prompt_key = jax.random.split(key)
-    chunks = features(stream.episode.chunks, stream.chunk_context, chunk_key)
-    prompts = features(stream.episode.prompts, stream.prompt_context, prompt_key)
+    chunks = features(stream.example.chunks, stream.chunk_context, chunk_key)
+    prompts = features(stream.example.prompts, stream.prompt_context, prompt_key)
     return jax.vmap(learned.encoder.writes)(chunks), jax.vmap(learned.encoder.queries)(prompts)[0]
 
 
 def responder(
     learned: Learned,
-    recipe: Recipe,
+    objective: Objective,
     frozen: Frozen,
     batch: Batch,
     writes: ops.Writes,
     queries: Queries,
 ) -> Responder:
     """Writes each stream into a state, and keeps that state's history to probe."""
-    rule, span = recipe.rule, recipe.phase.backprop_chunks
+    rule, span = objective.rule, objective.phase.backprop_chunks
     assert rule is not None
     write = jax.vmap(lambda *stream: state_history(rule, by_chunk(*stream), span))
-    history = write(writes, batch.episode.places)
-    fixed = (frozen.decoder, learned.readout, recipe.memory.read_layers, rule)
+    history = write(writes, batch.example.places)
+    fixed = (frozen.decoder, learned.readout, objective.memory.read_layers, rule)
     flat = jax.tree.map(_join_rows, (queries, batch.prompt_residual))
     return functools.partial(jax.vmap(functools.partial(respond, *fixed)), history, *flat)
 
@@ -121,7 +129,7 @@ def _state_losses(
     batch: Batch,
     keys: PRNGKeyArray,
 ) -> Metrics:
-    facts, passages = batch.episode.facts, batch.episode.passages
+    facts, passages = batch.example.facts, batch.example.passages
     fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
     at_birth, (fluency, _) = scored_together(
         (fresh.hidden, prose.hidden), head, (facts.targets, passages.targets)
@@ -150,7 +158,7 @@ def retention_loss(
 
     `head_passes` counts a token's way through the head once, and its gradient's once more.
     """
-    arm, facts, count = arms.ARMS[config.arm], batch.episode.facts, config.retained_facts
+    arm, facts, count = arms.ARMS[config.arm], batch.example.facts, config.retained_facts
     anchors, was_learnt = at_birth
     if arm.loss is None:
         names = ("retention", "facts_scored", "facts_given_gradient", "head_passes")

@@ -10,7 +10,7 @@ from jaxmem.memory.associative.basis import unit_length
 from jaxmem.memory.associative.config import MARKS, MemoryConfig
 from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.readout import Move, Readout
-from jaxmem.train.episodes import Episode, Lessons
+from jaxmem.train.associative.examples.arrays import Example, Labels
 
 _CONTRAST = {"product": (25.0, 0.65), "sum": (50.0, 0.2)}
 """For each kind of key, the sharpness of its softmax, and the cosine of a rival that is always
@@ -26,35 +26,35 @@ def teaching_losses(
     writes: ops.Writes,
     factors: Factors,
     queries: Queries,
-    episode: Episode,
+    example: Example,
     *,
     memory: MemoryConfig,
     unknown_weight: float,
 ) -> dict[str, Float[Array, ""]]:
-    """The losses of one episode, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.
+    """The losses of one example, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.
 
     Keys for a dense rule are prepared for it, since there even a distant key adds to what is read.
     """
-    lessons, keys, dense = episode.lessons, writes.keys, memory.traits.dense
+    labels, keys, dense = example.labels, writes.keys, memory.traits.dense
     sharpness, no_match = _CONTRAST[memory.keys]
-    vectors, hidden = queries.vectors[lessons.place], queries.hidden[lessons.place]
-    copying, answering = lessons.move == Move.COPY, lessons.move >= Move.COPY
+    vectors, hidden = queries.vectors[labels.place], queries.hidden[labels.place]
+    copying, answering = labels.move == Move.COPY, labels.move >= Move.COPY
 
-    opening = copying & (lessons.source == lessons.span[:, 0])
-    sought, seeking, stress, replaceable = lessons.source, copying, jnp.ones(len(copying)), copying
+    opening = copying & (labels.source == labels.span[:, 0])
+    sought, seeking, stress, replaceable = labels.source, copying, jnp.ones(len(copying)), copying
     if memory.keys == "sum":
         # Finding an answer is far harder than following it.
         stress = jnp.where(opening, _OPENING_WEIGHT, 1)
         # The tokens of a sentence share most of their keys, and prose replaces nothing.
-        replaceable &= episode.worth[lessons.source] == 1
+        replaceable &= example.worth[labels.source] == 1
         # A query cannot know where an answer ends, so it reads on to see.
-        ends = (lessons.move == Move.END) & jnp.roll(copying, 1)
+        ends = (labels.move == Move.END) & jnp.roll(copying, 1)
         sought = jnp.where(ends, jnp.roll(sought, 1) + 1, sought)
         seeking |= ends & (writes.gates[sought] > 0)
 
     # Other statements of the same question are neither the right key nor a wrong one.
-    same_topic = (episode.topics[None, :] == lessons.topic[:, None]) & answering[:, None]
-    candidates = (writes.gates > 0)[None, :] & ~(same_topic & ~_within(lessons.span, len(keys)))
+    same_topic = (example.topics[None, :] == labels.topic[:, None]) & answering[:, None]
+    candidates = (writes.gates > 0)[None, :] & ~(same_topic & ~_within(labels.span, len(keys)))
 
     cosines = jnp.where(candidates, vectors @ keys.T, -1)
     right = jnp.where(seeking, jnp.sum(vectors * keys[sought], axis=-1), no_match)
@@ -73,30 +73,30 @@ def teaching_losses(
     if memory.keys == "sum" and not dense:
         # In natural text the nearest key is often wrong, and its marks say nothing of the end.
         recall = ops.Recall(jnp.where(seeking[:, None], writes.values[sought], recall.values), best)
-    wanted = writes.values[lessons.source, :-MARKS]
+    wanted = writes.values[labels.source, :-MARKS]
     purity = jnp.sum(unit_length(recall.values[:, :-MARKS]) * wanted, axis=-1)
     previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), recall)
     intent = readout(hidden, recall, previous)
 
-    answers, other_token = keys[lessons.source], lessons.source[None, :] != lessons.source[:, None]
-    rivals = candidates[:, lessons.source] & copying[None, :] & other_token
+    answers, other_token = keys[labels.source], labels.source[None, :] != labels.source[:, None]
+    rivals = candidates[:, labels.source] & copying[None, :] & other_token
     nearest_rival = jnp.where(rivals, answers @ answers.T, -1).max(axis=-1)
-    replaced = jnp.sum(answers * keys[lessons.earlier], axis=-1)
+    replaced = jnp.sum(answers * keys[labels.earlier], axis=-1)
     gates = jnp.where(writes.gates > 0, writes.gates, 0.5)
-    gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), episode.worth)
-    revision_losses = optax.sigmoid_binary_cross_entropy(factors.revises, episode.revises)
+    gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), example.worth)
+    revision_losses = optax.sigmoid_binary_cross_entropy(factors.revises, example.revises)
     return {
         "keys": masked_mean(stress * (total - sharpness * right), answering),
         "crosstalk": masked_mean(1 - purity, copying),
-        "moves": move_loss(intent.moves, lessons.move, unknown_weight),
+        "moves": move_loss(intent.moves, labels.move, unknown_weight),
         "gates": masked_mean(gate_losses, writes.gates > 0),
-        "revision": masked_mean(revision_losses, (episode.worth == 1) & (not dense)),
-        "replacement": masked_mean(jax.nn.relu(_SAME - replaced), lessons.earlier >= 0)
+        "revision": masked_mean(revision_losses, (example.worth == 1) & (not dense)),
+        "replacement": masked_mean(jax.nn.relu(_SAME - replaced), labels.earlier >= 0)
         + masked_mean(jax.nn.relu(nearest_rival - _DIFFERENT), replaceable),
-        "focus": _focus_loss(factors.focus[lessons.source], lessons.stated_focus)
-        + _focus_loss(queries.factors.focus[lessons.place], lessons.asked_focus),
+        "focus": _focus_loss(factors.focus[labels.source], labels.stated_focus)
+        + _focus_loss(queries.factors.focus[labels.place], labels.asked_focus),
         "roles": _role_loss(
-            factors.roles[lessons.source], queries.factors.roles[lessons.place], lessons
+            factors.roles[labels.source], queries.factors.roles[labels.place], labels
         ),
         "key_accuracy": masked_mean(right >= best - 1e-4, copying),
         "first_key_accuracy": masked_mean(right >= best - 1e-4, opening),
@@ -127,14 +127,14 @@ def _focus_loss(weights: Float[Array, "Q 2 T"], spans: Int[Array, "Q 2 2"]) -> F
 
 
 def _role_loss(
-    stated: Float[Array, "Q K"], asked: Float[Array, "Q K"], lessons: Lessons
+    stated: Float[Array, "Q K"], asked: Float[Array, "Q K"], labels: Labels
 ) -> Float[Array, ""]:
     """Tells relations apart as if every fact of the stream were about one subject.
 
     Whole keys get only a rival or two with their own subject, which is too few to learn from.
     """
-    known = lessons.relation >= 0
-    same = lessons.relation[:, None] == lessons.relation[None, :]
+    known = labels.relation >= 0
+    same = labels.relation[:, None] == labels.relation[None, :]
     rivals = known[None, :] & ~same
 
     def against_rivals(cosines: Float[Array, "Q Q"], right: Float[Array, " Q"]) -> Array:
@@ -142,8 +142,8 @@ def _role_loss(
         return masked_mean(jnp.log1p(jnp.exp(_ROLE_SHARPNESS * gaps).sum(axis=-1)), known)
 
     among_stated = stated @ stated.T
-    opens = known & (lessons.source == lessons.span[:, 0])
-    other_token = lessons.source[:, None] != lessons.source[None, :]
+    opens = known & (labels.source == labels.span[:, 0])
+    other_token = labels.source[:, None] != labels.source[None, :]
     alike = same & opens[:, None] & opens[None, :] & other_token
     return (
         against_rivals(asked @ stated.T, jnp.sum(asked * stated, axis=-1))

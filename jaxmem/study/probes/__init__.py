@@ -1,0 +1,1 @@
+"""Asks a trained memory about held-out streams, at many ages."""

@@ -1,0 +1,1 @@
+"""Training an associative memory: first its keys directly, then through its state."""

@@ -1,0 +1,1 @@
+"""From streams to the arrays that a step takes."""

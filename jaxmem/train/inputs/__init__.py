@@ -1,0 +1,1 @@
+"""The streams that both kinds of memory train on, and how they reach a step."""
