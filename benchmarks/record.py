@@ -41,14 +41,13 @@ def digest(record: Mapping[str, Any]) -> str:
 
 
 def provenance() -> dict[str, Any]:
-    installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     # A path says nothing on another machine, so only its last part is kept.
     arguments = [re.sub(r"(^|=)[/~].*/(?=.)", r"\1", each) for each in sys.orig_argv[1:]]
     return {
         "command": shlex.join(["python", *arguments]),
         "processor": processor(),
         "cores": cores(),
-        "versions": {name: installed[name] for name in _PACKAGES if name in installed},
+        "versions": versions(_PACKAGES),
         "commit": _commit(),
         "date": datetime.date.today().isoformat(),
     }
@@ -62,6 +61,12 @@ def table(figures: Figures, formats: Mapping[str, str] | None = None) -> Table:
         for name, row in figures.items()
     ]
     return Table(["Measure", *columns], rows)
+
+
+def versions(packages: Sequence[str]) -> dict[str, str | None]:
+    """None for a package that is not installed."""
+    found = {x: next(iter(importlib.metadata.distributions(name=x)), None) for x in packages}
+    return {name: package and package.version for name, package in found.items()}
 
 
 def processor() -> str:

@@ -10,15 +10,13 @@ import json
 import re
 import shutil
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 from benchmarks import record
+from tests.manual import PAGES, ROOT, prose
 
-ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/results"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 TABLE = re.compile(r"(?:^<!-- record: (.+) -->\n+)?((?:^\|.*\n?)+)", re.MULTILINE)
 NUMBER = re.compile(r"(?<![\w.])[+-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-?\d+)?")
@@ -186,10 +184,6 @@ def table_faults(page, folder=RESULTS):
                     recorded = rows.get(label, {}).get(header[column])
                     if not shows(row[column], recorded):
                         yield f"{name}: {label}, {header[column]}: {row[column]} is not {recorded}"
-
-
-def prose(path):
-    return re.sub(r"```.*?```", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

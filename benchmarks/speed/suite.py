@@ -26,17 +26,13 @@ ALL = (
 
 
 def describe(bench: Bench) -> dict[str, Any]:
-    installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     return {
         **dataclasses.asdict(bench),
         "device": jax.devices()[0].device_kind,
         "processor": record.processor(),
         "cores": record.cores(),
         "implementation": default_implementation(),
-        "versions": {
-            name: installed.get(name)
-            for name in ("jax", "onnxruntime", "torch", "transformers", "maxtext")
-        },
+        "versions": record.versions(("jax", "onnxruntime", "torch", "transformers", "maxtext")),
     }
 
 
