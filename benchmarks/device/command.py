@@ -25,7 +25,8 @@ from benchmarks.speed.bench import Bench
 from jaxmem.backbone.shapes import SHAPES
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path, write_json
-from jaxmem.ops.kernels import native, pallas
+from jaxmem.ops.kernels import accelerators
+from jaxmem.ops.kernels.cpu import native
 from jaxmem.report.tables import MISSING, Table
 
 _PACKAGES = ("jaxmem", "jax", "jaxlib", "libtpu", "torch", "triton", "fla-core")
@@ -54,7 +55,7 @@ def describe(scale: float) -> dict[str, Any]:
         "runtime": device.client.platform_version,
         "commit": _commit(),
         "versions": {name: installed.get(name) for name in _PACKAGES},
-        "kernel": "native" if on_cpu and native.available() else pallas.kernel_for(device),
+        "kernel": "native" if on_cpu and native.available() else accelerators.kernel_for(device),
         "fla": operation.has_fla(),
         "together": device.platform == "gpu"
         and memory >= _ROOMY_BYTES

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone.cache import KeyValues
-from jaxmem.ops.kernels import decoding
+from jaxmem.ops.kernels.cpu import decoding
 
 _HIDDEN_SCORE = -1e30  # Finite, so that a row of nothing but padding gives no NaN.
 # Many queries take the shared slots a block at a time, so that their scores stay in the

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.generate import Generated, greedy_loop
-from jaxmem.ops.kernels import decoding
+from jaxmem.ops.kernels.cpu import decoding
 from jaxmem.sharding import Placement
 
 BLOCK = 256  # Tokens in one pass: enough to keep matmuls busy, and a bound on attention scores.

@@ -18,7 +18,7 @@ from jaxmem.backbone.attention import SharedContext, attend
 from jaxmem.backbone.cache import Cache, KeyValues
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.errors import InputError
-from jaxmem.ops.kernels import decoding
+from jaxmem.ops.kernels.cpu import decoding
 
 _FEW_ROWS = 64
 

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.ops.chunked import Operands, Results
+from jaxmem.ops import over_devices, segments, xla
 from jaxmem.ops.dense import FEATURE_EPSILON
-from jaxmem.ops.kernels import native, pallas, primitive
-from jaxmem.ops.linalg import QK_EPSILON
+from jaxmem.ops.kernels import accelerators
+from jaxmem.ops.kernels.cpu import native, primitive
+from jaxmem.ops.linalg import QK_EPSILON, normalized
+from jaxmem.ops.operands import Operands, Options, Results, tamed_by_group
+from jaxmem.ops.platforms import takes_cpu_forms
 from jaxmem.ops.rule import Writes, check_shape
-
-IMPLEMENTATIONS = ("native", "xla")
-"""Those that are a default somewhere, and take every argument and transformation."""
 
 Implementation = Literal["native", "xla", "tpu", "gpu", "tpu_interpreted", "gpu_interpreted"]
 
 
-@functools.partial(jax.jit, static_argnames=("chunk_size", "implementation", "normalize_qk"))
+@jax.jit(static_argnames=("chunk_size", "implementation", "normalize_qk", "precision", "axis_name"))
 def gated_delta(
     *,
     q: Float[Array, "B T H K"],
@@ -29,11 +29,13 @@ def gated_delta(
     log_decay: Float[Array, "B T G*H"] | Float[Array, "B T G*H K"],
     beta: Float[Array, "B T G*H"],
     state: Float[Array, "B G*H K V"] | None = None,
-    scale: float = 1.0,
-    chunk_size: int = 32,
+    scale: float | Float[Array, "..."] = 1.0,
+    chunk_size: int | None = None,
     implementation: Implementation | None = None,
     segment_ids: Int[Array, "B T"] | None = None,
     normalize_qk: bool = False,
+    precision: Literal["highest"] | None = None,
+    axis_name: str | None = None,
 ) -> tuple[Float[Array, "B T G*H V"], Float[Array, "B G*H K V"]]:
     """Runs the gated delta rule over sequences of any length.
 
@@ -41,36 +43,42 @@ def gated_delta(
 
         S = diag(exp(log_decay)) @ S
         S = S + beta * outer(k, v - k @ S)
-        out = scale * q @ S
+        out = (scale * q) @ S
 
     Args:
         q: Queries.
         k: Keys, of unit length unless `normalize_qk` is set.
         v: Values, with G heads for each head of `q` and `k`. Value head h uses key head h // G.
         log_decay: At most 0, for each head or for each of its key channels. `-inf` is a reset.
-        beta: From 0 to 1. A token whose `beta` and `log_decay` are 0 is padding.
+        beta: From 0 to 2. Above 1, a token flips the sign of what its key held. A token whose
+            `beta` and `log_decay` are 0 is padding, and changes nothing even if it holds NaN.
         state: Where to go on from; zeros by default.
-        scale: Often `K ** -0.5`. Giving it here saves a pass over `q`.
-        chunk_size: Tokens a step of the XLA form. It changes the result only by rounding.
+        scale: A number, often `K ** -0.5`, or an array that broadcasts to the shape of `q`.
+            A number saves a pass over `q`.
+        chunk_size: Tokens in a chunk of the XLA forms. It changes the result only by rounding.
         implementation: `native`, the C++ kernel for CPUs, or `xla`. None takes that kernel wherever
-            it can run. `tpu` and `gpu` (Hopper) are Pallas kernels with a gradient but no `jvp`,
-            which have yet to run on their hardware; `tpu_interpreted` and `gpu_interpreted`
-            simulate them on a CPU, slowly.
+            it can run. The kernels `gpu` and `tpu` have a gradient but no `jvp`, and have yet to
+            run on their hardware; `gpu_interpreted` and `tpu_interpreted` run them on a CPU.
         segment_ids: For packed sequences: the state is reset wherever the id changes. `state`
-            belongs to a row's first segment, and the state returned to its last. A reset
-            multiplies by zero, so it does not clear a NaN.
+            belongs to a row's first segment, and the state returned to its last. Padding is no
+            segment. A reset multiplies by zero, so it does not clear a NaN.
         normalize_qk: Divides `q` and `k` by `sqrt(squared length + 1e-6)` first.
+        precision: If `q`, `k` and `v` are all bfloat16, so may the factors of products be, unless
+            this is `highest`. Sums, the triangular solve and the state are always float32.
+        axis_name: Inside `jax.shard_map`, the mesh axis over which time is divided. `state` is
+            then the same on all its devices, and so is the state returned.
 
     Returns:
-        The outputs, in the dtype of `v`, and the last state. The state and all arithmetic are
-        float32, except that the factors of `gpu`'s products with the state keep 16 bits.
+        The outputs, in the dtype of `v`, and the last state.
     """
     if k.ndim != 4 or v.ndim != 4:
         raise InputError(f"expected k [B, T, H, K] and v [B, T, H, V], got {k.shape} and {v.shape}")
-    if chunk_size < 1:
+    if chunk_size is not None and chunk_size < 1:
         raise InputError(f"chunk_size must be positive, not {chunk_size}")
     if implementation not in (None, *get_args(Implementation)):
         raise unknown_name("implementation", str(implementation), get_args(Implementation))
+    if precision not in (None, "highest"):
+        raise InputError(f"precision must be None or 'highest', not {precision!r}")
     (batch, length, key_heads, key_dim), (heads, value_dim) = k.shape, v.shape[2:]
     if heads != key_heads and (heads == 0 or key_heads == 0 or heads % key_heads):
         raise InputError(f"expected v to have a multiple of k's {key_heads} heads, got {heads}")
@@ -82,16 +90,23 @@ def gated_delta(
     check_shape("beta", beta, tokens)
     check_shape("state", state, state_shape)
 
-    log_decay = log_decay if log_decay.ndim == 4 else log_decay[..., None]
+    log_decay, beta = log_decay if log_decay.ndim == 4 else log_decay[..., None], beta[..., None]
     if segment_ids is not None:
         check_shape("segment_ids", segment_ids, (batch, length))
-        before = jnp.concatenate([segment_ids[:, :1], segment_ids[:, :-1]], axis=1)
-        log_decay = jnp.where((segment_ids != before)[..., None, None], -jnp.inf, log_decay)
-    inner, outer = (scale, 1) if jnp.ndim(scale) == 0 else (1, scale)
-    operands = Operands(q, k, v, log_decay, beta[..., None], state, jnp.full(batch, inner))
-    options = primitive.Options(chunk_size, QK_EPSILON * normalize_qk)
-    out, state = _run(operands, options, implementation)
-    return (outer * out).astype(v.dtype), state
+        real = ((beta != 0) | (log_decay != 0)).any(axis=(2, 3))
+        resets = segments.resets(segment_ids, real, axis_name)
+        log_decay = jnp.where(resets[..., None, None], -jnp.inf, log_decay)
+    highest = precision == "highest" or any(x.dtype != jnp.bfloat16 for x in (q, k, v))
+    options = Options(chunk_size, QK_EPSILON * normalize_qk, highest=highest)
+    if jnp.ndim(scale):
+        q, k = _scaled(q, k, beta, jnp.asarray(scale), options)
+        scale, options = 1.0, options._replace(epsilon=0.0)
+    operands = Operands(q, k, v, log_decay, beta, state, jnp.full(batch, scale))
+    run = functools.partial(_run, implementation=implementation)
+    if axis_name is not None:
+        run = functools.partial(over_devices.gated_delta, run, axis_name=axis_name)
+    out, state = run(operands, options)
+    return out.astype(v.dtype), state.astype(jnp.float32)
 
 
 @jax.jit
@@ -102,7 +117,7 @@ def write_features(state: Float[Array, "size V"], writes: Writes) -> Float[Array
     """
     k, v, beta, log_decay = (x.reshape(1, len(x), 1, -1) for x in writes)
     operands = Operands(k[:, :, :0], k, v, log_decay, beta, state[None, None], jnp.ones(1))
-    options = primitive.Options(k.shape[1], FEATURE_EPSILON, products=True)
+    options = Options(k.shape[1], FEATURE_EPSILON, products=True)
     return _run(operands, options, None)[1][0, 0]
 
 
@@ -112,10 +127,28 @@ def default_implementation() -> str:
 
 
 def _kernel_is_default() -> bool:
-    return jax.default_backend() == "cpu" and native.available()
+    return takes_cpu_forms() and native.available()
 
 
-def _run(given: Operands, options: primitive.Options, implementation: str | None) -> Results:
+def _scaled(
+    q: Float[Array, "B T H K"],
+    k: Float[Array, "B T H K"],
+    beta: Float[Array, "B T G*H 1"],
+    scale: Float[Array, "..."],
+    options: Options,
+) -> tuple[Float[Array, "B T H K"], Float[Array, "B T H K"]]:
+    """`scale * q` and `k`, normalised first if `options` asks. Kernels take only a number."""
+    sizes = zip(scale.shape[::-1], q.shape[::-1], strict=False)
+    if scale.ndim > q.ndim or any(size not in (1, whole) for size, whole in sizes):
+        raise InputError(f"scale of shape {scale.shape} does not broadcast to q's {q.shape}")
+    q, k = (tamed_by_group(x, beta).astype(jnp.float32) for x in (q, k))
+    if options.epsilon:
+        q, k = normalized(q, options.epsilon), normalized(k, options.epsilon)
+    factors = jnp.float32 if options.highest else jnp.bfloat16
+    return (jnp.broadcast_to(scale, q.shape) * q).astype(factors), k.astype(factors)
+
+
+def _run(given: Operands, options: Options, implementation: str | None) -> Results:
     operands = _alike(
         Operands(
             *(x if x.dtype == jnp.bfloat16 else x.astype(jnp.float32) for x in given[:3]),
@@ -123,13 +156,13 @@ def _run(given: Operands, options: primitive.Options, implementation: str | None
         )
     )
     divided = any(any(jax.typeof(x).sharding.spec) for x in operands)
-    if implementation in pallas.IMPLEMENTATIONS:
+    if implementation in accelerators.IMPLEMENTATIONS:
         if divided:
             raise InputError(f"on a mesh, call implementation={implementation!r} in jax.shard_map")
-        return pallas.gated_delta(operands, options.epsilon, implementation)
+        return accelerators.gated_delta(operands, options, implementation)
     kernel = implementation == "native" or (implementation is None and _kernel_is_default())
     run = functools.partial(
-        primitive.gated_delta if kernel else primitive.by_xla,
+        primitive.gated_delta if kernel else xla.gated_delta,
         options=options._replace(insist=implementation == "native"),
     )
     if divided:

@@ -1,5 +1,8 @@
 """Small pieces of linear algebra that the rules share."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +16,33 @@ LOG_OF_NOTHING = -104.0
 
 _SMALLEST_BLOCK = 8
 
+Product = Callable[[Array, Array], Array]
+
 
 def matmul(
     a: Float[Array, "*batch M N"], b: Float[Array, "*batch N P"]
 ) -> Float[Array, "*batch M P"]:
     """A product in true float32: accelerators round by default, and a recurrence compounds it."""
     return jnp.matmul(a, b, precision="highest")
+
+
+@jax.custom_jvp
+def matmul_bfloat16(
+    a: Float[Array, "*batch M N"], b: Float[Array, "*batch N P"]
+) -> Float[Array, "*batch M P"]:
+    """A product of float32 matrices whose factors, but not its sums, are rounded to bfloat16."""
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+
+
+@matmul_bfloat16.defjvp
+def _matmul_bfloat16_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Any, Any]:
+    # With bfloat16 results here, the transposed products have bfloat16 factors too.
+    a, b, d_a, d_b = (x.astype(jnp.bfloat16) for x in (*primals, *tangents))
+    change = (d_a @ b).astype(jnp.float32) + (a @ d_b).astype(jnp.float32)
+    return matmul_bfloat16(*primals), change
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -34,6 +58,12 @@ def normalized(x: Float[Array, "*batch K"], epsilon: float) -> Float[Array, "*ba
 def padded(x: Float[Array, "..."], *multiples: int) -> Float[Array, "..."]:
     """With zeros at the end of each axis, up to a multiple of the number given for it."""
     return jnp.pad(x, [(0, -size % step) for size, step in zip(x.shape, multiples, strict=True)])
+
+
+def in_blocks(x: Float[Array, "..."], count: int, size: int, axis: int = 0) -> Float[Array, "..."]:
+    """With one axis split into `count` blocks of `size`, and zeros at its end to fill them."""
+    x = jnp.pad(x, [(0, count * size - n if i == axis else 0) for i, n in enumerate(x.shape)])
+    return x.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :])
 
 
 def decay_over(

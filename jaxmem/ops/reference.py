@@ -8,8 +8,10 @@ from jaxtyping import Array, Float, Int
 from jaxmem.ops.delta import Delta
 from jaxmem.ops.dense import key_features
 from jaxmem.ops.linalg import QK_EPSILON, matmul, normalized
+from jaxmem.ops.operands import tamed
 from jaxmem.ops.ridge import Ridge
 from jaxmem.ops.rule import Writes
+from jaxmem.ops.segments import resets
 from jaxmem.ops.slots import FULL_GATE, REPLACING_GATE, Slots
 
 
@@ -21,19 +23,20 @@ def gated_delta_reference(
     log_decay: Float[Array, "B T G*H"] | Float[Array, "B T G*H K"],
     beta: Float[Array, "B T G*H"],
     state: Float[Array, "B G*H K V"] | None = None,
-    scale: float = 1.0,
+    scale: float | Float[Array, "..."] = 1.0,
     segment_ids: Int[Array, "B T"] | None = None,
     normalize_qk: bool = False,
 ) -> tuple[Float[Array, "B T G*H V"], Float[Array, "B G*H K V"]]:
     """`gated_delta`, one token at a time."""
 
     def step(state: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
-        q, k, v, log_decay, beta, opens_segment = token
+        q, k, v, log_decay, beta, opens_segment, scale = token
+        q, k, v = (tamed(x, beta[None] == 0) for x in (q, k, v))
         if normalize_qk:
             q, k = normalized(q, QK_EPSILON), normalized(k, QK_EPSILON)
         state = jnp.exp(log_decay).reshape(-1, 1) * jnp.where(opens_segment, 0, state)
         state = state + beta * jnp.outer(k, v - matmul(k, state))
-        return state, scale * matmul(q, state)
+        return state, matmul(scale * q, state)
 
     def head(state: Array, tokens: tuple[Array, ...]) -> tuple[Array, Array]:
         return jax.lax.scan(step, state, tokens)
@@ -42,9 +45,11 @@ def gated_delta_reference(
         state = jnp.zeros((len(v), v.shape[2], k.shape[-1], v.shape[-1]), jnp.float32)
     opens = jnp.zeros(beta.shape, bool)
     if segment_ids is not None:
-        opens = opens.at[:, 1:].set((segment_ids[:, 1:] != segment_ids[:, :-1])[..., None])
-    q, k = (jnp.repeat(x, v.shape[2] // k.shape[2], axis=2) for x in (q, k))
-    tokens = tuple(x.astype(jnp.float32) for x in (q, k, v, log_decay, beta, opens))
+        real = (beta != 0) | (log_decay != 0).any(axis=tuple(range(3, log_decay.ndim)))
+        opens |= resets(segment_ids, real.any(axis=2), None)[..., None]
+    group = v.shape[2] // k.shape[2]
+    q, k, scale = (jnp.repeat(x, group, axis=2) for x in (q, k, jnp.broadcast_to(scale, q.shape)))
+    tokens = tuple(x.astype(jnp.float32) for x in (q, k, v, log_decay, beta, opens, scale))
     heads = jax.vmap(head, in_axes=(0, 1), out_axes=(0, 1))
     state, out = jax.vmap(heads)(state.astype(jnp.float32), tokens)
     return out.astype(v.dtype), state

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
@@ -19,7 +20,10 @@ from jaxmem.ops.rule import (
     check_state,
     checked_chunk,
     checked_queries,
+    regrouped,
 )
+
+STEP_TOKENS = 256
 
 
 class RidgeState(NamedTuple):
@@ -85,6 +89,11 @@ class Ridge:
             weights + matmul(gain, solve_triangular(factor, strength * errors, lower=True)),
             state.root - matmul(gain, solve_triangular(factor + eye, whitened, lower=True)),
         )
+
+    def write_chunks(self, state: RidgeState, writes: Writes) -> RidgeState:
+        """The fit does not depend on where chunks end. Its solve needs the state, so stays here."""
+        steps = regrouped(writes, STEP_TOKENS)
+        return jax.lax.scan(lambda state, x: (self.write(state, x), None), state, steps)[0]
 
     def read(self, state: RidgeState, queries: Float[Array, "Q K"]) -> Recall:
         check_state(self, state)

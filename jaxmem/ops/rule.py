@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import functools
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import jax
@@ -13,6 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxmem.errors import InputError
+from jaxmem.ops.linalg import in_blocks
+from jaxmem.ops.platforms import by_platform
 
 State = TypeVar("State")
 
@@ -66,6 +68,10 @@ class Rule(Protocol[State]):
 
     A rule is a frozen dataclass without arrays, so it can be a static argument of `jax.jit`.
     Its fields are `size`, `key_dim`, `value_dim` and any options. It may declare `Traits`.
+
+    Accelerators want few, large steps. So beside `write` a rule may define `write_chunks` and
+    `chunk_states`, which take a state and N chunks and stand in there for `scan_writes` and
+    `scan_states`. A subclass with a `write` of its own does not inherit them.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -114,7 +120,45 @@ def for_training(rule: AnyRule, tokens: int) -> AnyRule:
 @functools.partial(jax.jit, static_argnames="rule")
 def scan_writes(rule: Rule[State], state: State, writes: Writes) -> State:
     """The state after N chunks, written in order by one `jax.lax.scan` over the first axis."""
-    return jax.lax.scan(lambda state, chunk: (rule.write(state, chunk), None), state, writes)[0]
+
+    def in_turn(state: State, writes: Writes) -> State:
+        return jax.lax.scan(lambda state, x: (rule.write(state, x), None), state, writes)[0]
+
+    return _scan(rule, "write_chunks", in_turn, state, writes)
+
+
+@functools.partial(jax.jit, static_argnames="rule")
+def scan_states(rule: Rule[State], state: State, writes: Writes) -> State:
+    """The states after each of N chunks, stacked. The backward pass recomputes the writes."""
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step(state: State, chunk: Writes) -> tuple[State, State]:
+        state = rule.write(state, chunk)
+        return state, state
+
+    return _scan(rule, "chunk_states", lambda *x: jax.lax.scan(step, *x)[1], state, writes)
+
+
+def _scan(
+    rule: Rule[State], method: str, in_turn: Callable[..., State], state: State, writes: Writes
+) -> State:
+    """`in_turn`, but on accelerators the rule's own `method`, if that goes with its `write`."""
+    owner = next(cls for cls in type(rule).__mro__ if {"write", method} & vars(cls).keys())
+    if method not in vars(owner) or writes.gates.ndim != 2 or writes.gates.size == 0:
+        return in_turn(state, writes)
+
+    def at_once(state: State, writes: Writes) -> State:
+        check_state(rule, state)
+        return getattr(rule, method)(state, jax.vmap(lambda x: checked_chunk(rule, x))(writes))
+
+    return by_platform(state, writes, cpu=in_turn, accelerator=at_once)
+
+
+def regrouped(writes: Writes, most: int) -> Writes:
+    """The same tokens in the fewest chunks of at most `most`, with padding at the end."""
+    count = -(-writes.gates.size // most)
+    size = min(most, writes.gates.size)
+    return Writes(*(in_blocks(jax.lax.collapse(x, 0, 2), count, size) for x in writes))
 
 
 def state_bytes(rule: Rule[Any]) -> int:

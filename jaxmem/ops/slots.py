@@ -1,7 +1,6 @@
 """The `slots` rule: a fixed table of keys and values."""
 
 import dataclasses
-import functools
 import math
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Real
 
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.ops.linalg import matmul
+from jaxmem.ops.platforms import by_platform
 from jaxmem.ops.rule import (
     Recall,
     Traits,
@@ -170,12 +170,8 @@ class Slots:
         """
         state, keys, least = jax.lax.stop_gradient((state, keys, least))
         replacing = jnp.isfinite(least)
-        match = jax.lax.platform_dependent(
-            state.keys,
-            keys,
-            least,
-            cpu=functools.partial(self._matches, block=_SEARCH_BLOCK),
-            default=functools.partial(self._matches, block=len(keys)),
+        match = by_platform(
+            state.keys, keys, least, cpu=self._few_matches, accelerator=self._matches
         )
         matched = match < self.size
 
@@ -195,22 +191,25 @@ class Slots:
         return jnp.where(stored, slots, self.size + jnp.arange(len(keys))), expiry
 
     def _matches(
-        self,
-        table: Real[Array, "size K"],
-        keys: Float[Array, "T K"],
-        least: Float[Array, " T"],
-        block: int,
+        self, table: Real[Array, "size K"], keys: Float[Array, "T K"], least: Float[Array, " T"]
     ) -> Int[Array, " T"]:
-        """The slot that each key replaces, or `size`. Few can replace any, so they go in blocks."""
-        count, wanted = len(keys), jnp.isfinite(least)
+        """The slot that each key replaces, or `size`. Never an empty slot, whose key is zero."""
+        nearest, cosine = self._nearest(table, keys)
+        return jnp.where((cosine >= least) & (cosine > 0), nearest, self.size)
+
+    def _few_matches(
+        self, table: Real[Array, "size K"], keys: Float[Array, "T K"], least: Float[Array, " T"]
+    ) -> Int[Array, " T"]:
+        """`_matches`, searching only for the few keys that may replace anything.
+
+        The loop's length depends on the data, so an accelerator would wait for its host.
+        """
+        count, wanted, block = len(keys), jnp.isfinite(least), _SEARCH_BLOCK
         (order,) = jnp.nonzero(wanted, size=count + -count % block, fill_value=count)
 
         def search(index: Int[Array, ""], found: Int[Array, " T"]) -> Int[Array, " T"]:
             rows = jax.lax.dynamic_slice_in_dim(order, index * block, block)
-            nearest, cosine = self._nearest(table, keys[rows])
-            # Never an empty slot, whose key is zero.
-            slots = jnp.where((cosine >= least[rows]) & (cosine > 0), nearest, self.size)
-            return found.at[rows].set(slots, mode="drop")
+            return found.at[rows].set(self._matches(table, keys[rows], least[rows]), mode="drop")
 
         return jax.lax.fori_loop(0, -(-wanted.sum() // block), search, jnp.full(count, self.size))
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxmem.backbone import Backbone, DecoderConfig
 from jaxmem.backbone.shapes import parameter_count
 from jaxmem.files import user_path
-from jaxmem.ops.kernels import primitive
+from jaxmem.ops.kernels.cpu import primitive
 from jaxmem.sharding import Placement
 from jaxmem.train.associative.examples.arrays import Example, has_anchor
 from jaxmem.train.associative.examples.mixture import stacked, training_examples

@@ -3,7 +3,7 @@ import os
 import jax
 import pytest
 
-from jaxmem.ops.kernels import native
+from jaxmem.ops.kernels.cpu import native
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
 
-from jaxmem.ops import gated_delta_reference
+from jaxmem.ops import gated_delta, gated_delta_reference
+from jaxmem.ops.platforms import accelerator_forms
 
 
 def inputs(
@@ -40,6 +41,11 @@ def inputs(
     return {name: x.astype(np.float32) for name, x in arrays.items()}
 
 
+def for_accelerators(**arguments):
+    with accelerator_forms():
+        return gated_delta(**arguments)
+
+
 def exact(q, k, v, **rest):
     """The reference, which would round each grouped head's gradient to bfloat16 by itself."""
     return gated_delta_reference(q=q.astype(jnp.float32), k=k.astype(jnp.float32), v=v, **rest)
@@ -55,7 +61,9 @@ def assert_close(actual, expected, tolerance=2e-5):
         assert_allclose(a, b, rtol=rtol, atol=atol, equal_nan=False)
 
 
-@functools.partial(jax.jit, static_argnums=0, static_argnames=("normalize_qk", "implementation"))
+@functools.partial(
+    jax.jit, static_argnums=0, static_argnames=("normalize_qk", "implementation", "precision")
+)
 def results_and_gradients(function, arrays, **options):
     def waves(x):
         return np.cos(np.arange(x.size) ** 1.5).reshape(x.shape).astype(x.dtype)

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
+from jaxmem.ops.carry import carry_by_scan
 from numpy.testing import assert_array_equal
 
 from jaxmem import ops
 from jaxmem.ops import chunked
-from jaxmem.ops.carry import carry_by_scan
 from tests.ops.accelerator_cases import CASES, largest_error
 from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
 

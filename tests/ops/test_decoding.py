@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxmem.ops.kernels import decoding, native
+from jaxmem.ops.kernels.cpu import decoding, native
 
 pytestmark = pytest.mark.usefixtures("needs_kernel")
 

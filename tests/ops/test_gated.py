@@ -10,15 +10,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxmem import ops
 from jaxmem.errors import InputError
-from jaxmem.ops import gated, gated_delta_reference
+from jaxmem.ops import gated_delta_reference
 from jaxmem.ops.linalg import invert_unit_lower
-from tests.ops.gated_cases import assert_close, inputs, results_and_gradients
+from tests.ops.gated_cases import assert_close, for_accelerators, inputs, results_and_gradients
 
 reference = jax.jit(gated_delta_reference)
 
 
-@pytest.fixture(scope="module", params=gated.IMPLEMENTATIONS)
+@pytest.fixture(scope="module", params=["native", "xla", "xla for accelerators"])
 def gated_delta(request):
+    if request.param == "xla for accelerators":
+        return for_accelerators
     if request.param == "native":
         request.getfixturevalue("needs_kernel")
     return functools.partial(ops.gated_delta, implementation=request.param)
@@ -86,21 +88,64 @@ def test_infinite_decay_resets_the_state(gated_delta):
     assert_close(gated_delta(**arrays), reference(**arrays))
 
 
-def test_bfloat16_inputs_keep_a_float32_state(gated_delta):
+def test_bfloat16_inputs_keep_a_float32_state_and_at_highest_precision_its_accuracy(gated_delta):
     arrays = {name: jnp.asarray(x, jnp.bfloat16) for name, x in inputs().items()}
-    out, state = gated_delta(**arrays)
+    out, state = gated_delta(**arrays, precision="highest")
     assert (out.dtype, state.dtype) == (jnp.bfloat16, jnp.float32)
-    assert_close(state, reference(**arrays)[1])
+    assert_close((out, state), reference(**arrays))
+
+
+@pytest.mark.parametrize("key_spread", [10, 0], ids=["random", "equal"])
+def test_beta_may_reach_two(gated_delta, key_spread):
+    arrays = inputs(key_spread=key_spread)
+    arrays["beta"] *= 2
+    assert_close(
+        results_and_gradients(gated_delta, arrays),
+        results_and_gradients(gated_delta_reference, arrays),
+    )
+
+
+def test_a_beta_of_two_flips_the_sign_of_what_a_key_holds(gated_delta):
+    arrays = inputs(decay=0, key_spread=0)
+    arrays["beta"][:], arrays["v"][:] = 2, 0
+    held = np.einsum("bhk,bhkv->bhv", arrays["k"][:, 0], arrays["state"])
+    signs = (-1) ** np.arange(1, 76, dtype=np.float32).reshape(1, 75, 1, 1)
+    assert_close(gated_delta(**arrays | {"q": arrays["k"]})[0], signs * held[:, None], 1e-4)
+
+
+@pytest.mark.parametrize("filling", [np.nan, -np.inf, 3e38])
+def test_what_padding_holds_reaches_no_result_and_no_gradient(gated_delta, filling):
+    clean, spoilt, padding = inputs(), inputs(), np.r_[:3, 40:44, 70:75]
+    for name in ("q", "k", "v", "log_decay", "beta"):
+        clean[name][:, padding] = 0
+        spoilt[name][:, padding] = filling if name in "qkv" else 0
+    actual, expected = (results_and_gradients(gated_delta, x) for x in (spoilt, clean))
+    for _, gradients in (actual, expected):  # An output at the padding still has its own query.
+        gradients["q"] = np.delete(gradients["q"], padding, axis=1)
+    assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "ids", ["1 1 1 2 2 0 0", "0 0 1 1 1 1 1", "1 1 0 1 1 0 1", "1 0 2 2 0 1 1", "0 1 1 1 1 1 0"]
+)
+def test_padding_with_an_id_of_its_own_changes_nothing(gated_delta, ids):
+    arrays, ids = inputs(7), np.tile(np.int32(ids.split()), (2, 1))
+    real = ids[0] != 0
+    arrays["beta"][:, ~real] = arrays["log_decay"][:, ~real] = 0
+    out, state = gated_delta(**arrays, segment_ids=ids)
+    assert_close((out[:, real], state), reference(**span(arrays, real), segment_ids=ids[:, real]))
+
+
+def test_a_segment_that_opens_by_only_reading_sees_nothing_of_the_last(gated_delta):
+    arrays = inputs(7)
+    arrays["beta"][:, 3] = arrays["log_decay"][:, 3] = 0
+    out, _ = gated_delta(**arrays, segment_ids=np.tile([1, 1, 1, 2, 2, 2, 2], (2, 1)))
+    assert_array_equal(out[:, 3], 0)
 
 
 def test_a_scale_equals_scaled_queries(gated_delta):
     arrays = inputs()
     assert_close(gated_delta(**arrays, scale=0.25), reference(**arrays | {"q": arrays["q"] / 4}))
-
-
-def test_it_lowers_for_accelerators():
-    exported = jax.export.export(ops.gated_delta, platforms=["tpu", "cuda"])(**inputs())
-    assert exported.mlir_module().count("stablehlo.while") == 1
 
 
 def test_the_inverse_is_exact_when_all_keys_are_equal():
@@ -109,30 +154,34 @@ def test_the_inverse_is_exact_when_all_keys_are_equal():
 
 
 @pytest.mark.parametrize("name", ["q", "v", "log_decay", "beta", "state"])
-def test_a_shape_that_would_broadcast_is_refused(gated_delta, name):
+def test_a_shape_that_would_broadcast_is_refused(name):
     arrays = inputs()
     with pytest.raises(InputError, match=rf"expected {name} of shape \(2, .*got \(1, "):
-        gated_delta(**arrays | {name: arrays[name][:1]})
+        ops.gated_delta(**arrays | {name: arrays[name][:1]})
 
 
-def test_a_missing_axis_and_an_empty_chunk_are_refused(gated_delta):
+def test_a_missing_axis_and_an_empty_chunk_are_refused():
     arrays = inputs()
     with pytest.raises(InputError, match=r"expected k \[B, T, H, K\]"):
-        gated_delta(**arrays | {"k": arrays["k"][0]})
+        ops.gated_delta(**arrays | {"k": arrays["k"][0]})
     with pytest.raises(InputError, match="chunk_size must be positive"):
-        gated_delta(**arrays, chunk_size=0)
+        ops.gated_delta(**arrays, chunk_size=0)
 
 
-def test_heads_that_do_not_group_and_other_mistakes_are_refused(gated_delta):
+def test_heads_that_do_not_group_and_other_mistakes_are_refused():
     arrays = inputs()
     with pytest.raises(InputError, match="a multiple of k's 3 heads, got 2"):
-        gated_delta(**arrays | {"v": arrays["v"][:, :, :2]})
+        ops.gated_delta(**arrays | {"v": arrays["v"][:, :, :2]})
     with pytest.raises(InputError, match=r"log_decay of shape \(2, 75, 3, 8\), got \(2, 75, 3, 5"):
-        gated_delta(**arrays | {"log_decay": arrays["v"]})
+        ops.gated_delta(**arrays | {"log_decay": arrays["v"]})
     with pytest.raises(InputError, match=r"segment_ids of shape \(2, 75\), got \(75,\)"):
-        gated_delta(**arrays, segment_ids=np.zeros(75, int))
+        ops.gated_delta(**arrays, segment_ids=np.zeros(75, int))
     with pytest.raises(InputError, match="unknown implementation 'nativ'; did you mean 'native'"):
-        gated_delta(**arrays, implementation="nativ")
+        ops.gated_delta(**arrays, implementation="nativ")
+    with pytest.raises(InputError, match="precision must be None or 'highest', not 'high'"):
+        ops.gated_delta(**arrays, precision="high")
+    with pytest.raises(InputError, match=r"scale of shape \(5,\) does not broadcast to q's"):
+        ops.gated_delta(**arrays, scale=np.ones(5))
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
@@ -197,13 +246,19 @@ def test_one_token_is_not_padded_to_a_chunk():
     assert "32x" not in ops.gated_delta.lower(**inputs(1), implementation="xla").as_text()
 
 
-def test_a_scale_has_a_gradient_and_may_differ_by_head(gated_delta):
+def test_a_scale_has_a_gradient(gated_delta):
     arrays = inputs(20) | {"scale": np.float32(0.5)}
     assert_close(
         results_and_gradients(gated_delta, arrays),
         results_and_gradients(gated_delta_reference, arrays),
     )
-    by_head = np.float32([1, 2, 3]).reshape(1, 1, 3, 1)
-    assert_close(
-        gated_delta(**arrays | {"scale": by_head})[0], 2 * by_head * reference(**arrays)[0]
-    )
+
+
+@pytest.mark.parametrize("shape", [(5,), (3, 1), (2, 20, 3, 5)])
+def test_an_array_scale_multiplies_the_queries_once_they_are_normalised(shape):
+    arrays = inputs(20, groups=2, widths=(5, 5))
+    scale = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    unit = arrays["q"] / np.linalg.norm(arrays["q"], axis=-1, keepdims=True)
+    expected = reference(**arrays | {"q": scale * unit})
+    for function in (ops.gated_delta, gated_delta_reference):
+        assert_close(function(**arrays, scale=scale, normalize_qk=True), expected)

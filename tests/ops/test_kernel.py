@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxmem.ops.chunked import Operands
 from jaxmem.ops.dense import FEATURE_EPSILON, key_features
-from jaxmem.ops.kernels import native, primitive
+from jaxmem.ops.kernels.cpu import native, primitive
 from jaxmem.ops.linalg import QK_EPSILON
+from jaxmem.ops.operands import Operands
 from tests.ops.gated_cases import assert_close, exact, inputs, results_and_gradients
 
 pytestmark = pytest.mark.usefixtures("needs_kernel")

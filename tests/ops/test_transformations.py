@@ -16,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 from jaxmem import ops
 from jaxmem.errors import InputError
 from jaxmem.ops.gated import default_implementation
-from jaxmem.ops.kernels import native
+from jaxmem.ops.kernels.cpu import native
 from tests.ops.gated_cases import assert_close, inputs
 
 pytestmark = pytest.mark.usefixtures("needs_kernel")

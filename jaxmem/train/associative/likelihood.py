@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.ops.kernels import decoding
+from jaxmem.ops.kernels.cpu import decoding
 
 # Each block reads the whole head, so large ones are faster; but a last block is paid for whole.
 _CPU_BLOCKS, _ACCELERATOR_BLOCKS = (128, 32), (256,)

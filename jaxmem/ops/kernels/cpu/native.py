@@ -1,4 +1,4 @@
-"""Loads the C++ kernel in cpu/, and calls it through XLA's foreign function interface."""
+"""Loads the C++ kernel, and calls it through XLA's foreign function interface."""
 
 import ctypes
 import functools
@@ -16,9 +16,9 @@ from jaxmem.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-LIBRARY = Path(__file__).parent / "cpu" / "kernel.so"
+LIBRARY = Path(__file__).parent / "kernel.so"
 BLOCK = 64
-"""Tokens between the states that are kept for the backward pass: `kBlock` in cpu/problem.h."""
+"""Tokens between the states that are kept for the backward pass: `kBlock` in problem.h."""
 
 _TARGET = "jaxmem_gated_delta"
 PROJECT, ATTEND, PUT = "jaxmem_project", "jaxmem_attend", "jaxmem_put"
@@ -61,7 +61,7 @@ def call(
     threads: int = 0,
     aliases: dict[int, int] | None = None,
 ) -> Sequence[Array]:
-    """One pass. cpu/ffi.cc gives the order of the arrays, and refuses any that do not fit."""
+    """One pass. ffi.cc gives the order of the arrays, and refuses any that do not fit."""
     shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
     return jax.ffi.ffi_call(_TARGET, shapes, input_output_aliases=aliases)(
         *arguments,

@@ -17,33 +17,16 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 from jaxtyping import Array
 
 from jaxmem.errors import InputError
-from jaxmem.ops.chunked import Operands, Results, scan_chunks
-from jaxmem.ops.dense import key_products
-from jaxmem.ops.kernels import native
+from jaxmem.ops import xla
+from jaxmem.ops.kernels.cpu import lowering, native
+from jaxmem.ops.operands import Operands, Options, Results
 
 _COUNT = len(Operands._fields)
 _STATE, _SCALE = map(Operands._fields.index, ("state", "scale"))
-
-
-class Options(NamedTuple):
-    """The static arguments.
-
-    Attributes:
-        insist: Takes the kernel even over a mesh or in an export.
-        instructions, threads: For tests, in place of the best.
-        products: The keys are `key_products` of `k`, as many as the state has rows.
-    """
-
-    chunk_size: int
-    epsilon: float
-    insist: bool = False
-    instructions: str = ""
-    threads: int = 0
-    products: bool = False
 
 
 class Pass(NamedTuple):
@@ -57,20 +40,9 @@ class Pass(NamedTuple):
 def gated_delta(operands: Operands, options: Options) -> Results:
     native.instruction_sets()
     if operands.v.size == 0 or operands.k.size == 0:
-        return by_xla(operands, options)
+        return xla.gated_delta(operands, options)
     out, state, _ = _bind(Pass(options), *operands)
     return out, state
-
-
-def by_xla(operands: Operands, options: Options) -> Results:
-    return scan_chunks(_expanded(operands, options), options.chunk_size, options.epsilon)
-
-
-def _expanded(operands: Operands, options: Options) -> Operands:
-    if not options.products:
-        return operands
-    k = key_products(operands.k, operands.state.shape[2])
-    return operands._replace(q=k[:, :, :0], k=k)
 
 
 def _bind(step: Pass, *arrays: Array) -> Sequence[Array]:
@@ -79,15 +51,11 @@ def _bind(step: Pass, *arrays: Array) -> Sequence[Array]:
 
 @functools.cache
 def _primitive() -> Primitive:
-    primitive = Primitive("gated_delta")
-    primitive.multiple_results = True
+    primitive = lowering.define("gated_delta", _result_types, _choose)
     primitive.def_impl(_eagerly)
-    primitive.def_abstract_eval(_result_types)
     ad.primitive_jvps[primitive] = _jvp
     ad.primitive_transposes[primitive] = _transpose
     batching.fancy_primitive_batchers[primitive] = _batch
-    mlir.register_lowering(primitive, _lower_elsewhere)
-    mlir.register_lowering(primitive, _lower_on_cpu, platform="cpu")
     return primitive
 
 
@@ -118,7 +86,7 @@ def flops(*types: Any, step: Pass) -> float:
 def _pass_by_xla(*arrays: Array, step: Pass) -> list[Array]:
     def run(*moved: Array) -> Results:
         operands = dict(enumerate(arrays[:_COUNT])) | dict(zip(step.moving, moved, strict=True))
-        return by_xla(Operands(*operands.values()), step.options)
+        return xla.gated_delta(Operands(*operands.values()), step.options)
 
     moving, linear = tuple(arrays[index] for index in step.moving), arrays[_COUNT + 1 :]
     if step.kind == "tangent":
@@ -138,7 +106,7 @@ def _pass_by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
         threads=options.threads,
     )
     operands = Operands(*arrays[:_COUNT])
-    expanded, pull_back = jax.vjp(functools.partial(_expanded, options=options), operands)
+    expanded, pull_back = jax.vjp(functools.partial(xla.expanded, options=options), operands)
     if step.kind == "backward":
         checkpoints, d_out, d_state = arrays[_COUNT:]
         found = call([*expanded, d_out, d_state, checkpoints], expanded[:_SCALE], backward=True)
@@ -204,22 +172,9 @@ def _batch(axis: Any, arrays: Sequence[Array], dims: Sequence[Any], *, step: Pas
     return [x.reshape(*stacked[0].shape[:2], *x.shape[1:]) for x in results], [0] * len(results)
 
 
-def _lower_on_cpu(context: mlir.LoweringRuleContext, *values: Any, step: Pass) -> Any:
-    module = context.module_context
-    # An export must run without this library, and XLA cannot divide a foreign call over a mesh.
-    suits = not module.lowering_parameters.for_export and _on_one_device(module.axis_context)
-    able = step.kind == "forward" or (step.kind == "backward" and _SCALE not in step.moving)
-    function = _pass_by_kernel if able and (suits or step.options.insist) else _pass_by_xla
-    return mlir.lower_fun(function)(context, *values, step=step)
-
-
-def _lower_elsewhere(context: mlir.LoweringRuleContext, *values: Any, step: Pass) -> Any:
-    if step.options.insist:
+def _choose(on_cpu: bool, suits: bool, *, step: Pass) -> lowering.Form:
+    if step.options.insist and not on_cpu:
         raise InputError("implementation='native' runs on CPUs only; leave it out, or pass 'xla'")
-    return mlir.lower_fun(_pass_by_xla)(context, *values, step=step)
-
-
-def _on_one_device(axes: Any) -> bool:
-    if isinstance(axes, mlir.SPMDAxisContext):
-        return all(size == 1 or name in axes.manual_axes for name, size in axes.mesh.shape.items())
-    return axes.num_devices == 1
+    able = step.kind == "forward" or (step.kind == "backward" and _SCALE not in step.moving)
+    by_kernel = able and (suits or step.options.insist)
+    return functools.partial(_pass_by_kernel if by_kernel else _pass_by_xla, step=step)

@@ -1,4 +1,4 @@
-"""The way in to the Pallas kernels: what each takes, and where it may run."""
+"""The way in to the kernels for GPUs and TPUs, and where each may run."""
 
 import functools
 from typing import Any
@@ -10,33 +10,37 @@ from jax.interpreters import mlir
 from jaxtyping import Array
 
 from jaxmem.errors import InputError
-from jaxmem.ops.chunked import Operands, Results, scan_chunks
+from jaxmem.ops import xla
+from jaxmem.ops.operands import Operands, Options, Results
 
 IMPLEMENTATIONS = ("tpu", "gpu", "tpu_interpreted", "gpu_interpreted")
 
 _HOPPER = "9.0"
 
 
-def gated_delta(operands: Operands, epsilon: float, implementation: str) -> Results:
+def gated_delta(operands: Operands, options: Options, implementation: str) -> Results:
     kernel, _, interpreted = implementation.partition("_")
     if any(map(jax.export.is_symbolic_dim, (*operands.k.shape, *operands.v.shape))):
         raise InputError(f"implementation={implementation!r} needs fixed sizes; pass 'xla'")
     if operands.v.size == 0 or operands.k.size == 0:
-        return scan_chunks(operands, 1, epsilon)
+        return xla.gated_delta(operands, options)
     if not interpreted:
         operands = operands._replace(beta=operands.beta * _guard().bind(kernel=kernel))
+    if kernel == "gpu":
+        from jaxmem.ops.kernels.gpu import gated_delta as gpu
+
+        if not gpu.takes(operands, options):
+            return xla.gated_delta(operands, options)
+        return gpu.gated_delta(operands, options, bool(interpreted))
     # Pallas is slow to import, and its interface is experimental: only those who ask pay for it.
     try:
-        if kernel == "tpu":
-            from jaxmem.ops.kernels.tpu import gated_delta as run
-        else:
-            from jaxmem.ops.kernels.gpu import gated_delta as run
+        from jaxmem.ops.kernels.tpu.gated_delta import gated_delta as run
     except ImportError as error:
         raise InputError(
             f"implementation={implementation!r} cannot use the Pallas of JAX {jax.__version__} "
             f"({error}); install a JAX that jaxmem supports, or pass 'xla'"
         ) from error
-    return run(operands, epsilon, bool(interpreted))
+    return run(operands, options, bool(interpreted))
 
 
 def kernel_for(device: Any) -> str | None:

@@ -12,13 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxmem.errors import InputError
-from jaxmem.ops.chunked import Operands, Results
-from jaxmem.ops.kernels import tpu_chunk
-from jaxmem.ops.kernels.tpu_chunk import Chunk
+from jaxmem.ops.kernels.tpu import chunk
+from jaxmem.ops.kernels.tpu.chunk import Chunk
 from jaxmem.ops.linalg import LOG_OF_NOTHING, normalized, padded
+from jaxmem.ops.operands import Operands, Options, Results, tamed_by_group
 
 TILE = 128
 """Tokens in a chunk, and what widths are padded to: the lanes of a vector register."""
@@ -39,40 +40,45 @@ class _Tokens(NamedTuple):
     scale: Float[Array, "B H 1 T"]
 
 
-def gated_delta(operands: Operands, epsilon: float, interpreted: bool) -> Results:
+class _Mode(NamedTuple):
+    factors: DTypeLike
+    interpreted: bool
+
+
+def gated_delta(operands: Operands, options: Options, interpreted: bool) -> Results:
     q, k, v, log_decay, beta, state, scale = operands
     (batch, length, heads, value_dim), key_dim = v.shape, k.shape[3]
     if log_decay.shape[3] != 1:
         raise InputError("the TPU kernel takes a decay for each head, not each channel; pass 'xla'")
     if (width := max(key_dim, value_dim)) > MOST_WIDTH:
         raise InputError(f"the TPU kernel takes widths up to {MOST_WIDTH}, not {width}; pass 'xla'")
-    if epsilon:
-        q, k = (normalized(x.astype(jnp.float32), epsilon) for x in (q, k))
+    factors = jnp.float32 if options.highest else jnp.bfloat16
+    q, k, v = (tamed_by_group(x, beta) for x in (q, k, v))
+    if options.epsilon:
+        q, k = (normalized(x.astype(jnp.float32), options.epsilon).astype(factors) for x in (q, k))
     scale = jnp.broadcast_to(scale.reshape(-1, 1, 1, 1), beta.shape)
     gates = (jnp.maximum(log_decay, LOG_OF_NOTHING), beta, scale)
     tokens = _Tokens(
         *(jax.lax.collapse(padded(x, 1, TILE, 1, TILE), 2) for x in (q, k, v)),
         *(padded(x, 1, TILE, 1, 1).transpose(0, 2, 3, 1) for x in gates),
     )
-    out, state = _rule(interpreted, tokens, padded(state, 1, 1, TILE, TILE))
+    out, state = _rule(_Mode(factors, interpreted), tokens, padded(state, 1, 1, TILE, TILE))
     out = out[:, :length].reshape(batch, length, heads, -1)
     return out[..., :value_dim], state[:, :, :key_dim, :value_dim]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _rule(
-    interpreted: bool, tokens: _Tokens, state: State
-) -> tuple[Float[Array, "B T H*V"], State]:
-    out, last = _forward(interpreted, tokens, state, keep=False)
+def _rule(mode: _Mode, tokens: _Tokens, state: State) -> tuple[Float[Array, "B T H*V"], State]:
+    out, last = _forward(mode, tokens, state, keep=False)
     return out, last
 
 
-def _rule_forward(interpreted: bool, tokens: _Tokens, state: State) -> tuple[Any, Any]:
-    out, last, states = _forward(interpreted, tokens, state, keep=True)
+def _rule_forward(mode: _Mode, tokens: _Tokens, state: State) -> tuple[Any, Any]:
+    out, last, states = _forward(mode, tokens, state, keep=True)
     return (out, last), (tokens, states)
 
 
-def _rule_backward(interpreted: bool, kept: Any, cotangents: Any) -> tuple[_Tokens, State]:
+def _rule_backward(mode: _Mode, kept: Any, cotangents: Any) -> tuple[_Tokens, State]:
     (tokens, states), (d_out, d_last) = kept, cotangents
     blocks = _blocks(tokens, d_last, backward=True)
     batch, heads, key_dim, _ = d_last.shape
@@ -84,7 +90,7 @@ def _rule_backward(interpreted: bool, kept: Any, cotangents: Any) -> tuple[_Toke
     )
     found, d_state = _launch(
         _backward_kernel,
-        interpreted,
+        mode,
         (tokens, states, d_out, d_last),
         (blocks.tokens, blocks.states, blocks.tokens.v, blocks.state),
         (_Tokens._make((q, k, *map(_like, tokens[2:]))), _like(d_last)),
@@ -101,12 +107,12 @@ def _rule_backward(interpreted: bool, kept: Any, cotangents: Any) -> tuple[_Toke
 _rule.defvjp(_rule_forward, _rule_backward)
 
 
-def _forward(interpreted: bool, tokens: _Tokens, state: State, *, keep: bool) -> Sequence[Array]:
+def _forward(mode: _Mode, tokens: _Tokens, state: State, *, keep: bool) -> Sequence[Array]:
     blocks = _blocks(tokens, state, backward=False)
     states = _like(state, (tokens.v.shape[1] // TILE, *state.shape))
     return _launch(
         _forward_kernel,
-        interpreted,
+        mode,
         (tokens, state),
         (blocks.tokens, blocks.state),
         (_like(tokens.v), _like(state), states)[: 2 + keep],
@@ -114,26 +120,34 @@ def _forward(interpreted: bool, tokens: _Tokens, state: State, *, keep: bool) ->
     )
 
 
-def _forward_kernel(tokens: Any, first: Any, out: Any, state: Any, kept: Any = None) -> None:
+def _forward_kernel(
+    factors: DTypeLike, tokens: Any, first: Any, out: Any, state: Any, kept: Any = None
+) -> None:
     @pl.when(pl.program_id(2) == 0)
     def _() -> None:
         state[...] = first[...]
 
     if kept is not None:
         kept[...] = state[...]
-    outputs, state[...] = tpu_chunk.forward(_read(tokens), state[...])
+    outputs, state[...] = chunk.forward(_read(tokens), state[...], factors)
     out[...] = outputs.astype(out.dtype)
 
 
 def _backward_kernel(
-    tokens: Any, state: Any, d_out: Any, d_last: Any, d_tokens: Any, d_state: Any
+    factors: DTypeLike,
+    tokens: Any,
+    state: Any,
+    d_out: Any,
+    d_last: Any,
+    d_tokens: Any,
+    d_state: Any,
 ) -> None:
     @pl.when(pl.program_id(2) == 0)
     def _() -> None:
         d_state[...] = d_last[...]
 
-    gradients, d_state[...] = tpu_chunk.backward(
-        _read(tokens), state[...], d_out[...].astype(jnp.float32), d_state[...]
+    gradients, d_state[...] = chunk.backward(
+        _read(tokens), state[...], d_out[...].astype(jnp.float32), d_state[...], factors
     )
     for block, gradient in zip(d_tokens, gradients, strict=True):
         block[...] = gradient.astype(block.dtype)
@@ -172,7 +186,7 @@ def _blocks(tokens: _Tokens, state: State, *, backward: bool) -> _Blocks:
 
 def _launch(
     kernel: Callable[..., None],
-    interpreted: bool,
+    mode: _Mode,
     inputs: tuple[Any, ...],
     in_blocks: tuple[Any, ...],
     results: tuple[Any, ...],
@@ -182,13 +196,13 @@ def _launch(
     # Two cores share the rows and heads, as on a v4 or v5p, so that there is a race to look for.
     checked = pltpu.InterpretParams(detect_races=True, num_cores_or_threads=2)
     return pl.pallas_call(
-        kernel,
+        functools.partial(kernel, mode.factors),
         results,
         grid=(batch, heads, length // TILE),
         in_specs=in_blocks,
         out_specs=out_blocks,
         compiler_params=pltpu.CompilerParams(("parallel", "parallel", "arbitrary")),
-        interpret=checked if interpreted else False,
+        interpret=checked if mode.interpreted else False,
         name=f"gated_delta{kernel.__name__}",
     )(*inputs)
 

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.ops.kernels import native
-from jaxmem.ops.kernels.either import either
+from jaxmem.ops.kernels.cpu import native
+from jaxmem.ops.kernels.cpu.lowering import either
+from jaxmem.ops.platforms import takes_cpu_forms
 
 _MOST_ROWS, _MOST_QUERIES = 8, 16  # Past these, arithmetic takes longer than reading does.
 _WIDEST_VECTOR = 16
@@ -91,16 +92,15 @@ def rows(table: Float[Array, "V D"], ids: Int[Array, "..."]) -> Float[Array, "..
     def by_bits(table: Array, ids: Array) -> Array:
         return table.view(jnp.uint16)[ids].view(jnp.bfloat16)
 
-    suits = table.dtype == jnp.bfloat16 and _is_lone_cpu()
+    suits = table.dtype == jnp.bfloat16 and _off_any_mesh()
     return either(by_bits, plain, table, jnp.asarray(ids)) if suits else table[ids]
 
 
 def _can_read(array: Array) -> bool:
     fits = array.dtype in (jnp.float32, jnp.bfloat16) and array.shape[-1] % _WIDEST_VECTOR == 0
-    return _is_lone_cpu() and fits and native.available()
+    return _off_any_mesh() and fits and native.available()
 
 
-def _is_lone_cpu() -> bool:
-    """XLA cannot divide a foreign call among devices."""
-    is_lone = jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
-    return is_lone and jax.default_backend() == "cpu"
+def _off_any_mesh() -> bool:
+    """On a CPU and outside a mesh, whose axes the results of `either` would not carry."""
+    return takes_cpu_forms() and jax.sharding.get_abstract_mesh().empty

@@ -1,13 +1,16 @@
 """One chunk of one head, forward and backward, in operations that Mosaic has for a TPU.
 
 Everything is a matrix. A token's scalars are a row where they lie in memory, and a column where
-they scale its vectors.
+they scale its vectors. `factors` is the dtype of the factors of products, but for those that sum
+decays or invert the triangular system, which are always float32.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 
@@ -36,12 +39,13 @@ class _Solved(NamedTuple):
 
 
 def forward(
-    chunk: Chunk, state: Float[Array, "K V"]
+    chunk: Chunk, state: Float[Array, "K V"], factors: DTypeLike
 ) -> tuple[Float[Array, "C V"], Float[Array, "K V"]]:
-    solved, q = _solve(chunk, state), _column(chunk.scale) * chunk.q
-    attention = _dot(q, chunk.k, 1, 1) * solved.between
-    out = _dot(solved.from_start * q, state) + _dot(attention, solved.corrections)
-    return out, solved.whole * state + _dot(solved.to_end * chunk.k, solved.corrections, 0, 0)
+    dot = functools.partial(_dot, factors=factors)
+    solved, q = _solve(chunk, state, factors), _column(chunk.scale) * chunk.q
+    attention = dot(q, chunk.k, 1, 1) * solved.between
+    out = dot(solved.from_start * q, state) + dot(attention, solved.corrections)
+    return out, solved.whole * state + dot(solved.to_end * chunk.k, solved.corrections, 0, 0)
 
 
 def backward(
@@ -49,28 +53,30 @@ def backward(
     state: Float[Array, "K V"],
     d_out: Float[Array, "C V"],
     d_after: Float[Array, "K V"],
+    factors: DTypeLike,
 ) -> tuple[Chunk, Float[Array, "K V"]]:
     """The gradients of the chunk and of the state before it."""
+    dot = functools.partial(_dot, factors=factors)
     from_start, to_end, whole, between, overlaps, inverse, errors, corrections = _solve(
-        chunk, state
+        chunk, state, factors
     )
     beta, scale = _column(chunk.beta), _column(chunk.scale)
     q, k, (t, s) = scale * chunk.q, chunk.k, _indices(len(chunk.k))
-    attention = _dot(q, k, 1, 1) * between
+    attention = dot(q, k, 1, 1) * between
 
-    d_corrections = _dot(attention, d_out, 0, 0) + _dot(to_end * k, d_after)
-    d_weighted = _dot(inverse, d_corrections, 0, 0)  # Of beta * errors.
+    d_corrections = dot(attention, d_out, 0, 0) + dot(to_end * k, d_after)
+    d_weighted = dot(inverse, d_corrections, 0, 0)  # Of beta * errors.
     d_v = beta * d_weighted
-    d_attention = _dot(d_out, corrections, 1, 1)
-    d_lower = jnp.where(s < t, -_dot(d_weighted, corrections, 1, 1), 0)
+    d_attention = dot(d_out, corrections, 1, 1)
+    d_lower = jnp.where(s < t, -dot(d_weighted, corrections, 1, 1), 0)
     d_qk, d_kk = d_attention * between, beta * d_lower * between
 
-    q_by_state = from_start * _dot(d_out, state, 1, 1)
-    k_by_state = from_start * _dot(d_v, state, 1, 1)
-    k_by_after = to_end * _dot(corrections, d_after, 1, 1)
-    d_q = q_by_state + _dot(d_qk, k)
-    d_k = k_by_after - k_by_state + _dot(d_qk, q, 0, 0) + _dot(d_kk + d_kk.T, k)
-    d_state = whole * d_after + _dot(from_start * q, d_out, 0, 0) - _dot(from_start * k, d_v, 0, 0)
+    q_by_state = from_start * dot(d_out, state, 1, 1)
+    k_by_state = from_start * dot(d_v, state, 1, 1)
+    k_by_after = to_end * dot(corrections, d_after, 1, 1)
+    d_q = q_by_state + dot(d_qk, k)
+    d_k = k_by_after - k_by_state + dot(d_qk, q, 0, 0) + dot(d_kk + d_kk.T, k)
+    d_state = whole * d_after + dot(from_start * q, d_out, 0, 0) - dot(from_start * k, d_v, 0, 0)
 
     # A token's decay gathers from the spans that hold it, and nothing cancels.
     d_between = d_attention * attention + beta * d_lower * overlaps
@@ -84,7 +90,8 @@ def backward(
     return Chunk(scale * d_q, d_k, d_v, d_log_decay, d_beta, _row(_sums(d_q * chunk.q))), d_state
 
 
-def _solve(chunk: Chunk, state: Float[Array, "K V"]) -> _Solved:
+def _solve(chunk: Chunk, state: Float[Array, "K V"], factors: DTypeLike) -> _Solved:
+    dot = functools.partial(_dot, factors=factors)
     size = len(chunk.k)
     (t, s), beta = _indices(size), _column(chunk.beta)
     log_decay = jnp.broadcast_to(chunk.log_decay, (size, size))
@@ -94,10 +101,10 @@ def _solve(chunk: Chunk, state: Float[Array, "K V"]) -> _Solved:
     whole = jnp.exp(_sums(jnp.broadcast_to(chunk.log_decay, (len(state), size))))
     between = jnp.where(s <= t, jnp.exp(_dot(so_far, (s < t).astype(jnp.float32))), 0)
 
-    overlaps = jnp.where(s < t, _dot(chunk.k, chunk.k, 1, 1) * between, 0)
+    overlaps = jnp.where(s < t, dot(chunk.k, chunk.k, 1, 1) * between, 0)
     inverse = _invert_unit_lower(beta * overlaps)
-    errors = chunk.v - _dot(from_start * chunk.k, state)
-    corrections = _dot(inverse, beta * errors)
+    errors = chunk.v - dot(from_start * chunk.k, state)
+    corrections = dot(inverse, beta * errors)
     return _Solved(from_start, to_end, whole, between, overlaps, inverse, errors, corrections)
 
 
@@ -112,10 +119,16 @@ def _invert_unit_lower(lower: Float[Array, "C C"]) -> Float[Array, "C C"]:
 
 
 def _dot(
-    a: Float[Array, "_ _"], b: Float[Array, "_ _"], a_axis: int = 1, b_axis: int = 0
+    a: Float[Array, "_ _"],
+    b: Float[Array, "_ _"],
+    a_axis: int = 1,
+    b_axis: int = 0,
+    factors: DTypeLike = jnp.float32,
 ) -> Float[Array, "M P"]:
     """The product that sums over these axes."""
-    return jax.lax.dot_general(a, b, (((a_axis,), (b_axis,)), ((), ())), precision="highest")
+    precision = "highest" if factors == jnp.float32 else "default"
+    axes = ((a_axis,), (b_axis,)), ((), ())
+    return jax.lax.dot_general(a.astype(factors), b.astype(factors), axes, precision, jnp.float32)
 
 
 def _indices(size: int) -> tuple[Int[Array, "C C"], Int[Array, "C C"]]:
