@@ -1,6 +1,7 @@
 """Streams of chunks and facts: their type, generators and file readers."""
 
-from jaxmem.data.datasets import DATASETS, Dataset, open_dataset
+from jaxmem.data.datasets.catalog import DATASETS, open_dataset
+from jaxmem.data.datasets.dataset import Dataset
 from jaxmem.data.formats.prose import read_prose
 from jaxmem.data.formats.stream_files import read_streams
 from jaxmem.data.stream import Chunk, Evidence, Fact, Stream

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from jaxmem.data.datasets import Dataset
+from jaxmem.data.datasets.dataset import Dataset
 from jaxmem.data.stream import Chunk, Fact, Stream
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.words import UNKNOWN, find, words

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from jaxmem.data.datasets import open_dataset
-from jaxmem.data.datasets.homes import CREDITS, LONGMEMEVAL_FILES
+from jaxmem.data.datasets.catalog import DATASETS, open_dataset
+from jaxmem.data.datasets.longmemeval import VARIANTS
 from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
 from jaxmem.data.synthetic.generate import StreamSpec, generate_stream
 from jaxmem.data.synthetic.lexicon import SPLITS
@@ -94,9 +94,10 @@ class _StreamBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  
             "evidence": table(dict.fromkeys(("fact", *Evidence._fields), np.int32)),
             **{field: table({"fact": np.int32, "text": text()}) for field in _LIST_FIELDS},
         }
+        credit = DATASETS[self.SOURCE].CREDIT if self.SOURCE in DATASETS else self.SOURCE
         return tfds.core.DatasetInfo(
             builder=self,
-            description=f"jaxmem streams: {CREDITS.get(self.SOURCE, self.SOURCE)}.",
+            description=f"jaxmem streams: {credit}.",
             features=tfds.features.FeaturesDict(features),
             disable_shuffling=True,
         )
@@ -141,7 +142,7 @@ class JaxmemLocomo(_StreamBuilder):
 
 class JaxmemLongmemeval(_StreamBuilder):
     SOURCE = "longmemeval"
-    BUILDER_CONFIGS: ClassVar = [Config(name=v, options={"variant": v}) for v in LONGMEMEVAL_FILES]
+    BUILDER_CONFIGS: ClassVar = [Config(name=v, options={"variant": v}) for v in VARIANTS]
 
 
 class JaxmemMolweni(_StreamBuilder):

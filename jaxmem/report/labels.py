@@ -41,11 +41,6 @@ def subtitle(runs: Sequence[Run]) -> str:
     return " on ".join(filter(None, common))
 
 
-def data_warning(runs: Sequence[Run]) -> list[str]:
-    same = len({run.results["settings"]["data"]["digest"] for run in runs}) == 1
-    return [] if same else ["These runs did not all read the same data; see their settings."]
-
-
 def episodic_notes(runs: Sequence[Run]) -> list[str]:
     """So that retrieval from kept text is not taken for what a state of vectors can do."""
     notes = []
@@ -61,10 +56,17 @@ def episodic_notes(runs: Sequence[Run]) -> list[str]:
 
 
 def data_notes(runs: Sequence[Run]) -> list[str]:
-    """What was skipped, repaired or set apart in each data set's files."""
-    notes = (run.results.get("data_notes", {}).items() for run in runs)
-    listed = ("; ".join(f"{cause.replace('_', ' ')}, {n:,}" for cause, n in each) for each in notes)
-    return [f"In the whole of the data: {text}." for text in dict.fromkeys(listed) if text]
+    """Whether the runs' data differ or were for training, and what was repaired in the files."""
+    data, notes = [run.results["settings"]["data"] for run in runs], []
+    if len({each["digest"] for each in data}) > 1:
+        notes.append("These runs did not all read the same data; see their settings.")
+    if any(each.get("spec", each).get("split") == "train" for each in data):
+        notes.append("These are training questions, which a memory may have learnt.")
+    for run in runs:
+        if counts := run.results.get("data_notes"):
+            listed = (f"{cause.replace('_', ' ')}, {n:,}" for cause, n in counts.items())
+            notes.append(f"In the whole of the data: {'; '.join(listed)}.")
+    return list(dict.fromkeys(notes))
 
 
 def count(value: int | None) -> str:

@@ -1,13 +1,11 @@
 """LMEB's scores across models: against their MTEB scores, and against their size."""
 
 import collections
-import csv
-import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxmem.data.formats.records import read_lines
+from jaxmem.data.formats.tables import read_table
 from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import Run
 from jaxmem.report import plots
@@ -74,37 +72,16 @@ def correlations(x: Sequence[float], y: Sequence[float]) -> tuple[float | None, 
 def read_mteb(path: Path) -> dict[str, float]:
     """The scores of a table with the columns `model` and `mteb`, by lower-case name."""
     scores: dict[str, float] = {}
-    for number, row in _read_rows(path):
-        name, text = row.get("model", "").lower(), row.get("mteb", "")
-        if None in row:
-            raise InputError(f"{path}, line {number}: more cells than the header has")
+    for row in read_table(path, ("model", "mteb")):
+        name, text = row.text("model").lower(), row.text("mteb")
         if not (name and text):
             continue  # Leaderboards leave gaps.
         if not re.fullmatch(r"\d*[.,]?\d+([eE][+-]?\d\d?)?", text):
-            raise InputError(f"{path}, line {number}: expected a score such as 41.9, not {text!r}")
+            raise row.error(f"expected a score such as 41.9, not {text!r}")
         if name in scores:
-            raise InputError(f"{path}, line {number}: the model {name!r} is there twice")
+            raise row.error(f"the model {name!r} is there twice")
         scores[name] = float(text.replace(",", "."))
     return scores
-
-
-def _read_rows(path: Path) -> Iterator[tuple[int, dict[str | None, str]]]:
-    """The lines below the header, with their numbers. Cells beyond it are under None."""
-    lines = list(read_lines(path))
-    for index, delimiter in itertools.product(range(len(lines)), ",;\t|"):
-        header = [cell.lower() for cell in _cells(lines[index][1], delimiter)]
-        if header.count("model") == header.count("mteb") == 1:
-            for number, line in lines[index + 1 :]:
-                pairs = itertools.zip_longest(header, _cells(line, delimiter))
-                yield number, {column: cell for column, cell in pairs if cell}
-            return
-    raise InputError(f"{path} needs a header with one column `model` and one column `mteb`")
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    line = line[: csv.field_size_limit()]
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
 
 
 def _look_up(table: Mapping[str, float], run: Run) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.report import plots
 from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_notes, data_warning, episodic_notes, run_labels
+from jaxmem.report.labels import count, data_notes, episodic_notes, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot
 from jaxmem.report.tables import MISSING, Table, byte_size, percent
 
@@ -101,7 +101,7 @@ def _cell(row: Mapping | None) -> str:
 
 
 def _notes(runs: Sequence[Run]) -> list[str]:
-    notes = [runs[0].results["metric_remark"], *data_warning(runs), *data_notes(runs)]
+    notes = [runs[0].results["metric_remark"], *data_notes(runs)]
     notes += episodic_notes(runs)
     for label, run in zip(run_labels(runs), runs, strict=True):
         if beyond := run.results["out_of_range"]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_warning, episodic_notes, model_name, run_labels
+from jaxmem.report.labels import count, data_notes, episodic_notes, model_name, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, Verbatim
 from jaxmem.report.srrm_plot import RATES, plot
 from jaxmem.report.tables import Table, decimal, percent
@@ -83,7 +83,7 @@ def _comparison(runs: Sequence[Run]) -> list[str | Table]:
     return [
         Table(["Reader", *_SCORES, *map(str.capitalize, RATES), "Tokens", "Seconds"], rows),
         _COST_NOTE,
-        *data_warning(runs),
+        *data_notes(runs),
         *episodic_notes(runs),
         _PUBLISHED_NOTE,
         Table(["Reader", *_SCORES], published),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.evaluate.strata.summary import fact_key
 from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_notes, data_warning, episodic_notes, run_labels
+from jaxmem.report.labels import count, data_notes, episodic_notes, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot
 from jaxmem.report.retention_plots import grouped_plot, overall_plot
 from jaxmem.report.tables import MISSING, Table, byte_size, percent
@@ -23,7 +23,7 @@ def text_blocks(runs: Sequence[Run]) -> list[str | Table]:
     else:
         blocks += _comparison(results, labels)
     blocks += episodic_notes(runs)
-    return [*blocks, *data_warning(runs), *data_notes(runs), *_cautions(results, labels)]
+    return [*blocks, *data_notes(runs), *_cautions(results, labels)]
 
 
 def page_blocks(runs: Sequence[Run]) -> list[Block]:
@@ -31,7 +31,6 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
     blocks: list[Block] = [
         _headlines(results[0]) if len(runs) == 1 else _summary(results, labels),
         *episodic_notes(runs),
-        *data_warning(runs),
         *data_notes(runs),
         *_cautions(results, labels),
         Heading("Recall by age"),

@@ -10,8 +10,7 @@ import datetime
 import re
 from pathlib import Path
 
-from jaxmem.data.formats.locomo_files import read_locomo
-from jaxmem.data.formats.longmemeval_files import read_longmemeval
+from jaxmem.data.datasets import locomo, longmemeval
 from jaxmem.data.formats.records import read_records
 from jaxmem.errors import InputError
 from jaxmem.retrieval.collection import Collection, Document, Source, Subset, assemble
@@ -47,9 +46,7 @@ class _Scenes:
         self._documents[id_] = Document(text, len(history))
         history.append(id_)
 
-    def add_query(
-        self, scene: int, id_: str, subset: str, text: str, evidence: tuple[str, ...]
-    ) -> None:
+    def add_query(self, scene: int, id_: str, subset: str, text: str, evidence: list[str]) -> None:
         id_ = f"scene_{scene}_q_{id_}"
         self._lists.setdefault(f"scene_{scene}", [])
         self._subsets[subset].queries[id_] = text
@@ -62,12 +59,11 @@ class _Scenes:
 
 def _locomo(path: Path) -> Collection:
     scenes = _Scenes()
-    for scene, conversation in enumerate(read_locomo(path)):
-        for session in conversation.sessions:
-            for number, turn in enumerate(session.turns, 1):
-                text = f"Session {session.number}, Turn {number} {turn.speaker}: {turn.text}"
-                scenes.add_document(scene, turn.id, session.time, text)
-        for number, question in enumerate(conversation.questions):
+    for scene, conversation in enumerate(read_records(path)):
+        for turn in locomo.turns(conversation):
+            text = f"Session {turn.session}, Turn {turn.number} {turn.speaker}: {turn.text}"
+            scenes.add_document(scene, turn.id, turn.time, text)
+        for number, question in enumerate(locomo.questions(conversation)):
             evidence = question.evidence
             if evidence and all(re.fullmatch(r"D\d+:\d+", id_) for id_ in evidence):
                 scenes.add_query(scene, str(number), question.category, question.text, evidence)
@@ -78,7 +74,7 @@ def _locomo(path: Path) -> Collection:
 
 def _longmemeval(path: Path) -> Collection:
     scenes = _Scenes()
-    for scene, instance in enumerate(read_longmemeval(path)):
+    for scene, instance in enumerate(longmemeval.read_instances(path)):
         for session in instance.sessions:
             text = " ".join(turn.content for turn in session.turns if turn.role == "user")
             scenes.add_document(scene, session.id, session.time, text)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import csv
 import datetime
 import functools
 import math
@@ -12,10 +11,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from jaxmem.data.formats.records import Record, read_lines, read_record_lines
+from jaxmem.data.formats.records import Record, read_record_lines
+from jaxmem.data.formats.tables import split_rows
 from jaxmem.errors import InputError
 from jaxmem.retrieval.catalog import DATASETS, MEMORY_TYPES, CandidateKey, Layout
 from jaxmem.retrieval.collection import Collection, Document, Source, Subset, assemble
+from jaxmem.text.decoding import read_text
 
 QUERIES, QRELS = "queries.jsonl", "qrels.tsv"
 CORPUS, CANDIDATES = "corpus.jsonl", "candidates.jsonl"
@@ -177,15 +178,13 @@ def _time(record: Record) -> float | None:
 
 
 def _read_qrels(path: Path) -> Iterator[tuple[str, str, int]]:
-    for count, (number, line) in enumerate(read_lines(path)):
-        try:
-            cells = [cell.strip() for cell in next(csv.reader([line.rstrip()], delimiter="\t"))]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
+    lines = [line.rstrip() for line in read_text(path).split("\n")]
+    for count, (place, row, line) in enumerate(split_rows(lines, "\t", path)):
+        cells = [cell.strip() for cell in row]
         if len(cells) == 3 and all(cells) and re.fullmatch(r"[+-]?\d{1,9}(\.0*)?", cells[2]):
             yield cells[0], cells[1], int(float(cells[2]))
         elif count or len(cells) != 3 or not re.match("score|rel|label|grade", cells[2], re.I):
             raise InputError(  # Anything but a header row, which BEIR's files have.
-                f"{path}, line {number}: expected a query id, a document id and a whole number, "
+                f"{place}: expected a query id, a document id and a whole number, "
                 f"separated by tabs, not {line!r:.80}"
             )

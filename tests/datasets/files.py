@@ -155,7 +155,7 @@ def write_all(folder):
     write(folder / "locomo/locomo10.json", locomo())
     write(folder / "longmemeval/longmemeval_oracle.json.gz", longmemeval())
     write(folder / "friendsqa/friendsqa_dev.json", friendsqa())
-    write(folder / "molweni/test.json.gz", molweni())
+    write(folder / "molweni/dev.json.gz", molweni())
     write(folder / "qed/qed-dev.jsonlines.gz", qed())
     return folder
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem.data import open_dataset
-from jaxmem.data.datasets.haystack import hide, story_facts
-from jaxmem.data.formats.babi_files import Question, read_babi
+from jaxmem.data.datasets.babi import Question, read_babi, story_facts
+from jaxmem.data.datasets.haystack import hide
 from jaxmem.errors import InputError
 from tests.datasets.files import QA1, asked, text_of, write
 

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from jaxmem.data import Fact, open_dataset
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream
-from jaxmem.data.formats.fairytaleqa_files import read_questions
 from jaxmem.errors import InputError
 from tests.datasets import files
 from tests.datasets.files import asked, text_of, write
@@ -112,7 +111,7 @@ def test_longmemeval_sorts_stably_and_hides_its_labels(data):
 def test_a_large_file_is_read_again_in_any_order(data, monkeypatch, suffix):
     held = list(open_dataset("longmemeval"))
     path = write(data / f"longmemeval/longmemeval_s_cleaned{suffix}", files.longmemeval())
-    monkeypatch.setattr("jaxmem.data.datasets.rereading._HELD_FILE_BYTES", 0)
+    monkeypatch.setattr("jaxmem.data.datasets.indexing._HELD_FILE_BYTES", 0)
     monkeypatch.setattr("jaxmem.data.formats.records._SMALL_FILE_BYTES", 0)
     dataset = open_dataset("longmemeval", variant="S")
     assert [dataset[i] for i in (0, 2, 2, 1)] == [held[i] for i in (0, 2, 2, 1)]
@@ -147,12 +146,14 @@ def test_passages_lose_no_text_and_a_span_is_the_answer(texts, answer):
 @given(st.integers(0, len(files.QUESTIONS)), st.integers(0, 9), st.text('",\n 1', max_size=3))
 def test_a_damaged_table_is_read_or_refused(tmp_path_factory, at, cut, new):
     text = files.QUESTIONS[:at] + new + files.QUESTIONS[at + cut :]
+    folder = tmp_path_factory.getbasetemp() / "damaged"
+    write(folder / "a-story.csv", "section,text\n1,A goose.\n")
     try:
-        questions = list(read_questions(write(tmp_path_factory.getbasetemp() / "table", text)))
+        [stream] = open_dataset("fairytaleqa", write(folder / "a-questions.csv", text))
     except InputError as error:
         assert ", line " in str(error)
     else:
-        assert all(each.text and each.answers and each.sections for each in questions)
+        assert all(fact.question and fact.answer for fact, *_ in asked(stream))
 
 
 HERON = "fairytaleqa/data-by-train-split/questions/test/heron-questions.csv"
@@ -162,9 +163,9 @@ HERON = "fairytaleqa/data-by-train-split/questions/test/heron-questions.csv"
     ("file", "content", "message"),
     [
         (HERON, files.QUESTIONS.replace('"1, 2"', "two"), "line 6: 'cor_section' must hold"),
-        (HERON, files.QUESTIONS.replace("answer1", "answer"), "line 1: .* no column 'answer1'"),
-        (HERON, files.QUESTIONS + '"Open', "line 7: not valid CSV"),
-        (HERON, files.QUESTIONS + "Short,4", "line 7: 2 cells"),
+        (HERON, files.QUESTIONS.replace("answer1", "answer"), "line 1: .* 'answer1'"),
+        (HERON, files.QUESTIONS + '"Open', "line 7: a quote is not closed"),
+        (HERON, files.QUESTIONS + "Short,4", "line 7: 'answer1' is empty"),
         ("babilong/data/qa1/0k.json", [{"input": "A.", "question": "B?"}], "item 1: 'target'"),
         ("locomo/locomo10.json", files.locomo() * 2, "'conv-1/0' more than once"),
         ("babilong/data/qa1/0k.json", [{"input": "A", "question": "B", "target": "c."}], "a label"),

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from jaxmem.data import Evidence, Fact, open_dataset
-from jaxmem.data.datasets.detokenizing import detokenize
+from jaxmem.data.datasets.friendsqa import detokenize
 from jaxmem.errors import InputError
 from jaxmem.evaluate import run_qa, run_strata
+from jaxmem.report import format_results
 from tests.datasets import files
 from tests.datasets.files import asked, write
 from tests.evaluate.oracles import Perfect
@@ -29,6 +30,20 @@ def test_molweni_places_each_answer_in_its_turn(data):
     }
     assert stream.chunks[2].facts[0].kind == "absent"
     assert dataset.notes == {"answers_across_turns": 1, "answers_not_at_their_start": 1}
+
+
+def test_molweni_is_never_tested_on_the_file_that_episodic_trained_on(data):
+    trained = write(data / "molweni/test.json", files.molweni())
+    assert open_dataset("molweni").source["file"] == "dev.json.gz"
+    assert open_dataset("molweni", split="train").source["file"] == "test.json"
+    with pytest.raises(InputError, match="is the train split"):
+        open_dataset("molweni", trained, split="test")
+    dataset = open_dataset("molweni", trained)
+    run_qa(Perfect(dataset), dataset, data / "qa")
+    assert "These are training questions" in format_results(data / "qa")
+    (data / "molweni/dev.json.gz").unlink()
+    with pytest.raises(InputError, match=r"download http.*/dev\.json"):
+        open_dataset("molweni")
 
 
 def test_friendsqa_reads_as_it_was_written(data):

@@ -6,7 +6,7 @@ import csv
 import pytest
 
 from jaxmem.data import open_dataset, read_prose
-from jaxmem.data.formats.babi_files import read_babi
+from jaxmem.data.datasets.babi import read_babi
 from jaxmem.evaluate.qa.metrics import babilong_correct
 from tests.datasets.files import asked
 
@@ -101,7 +101,7 @@ def test_longmemeval(real_data):
     [("molweni", 100, 2871, 311), ("friendsqa", 14, 1182, 0), ("qed", 34, 1355, 0)],
 )
 def test_answers_that_are_spans(real_data, name, streams, questions, absent):
-    dataset = open_dataset(name, real_data / name)
+    dataset = open_dataset(name, real_data / name, split="train" if name == "molweni" else None)
     found = [each for stream in dataset for each in asked(stream)]
     assert (len(dataset), len(found), sizes(dataset)["unanswerable"]) == (
         streams,

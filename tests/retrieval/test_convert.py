@@ -7,8 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError
-from jaxmem.data.formats.locomo_files import read_locomo
-from jaxmem.data.formats.longmemeval_files import read_longmemeval
 from jaxmem.data.formats.records import read_records
 from jaxmem.retrieval.lmeb import find_sources
 from tests.retrieval.helpers import write_json
@@ -62,15 +60,6 @@ def convert(path):
     return source.load(False)
 
 
-def test_locomo_records(tmp_path):
-    [conversation] = read_locomo(write_json(tmp_path / "a.json", [CONVERSATION]))
-    assert [session.number for session in conversation.sessions] == [2, 10]
-    assert [turn.caption for turn in conversation.sessions[0].turns] == ["a yacht", None]
-    year, adversarial, *_ = conversation.questions
-    assert (year.answer, year.category) == ("2023", "temporal_reasoning")
-    assert (adversarial.answer, adversarial.adversarial_answer) == (None, "Yacht")
-
-
 def test_locomo_becomes_lmebs_task(tmp_path):
     write_json(tmp_path / "locomo10.json", [CONVERSATION, CONVERSATION])
     collection = convert(tmp_path)
@@ -92,10 +81,6 @@ def test_locomo_becomes_lmebs_task(tmp_path):
 def test_longmemeval_gzipped_with_unsorted_and_repeated_sessions(tmp_path):
     path = tmp_path / "questions"
     path.write_bytes(gzip.compress(json.dumps([INSTANCE]).encode("utf-8-sig")))
-    [instance] = read_longmemeval(path)
-    assert (instance.answer, instance.is_abstention) == ("2", True)
-    turns = [[turn.has_answer for turn in session.turns] for session in instance.sessions]
-    assert turns == [[False, True, False], [], [False]]
     collection = convert(path)
     [query] = collection.queries
     assert (query.subset, query.age, len(query.candidates)) == ("multi_session", 2, 3)
@@ -107,7 +92,7 @@ def test_longmemeval_gzipped_with_unsorted_and_repeated_sessions(tmp_path):
     [
         (INSTANCE, {"haystack_dates": []}, "item 2: the haystack has 3 ids, 0 dates"),
         (INSTANCE, {"question_date": "Monday"}, "item 2: 'Monday' is not a date like '2023/05/28"),
-        (INSTANCE, {"haystack_sessions": [[], [{}], []]}, "session 2, turns item 1: 'role' is"),
+        (INSTANCE, {"haystack_sessions": [[], [{}], []]}, "sessions list 2 item 1: 'role' is"),
         (CONVERSATION, {"qa": [{"category": 6}]}, "item 2, qa item 1: 'category' must be 1 to 5"),
         (CONVERSATION, {"conversation": {"session_1": []}}, "'session_1_date_time' is missing"),
         ({"question": "?"}, {}, "neither LoCoMo's conversations nor LongMemEval's"),
@@ -137,7 +122,7 @@ def test_any_value_of_the_wrong_kind_is_refused(tmp_path_factory, record, data):
         if not (type(parent[key]) in (dict, list) and parent[key] and data.draw(st.booleans())):
             break
         parent = parent[key]
-    if key not in ("has_answer", "session_11_date_time"):  # Any value will do for these.
-        parent[key] = [[None, [True]]]
+    if key not in ("has_answer", "session_11_date_time", "sample_id", "adversarial_answer"):
+        parent[key] = [[None, [True]]]  # Those above are not read.
         with pytest.raises(InputError, match=r"a\.json, item 1"):
             convert(write_json(tmp_path_factory.mktemp("kind") / "a.json", [record]))

@@ -4,7 +4,7 @@ import collections
 
 import pytest
 
-from jaxmem.data.formats.longmemeval_files import read_longmemeval
+from jaxmem.data.datasets.longmemeval import read_instances
 from jaxmem.retrieval import BM25, load_encoder, run_lmeb
 
 pytestmark = pytest.mark.real
@@ -32,10 +32,10 @@ def test_minilm_on_locomo(real_data, tmp_path):
 
 def test_longmemevals_oracle_loads_and_is_reported_as_trivial(real_data, tmp_path):
     path = real_data / "longmemeval/longmemeval_oracle.json.gz"
-    instances = list(read_longmemeval(path))
+    instances = list(read_instances(path))
     types = collections.Counter(instance.question_type for instance in instances)
     assert sorted(types.values()) == [30, 56, 70, 78, 133, 133]
-    assert sum(instance.is_abstention for instance in instances) == 30
+    assert sum(instance.id.endswith("_abs") for instance in instances) == 30
     run = run_lmeb(BM25(), path, tmp_path)
     assert sum(len(item["relevance"]) for item in run.items()) == 948
     assert run.results["datasets"][0]["oddities"] == {"trivial_queries": 500}

@@ -1,31 +1,57 @@
 """bAbI's tasks qa1 to qa5: one stream for each question, bare or lengthened with books."""
 
-import collections
-import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxmem.data.datasets.books import books_of_split
-from jaxmem.data.datasets.dataset import Contents, Entry, LazyChunks
-from jaxmem.data.datasets.haystack import hide, story_facts
-from jaxmem.data.datasets.lengths import length_name
+from jaxmem.data.datasets.dataset import Contents, Entry, LazyChunks, Notes
+from jaxmem.data.datasets.download import Download
+from jaxmem.data.datasets.haystack import hide, length_name
 from jaxmem.data.datasets.passages import count_words, split_words
-from jaxmem.data.formats.babi_files import Question, read_babi
 from jaxmem.data.formats.prose import read_prose
-from jaxmem.data.stream import Stream
+from jaxmem.data.formats.records import read_lines
+from jaxmem.data.stream import Evidence, Fact, Stream
 from jaxmem.errors import InputError
 
-BABI_TASKS = ("qa1", "qa2", "qa3", "qa4", "qa5")
+CREDIT = "bAbI, Weston et al. (2015), CC BY 3.0"
+TASKS = ("qa1", "qa2", "qa3", "qa4", "qa5")
 _FILE = re.compile(r"(qa\d+)_(?:.*_)?(train|test)\.txt")
 _FOLDERS = ("en-10k", "en")  # In order of preference. Their test files are the same.
 _HELD_OUT = 10  # The last story in this many, as in bAbI's own `en-valid`.
+_LINE = re.compile(r"\s*(\d{1,9})\s+(\S.*)")
+# Editors turn tabs into spaces, so the question mark and the numbers divide the fields.
+_QUESTION = re.compile(r"([^?]+\?) (\S+)((?: \d{1,9})+)")
+_MOVEMENT = re.compile(r"(\w+) (?:moved|went|went back|journeyed|travelled) to the (\w+)\.")
+_THING, _PERSON = re.compile(r"\bthe (\w+)"), re.compile(r" ([A-Z]\w+)")
 
 
-def load_babi(
+class Question(NamedTuple):
+    """A question with all that its story has said so far.
+
+    Attributes:
+        story: Its story's number in the file, from 0.
+        supports: Indices into `statements`. The file's line numbers count questions too.
+    """
+
+    story: int
+    statements: tuple[str, ...]
+    text: str
+    answer: str
+    supports: tuple[int, ...]
+
+
+def downloads() -> list[Download]:
+    name = "tasks_1-20_v1-2"
+    return [Download(f"https://github.com/booydar/babilong/raw/main/data/{name}.zip", name)]
+
+
+def load(
     path: Path,
     chunk_words: int,
+    notes: Notes,
     seed: int,
     split: str | None = None,
     tasks: Sequence[str] = (),
@@ -34,9 +60,8 @@ def load_babi(
 ) -> Contents:
     split, files = _choose_files(path, split, tasks)
     volumes = books_of_split(books, split) if any(lengths) else []
-    maker = _Maker(_read_books(volumes, chunk_words), chunk_words, f"{seed}/{split}")
+    maker = functools.partial(_stream, _read_books(volumes, chunk_words), chunk_words)
     entries: list[Entry] = []
-    notes: collections.Counter[str] = collections.Counter()
     for task, (file, training_file) in files.items():
         questions, trained = _read_split(file, training_file, split)
         seen = {(question.statements, question.text) for question in trained}
@@ -49,7 +74,9 @@ def load_babi(
             length = length_name(tokens)
             for number, question in enumerate(questions):
                 id_ = f"{task}/{length}/{number}"
-                build = functools.partial(maker, question, id_, task, tokens, tags[number])
+                build = functools.partial(
+                    maker, question, id_, tokens, tags[number], f"{seed}/{split}"
+                )
                 entries.append(Entry(build, {id_: f"{task} at {length}"}))
     source = {
         "files": [f"{file.parent.name}/{file.name}" for file, _ in files.values()],
@@ -58,21 +85,84 @@ def load_babi(
         "books": [volume.name for volume in volumes],
         "seed": seed,
     }
-    return Contents(entries, notes, source)
+    return Contents(entries, source)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Maker:
-    prose: Sequence[str]
-    chunk_words: int
-    seed: str
+def _stream(
+    prose: Sequence[str],
+    chunk_words: int,
+    question: Question,
+    id_: str,
+    tokens: int,
+    tags: tuple[str, ...],
+    seed: str,
+) -> Stream:
+    facts = story_facts(question, id_, id_.partition("/")[0], (length_name(tokens), *tags))
+    story = (question.statements, facts, prose, tokens, f"{seed}/{id_}")
+    return Stream(id_, LazyChunks(functools.partial(hide, *story, chunk_words)))
 
-    def __call__(
-        self, question: Question, id_: str, task: str, tokens: int, tags: tuple[str, ...]
-    ) -> Stream:
-        facts = story_facts(question, id_, task, (length_name(tokens), *tags))
-        story = (question.statements, facts, self.prose, tokens, f"{self.seed}/{id_}")
-        return Stream(id_, LazyChunks(functools.partial(hide, *story, self.chunk_words)))
+
+def read_babi(path: Path) -> Iterator[Question]:
+    story, previous = -1, 0
+    statements: list[str] = []
+    indices: dict[int, int] = {}
+    for line, content in read_lines(path):
+        place = f"{path}, line {line}"
+        if not (numbered := _LINE.fullmatch(content)):
+            raise InputError(f"{place}: expected a number and a sentence, not {content!r:.60}")
+        number, text = int(numbered[1]), " ".join(numbered[2].split())
+        if number == 1:
+            story, statements, indices = story + 1, [], {}
+        elif number != previous + 1:
+            raise InputError(f"{place}: numbered {number}, where {previous + 1} or 1 should be")
+        previous = number
+        if "?" not in text and "\t" not in numbered[2].rstrip():
+            indices[number] = len(statements)
+            statements.append(text)
+            continue
+        if not (asked := _QUESTION.fullmatch(text)):
+            raise InputError(f"{place}: expected a question, its answer and its supporting lines")
+        supports = [int(support) for support in asked[3].split()]
+        if missing := [support for support in supports if support not in indices]:
+            raise InputError(f"{place}: line {missing[0]} is no earlier statement of this story")
+        yield Question(
+            story, tuple(statements), asked[1], asked[2], tuple(indices[s] for s in supports)
+        )
+
+
+def story_facts(question: Question, id_: str, task: str, tags: tuple[str, ...]) -> list[list[Fact]]:
+    """The facts that each statement completes, as if it were a chunk of its own.
+
+    Every movement answers "Where is ...?", so that training sees values being replaced.
+    """
+    facts: list[list[Fact]] = [[] for _ in question.statements]
+    moved = set()
+    for index, statement in enumerate(question.statements):
+        if move := _MOVEMENT.fullmatch(statement):
+            kind = "updated" if move[1] in moved else "once"
+            spans = (Evidence(index, *move.span(2)),)
+            facts[index].append(Fact(f"Where is {move[1]}?", move[2], kind, move[1], False, spans))
+            moved.add(move[1])
+    named = _THING.search(question.text) or _PERSON.search(question.text)
+    subject = named[1] if named else ""
+    asked = Fact(question.text, question.answer, task, subject, True, _hops(question), tags, id_)
+    last = max(question.supports)
+    facts[last] = [*(fact for fact in facts[last] if fact.question != asked.question), asked]
+    return facts
+
+
+def _hops(question: Question) -> tuple[Evidence, ...]:
+    """What each supporting statement adds: who holds the thing, or where someone went."""
+    *bridges, final = question.supports
+    answer = re.search(rf"\b{re.escape(question.answer)}\b", question.statements[final])
+    if not answer:
+        return ()
+    hops = []
+    for index in bridges:
+        statement = question.statements[index]
+        move = _MOVEMENT.fullmatch(statement)
+        hops.append(Evidence(index, *(move.span(2) if move else (0, len(statement.split()[0])))))
+    return (*hops, Evidence(final, *answer.span()))
 
 
 def _read_books(volumes: Sequence[Path], chunk_words: int) -> list[str]:
@@ -104,7 +194,7 @@ def _choose_files(
     """The split, and for each task the file that holds it and the training file."""
     if path.is_dir():
         found = _task_files(path)
-    elif (named := _FILE.fullmatch(path.name)) and named[1] in BABI_TASKS:
+    elif (named := _FILE.fullmatch(path.name)) and named[1] in TASKS:
         beside = path.parent.parent if path.parent.name in _FOLDERS else None
         found = _task_files(beside) if beside else _task_files(path.parent, "*.txt")
         found[named[1], named[2]] = path
@@ -115,7 +205,7 @@ def _choose_files(
         raise InputError(f"{path} is not named as bAbI's qa1 to qa5 are, such as qa1_test.txt")
     split = split or "test"
     part = "test" if split == "test" else "train"
-    tasks = tasks or [task for task in BABI_TASKS if (task, part) in found] or BABI_TASKS
+    tasks = tasks or [task for task in TASKS if (task, part) in found] or TASKS
     if missing := [task for task in tasks if (task, part) not in found]:
         raise FileNotFoundError(f"{path} has no file like {missing[0]}_*_{part}.txt")
     return split, {task: (found[task, part], found.get((task, "train"))) for task in tasks}

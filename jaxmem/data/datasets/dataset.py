@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, Self, overload
 from jaxmem.data.stream import Chunk, Stream
 from jaxmem.errors import InputError
 
+Notes = collections.Counter[str]
+"""How many items were skipped or repaired in the files, by cause."""
+
 
 class Entry(NamedTuple):
     """A stream before it is built. `categories` has the category of each question, by its id."""
@@ -20,10 +23,9 @@ class Entry(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a data set's loader finds; see `Dataset`."""
+    """What a data set's `load` finds; see `Dataset`."""
 
     entries: Sequence[Entry]
-    notes: Mapping[str, int]
     source: Mapping[str, Any]
 
 

@@ -1,34 +1,63 @@
-"""Fetches a file or a zipped folder, so that it is there whole or not at all."""
+"""Finds a data set's files, and fetches them so that each is there whole or not at all."""
 
-import http.client
 import logging
 import os
 import shutil
 import tempfile
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
-
-from tqdm import tqdm
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from jaxmem.errors import InputError
-from jaxmem.files import replacing
+from jaxmem.files import cache_dir, replacing, user_path
 
-_TIMEOUT_SECONDS = 30
+_RETRIES = 3
 
 
 class Download(NamedTuple):
-    """`target` is the file's path in its data set's folder, or the folder to take from a zip."""
+    """A published file.
+
+    Attributes:
+        target: Its path in its data set's folder, or the folder to take from a zip.
+        sha256: None where the bytes may change, as on a branch, or are not known.
+    """
 
     url: str
     target: str
+    sha256: str | None = None
 
     @property
     def is_archive(self) -> bool:
         return self.url.endswith(".zip")
+
+
+def data_dir() -> Path:
+    """The folder with a subfolder for each data set: `JAXMEM_DATA`, or one in the cache."""
+    return user_path(os.environ.get("JAXMEM_DATA") or cache_dir() / "data")
+
+
+def hub_url(path: str) -> str:
+    return f"{os.environ.get('HF_ENDPOINT', 'https://huggingface.co').rstrip('/')}/datasets/{path}"
+
+
+def locate(path: Path, *names: str, any_name: bool = True) -> Path:
+    """`path` if it is a file, or else the one file below it that has one of `names`, or a .gz.
+
+    Args:
+        any_name: Failing that, take the only file of that type.
+    """
+    if not path.is_dir():
+        return path
+    suffix = Path(names[0]).suffix
+    found = sorted(file for gz in ("", ".gz") for file in path.rglob(f"[!.]*{suffix}{gz}"))
+    files = [file for file in found if file.name.removesuffix(".gz") in names]
+    if not (files := files or (found if any_name else [])):
+        raise FileNotFoundError(f"{path} has no {names[0]}")
+    if len(files) > 1:
+        raise InputError(f"{path} holds both {files[0].name} and {files[1].name}; choose one")
+    return files[0]
 
 
 def advice(downloads: Sequence[Download], folder: Path) -> str:
@@ -47,14 +76,9 @@ def fetch(downloads: Sequence[Download], folder: Path, credit: str) -> None:
     if missing:
         logging.getLogger(__name__).info("Fetching %s, into %s", credit, folder)
     for download in missing:
-        target = folder / download.target
         try:
-            if download.is_archive:
-                _fetch_folder(download.url, target)
-            else:
-                with replacing(target) as scratch:
-                    _save(download.url, scratch)
-        except (OSError, http.client.HTTPException, zipfile.BadZipFile, zlib.error) as error:
+            _fetch(download, folder)
+        except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             by_hand = advice(missing, folder)
             raise InputError(f"cannot fetch {download.target} ({error}); {by_hand}") from error
 
@@ -63,24 +87,30 @@ def _missing(downloads: Sequence[Download], folder: Path) -> list[Download]:
     return [each for each in downloads if not (folder / each.target).exists()]
 
 
-def _save(url: str, path: Path) -> None:
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
-        if response.headers.get_content_type() == "text/html":  # A proxy's page, most likely.
-            raise OSError("the server sent a web page")
-        with tqdm.wrapattr(response, "read", response.length, delay=1) as counted:
-            shutil.copyfileobj(counted, file)
-        if response.length:
-            raise OSError(f"the connection closed with {response.length:,} bytes to go")
+def _fetch(download: Download, folder: Path) -> None:
+    import pooch
+
+    url, name, sha256 = download
+    folder.mkdir(parents=True, exist_ok=True)
+    # Beside the folder, so that a loader never finds what a killed download left.
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fetching") as scratch:
+        store = pooch.Pooch(
+            scratch, "", {"file": sha256}, urls={"file": url}, retry_if_failed=_RETRIES
+        )
+        http = pooch.HTTPDownloader(True, 2**16, hooks={"response": _refuse_web_page})
+        file = store.fetch("file", downloader=http)
+        if not download.is_archive:
+            with replacing(folder / name) as whole:
+                shutil.move(file, whole)
+            return
+        with zipfile.ZipFile(file) as archive:
+            archive.extractall(scratch, [x for x in archive.namelist() if name in x.split("/")[:2]])
+        if not (found := [*Path(scratch).glob(name), *Path(scratch).glob(f"*/{name}")]):
+            raise OSError(f"the archive has no folder {name}")
+        shutil.move(found[0], folder / name)
 
 
-def _fetch_folder(url: str, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent.parent, prefix=".fetching") as scratch:
-        _save(url, packed := Path(scratch, "archive.zip"))
-        with zipfile.ZipFile(packed) as archive:
-            names = [n for n in archive.namelist() if target.name in PurePosixPath(n).parts[:2]]
-            archive.extractall(scratch, names)
-        found = [*Path(scratch).glob(target.name), *Path(scratch).glob(f"*/{target.name}")]
-        if not found:
-            raise OSError(f"the archive has no folder {target.name}")
-        shutil.move(found[0], target)
+def _refuse_web_page(response: Any, **_: Any) -> None:
+    """Without a checksum, a proxy's login page would be kept as the data."""
+    if response.status_code == 200 and "text/html" in response.headers.get("content-type", ""):
+        raise OSError("the server sent a web page")

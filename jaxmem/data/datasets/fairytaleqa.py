@@ -1,55 +1,72 @@
 """FairytaleQA: one stream for each story, with each question placed in its sections."""
 
 import collections
-import functools
+import re
 from pathlib import Path
 
-from jaxmem.data.datasets.dataset import Contents, Entry
-from jaxmem.data.datasets.passages import Cited, Passage, build_stream
-from jaxmem.data.formats.fairytaleqa_files import read_questions, read_sections
+from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.download import Download
+from jaxmem.data.datasets.passages import Cited, Passage, entry_of
+from jaxmem.data.formats.records import Record
+from jaxmem.data.formats.tables import read_table
 from jaxmem.data.stream import Fact
 from jaxmem.errors import InputError
+from jaxmem.text.normalizing import one_line
 
+CREDIT = "FairytaleQA, Xu et al. (2022), Apache-2.0"
+_COMMIT = "a24ddc17364666b7c13a425b9970c87368b03417"
 _FOLDERS = {"train": "train", "validation": "val", "test": "test"}
 _QUESTIONS, _STORY = "-questions.csv", "-story.csv"
+_COLUMNS = ("question_id", "cor_section", "attribute1", "question", "answer1")
+_NUMBERS = re.compile(r"\d{1,9}(?: ?, ?\d{1,9})*")
 
 
-def load_fairytaleqa(path: Path, chunk_words: int, split: str | None = None) -> Contents:
-    notes: collections.Counter[str] = collections.Counter()
+def downloads() -> list[Download]:
+    url = f"https://github.com/uci-soe/FairytaleQAData/archive/{_COMMIT}.zip"
+    return [Download(url, "data-by-train-split")]
+
+
+def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Contents:
     files = _question_files(path, split)
     entries = [_entry(file, chunk_words, notes) for file in files]
     splits = [name for name, folder in _FOLDERS.items() if folder == files[0].parent.name]
-    return Contents(entries, notes, {"stories": len(files), "split": next(iter(splits), None)})
+    return Contents(entries, {"stories": len(files), "split": next(iter(splits), None)})
 
 
-def _entry(file: Path, chunk_words: int, notes: collections.Counter[str]) -> Entry:
+def _entry(file: Path, chunk_words: int, notes: Notes) -> Entry:
     name = file.name.removesuffix(_QUESTIONS)
     story = _partner(file, "section-stories", name + _STORY)
-    sections = list(read_sections(story))
-    if not any(section.text.strip() for section in sections):
+    sections = read_table(story, ("section", "text"))
+    numbers = [_numbers(section, "section")[0] for section in sections]
+    passages = [Passage(section.text("text")) for section in sections]
+    if not any(passage.text for passage in passages):
         raise InputError(f"{story} has no text")
-    numbers = {section.number for section in sections}
-    notes["repeated_section_numbers"] += len(sections) - len(numbers)
+    notes["repeated_section_numbers"] += len(numbers) - len(set(numbers))
     uses: collections.Counter[str] = collections.Counter()
     questions = []
-    for question in read_questions(file):
-        uses[question.id] += 1
-        repeat = f"#{uses[question.id]}" if uses[question.id] > 1 else ""
-        notes["repeated_question_ids"] += bool(repeat)
-        notes["cited_sections_missing"] += len(set(question.sections) - numbers)
+    for row in read_table(file, _COLUMNS):
+        cells = collections.defaultdict(str, {key: one_line(x) for key, x in row.fields.items()})
+        uses[id_ := cells["question_id"]] += 1
+        repeat = f"#{uses[id_]}" if uses[id_] > 1 else ""
         fact = Fact(
-            question.text,
-            question.answers[0],
-            kind=question.attribute or "once",
-            tags=tuple(filter(None, (question.explicitness, question.scope))),
-            id=f"{name}/{question.id}{repeat}",
-            other_answers=question.answers[1:],
+            one_line(row.filled("question")),
+            one_line(row.filled("answer1")),
+            kind=cells["attribute1"].lower() or "once",
+            tags=tuple(cells[key].lower() for key in ("ex-or-im1", "local-or-sum") if cells[key]),
+            id=f"{name}/{id_}{repeat}",
+            other_answers=tuple(filter(None, [cells["answer4"]])),  # The second annotator's.
         )
-        cited = [i for i, section in enumerate(sections) if section.number in question.sections]
-        questions.append(Cited(fact, cited))
-    passages = [Passage(section.text) for section in sections]
-    build = functools.partial(build_stream, name, passages, questions, chunk_words)
-    return Entry(build, {each.fact.id: each.fact.kind for each in questions})
+        cited = set(_numbers(row, "cor_section"))
+        notes["repeated_question_ids"] += bool(repeat)
+        notes["cited_sections_missing"] += len(cited.difference(numbers))
+        questions.append(Cited(fact, [i for i, number in enumerate(numbers) if number in cited]))
+    return entry_of(name, passages, questions, chunk_words, lambda fact: fact.kind)
+
+
+def _numbers(row: Record, column: str) -> list[int]:
+    if not _NUMBERS.fullmatch(cell := one_line(row.text(column))):
+        raise row.error(f"{column!r} must hold section numbers, not {cell!r:.60}")
+    return list(map(int, cell.split(",")))
 
 
 def _question_files(path: Path, split: str | None) -> list[Path]:

@@ -8,48 +8,26 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jaxmem.data.datasets.passages import count_words
-from jaxmem.data.formats.babi_files import Question
 from jaxmem.data.stream import Chunk, Evidence, Fact
+from jaxmem.errors import InputError
 
 # Lengths are counted in characters, so that a stream is the same for every tokenizer.
 _CHARACTERS_PER_TOKEN = 4
-_MOVEMENT = re.compile(r"(\w+) (?:moved|went|went back|journeyed|travelled) to the (\w+)\.")
-_THING, _PERSON = re.compile(r"\bthe (\w+)"), re.compile(r" ([A-Z]\w+)")
+_LENGTH = re.compile(r"(\d{1,9})([km]?)", re.IGNORECASE)
+_UNITS = {"": 1, "k": 1000, "m": 1_000_000}
 
 
-def story_facts(question: Question, id_: str, task: str, tags: tuple[str, ...]) -> list[list[Fact]]:
-    """The facts that each statement completes, as if it were a chunk of its own.
-
-    Every movement answers "Where is ...?", so that training sees values being replaced.
-    """
-    facts: list[list[Fact]] = [[] for _ in question.statements]
-    moved = set()
-    for index, statement in enumerate(question.statements):
-        if move := _MOVEMENT.fullmatch(statement):
-            kind = "updated" if move[1] in moved else "once"
-            spans = (Evidence(index, *move.span(2)),)
-            facts[index].append(Fact(f"Where is {move[1]}?", move[2], kind, move[1], False, spans))
-            moved.add(move[1])
-    named = _THING.search(question.text) or _PERSON.search(question.text)
-    subject = named[1] if named else ""
-    asked = Fact(question.text, question.answer, task, subject, True, _hops(question), tags, id_)
-    last = max(question.supports)
-    facts[last] = [*(fact for fact in facts[last] if fact.question != asked.question), asked]
-    return facts
+def parse_length(length: int | str) -> int:
+    """A number of tokens, which may have BABILong's name for it."""
+    if not (found := _LENGTH.fullmatch(str(length).strip())):
+        raise InputError(f"a length is a number of tokens such as 500, 4k or 1M, not {length!r}")
+    return int(found[1]) * _UNITS[found[2].lower()]
 
 
-def _hops(question: Question) -> tuple[Evidence, ...]:
-    """What each supporting statement adds: who holds the thing, or where someone went."""
-    *bridges, final = question.supports
-    answer = re.search(rf"\b{re.escape(question.answer)}\b", question.statements[final])
-    if not answer:
-        return ()
-    hops = []
-    for index in bridges:
-        statement = question.statements[index]
-        move = _MOVEMENT.fullmatch(statement)
-        hops.append(Evidence(index, *(move.span(2) if move else (0, len(statement.split()[0])))))
-    return (*hops, Evidence(final, *answer.span()))
+def length_name(tokens: int) -> str:
+    if tokens % 1000:
+        return str(tokens)
+    return f"{tokens // 1000}k" if tokens % 1_000_000 or not tokens else f"{tokens // 1_000_000}M"
 
 
 def hide(
@@ -60,7 +38,7 @@ def hide(
     seed: str,
     chunk_words: int,
 ) -> Iterator[Chunk]:
-    """About `tokens` tokens of chunks, in one pass; `facts` are as `story_facts` gives them."""
+    """About `tokens` tokens of chunks, in one pass; `facts` has those of each statement."""
     places: list[tuple[int, int]] = []  # The chunk of each statement, and where in it.
     number, text, words = 0, "", 0
     completed: list[Fact] = []

@@ -2,12 +2,17 @@
 
 import dataclasses
 import datetime
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from jaxmem.data.datasets.dataset import Entry
 from jaxmem.data.evidence import find_answer
 from jaxmem.data.stream import UNPLACED, Chunk, Evidence, Fact, Stream
+from jaxmem.errors import InputError
 from jaxmem.text.chunks import split_text
+from jaxmem.text.normalizing import one_line
+from jaxmem.text.words import UNKNOWN
 
 
 class Passage(NamedTuple):
@@ -41,6 +46,33 @@ def count_words(text: str) -> int:
 def split_words(text: str, limit: int) -> list[str]:
     """Chunks of whole sentences with at most `limit` words, one space apart."""
     return split_text(text, count_words, limit, limit)
+
+
+def fact_of(id_: str, question: str, answers: Iterable[str]) -> Fact:
+    """A question with its references. With none, the text does not answer it."""
+    if not (distinct := list(dict.fromkeys(map(one_line, answers)))):
+        return Fact(one_line(question), UNKNOWN, "absent", id=id_)
+    return Fact(one_line(question), distinct[0], id=id_, other_answers=tuple(distinct[1:]))
+
+
+def _answerable(fact: Fact) -> str:
+    return "unanswerable" if fact.kind == "absent" else "answerable"
+
+
+def entry_of(
+    name: str,
+    passages: Sequence[Passage],
+    questions: Sequence[Cited],
+    chunk_words: int,
+    category: Callable[[Fact], str] = _answerable,
+) -> Entry:
+    categories: dict[str, str] = {}
+    for fact, *_ in questions:
+        if fact.id in categories:
+            raise InputError(f"{name} has the question {fact.id!r} more than once")
+        categories[fact.id] = category(fact)
+    build = functools.partial(build_stream, name, passages, questions, chunk_words)
+    return Entry(build, categories)
 
 
 def build_stream(

@@ -1,79 +1,82 @@
 """SQuAD: one stream for each article, with each question placed at its answer."""
 
-import collections
-import functools
 from pathlib import Path
+from typing import NamedTuple
 
-from jaxmem.data.datasets.dataset import Contents, Entry
-from jaxmem.data.datasets.extractive import fact_of
-from jaxmem.data.datasets.passages import Cited, Passage, build_stream
-from jaxmem.data.formats.squad_files import Article, Question, read_squad
-from jaxmem.data.stream import Stream
+from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.download import Download
+from jaxmem.data.datasets.passages import Cited, Passage, entry_of, fact_of
+from jaxmem.data.formats.records import Record, read_record
 from jaxmem.errors import InputError
 from jaxmem.text.normalizing import normalize, span_in_one_line
 
+CREDIT = "SQuAD, Rajpurkar et al. (2016, 2018), CC BY-SA 4.0"
+_HOME = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
+_SHA256 = {  # As TensorFlow Datasets records them.
+    "dev-v1.1.json": "95aa6a52d5d6a735563366753ca50492a658031da74f301ac5238b03966972c9",
+    "train-v1.1.json": "3527663986b8295af4f7fcdff1ba1ff3f72d07d61a20f487cb238a6ef92fd955",
+}
 _VALIDATION_EVERY = 20  # SQuAD's own test set is secret, so its dev set is the test split.
 
 
-def load_squad(path: Path, chunk_words: int, split: str | None = None) -> Contents:
+class Question(NamedTuple):
+    """With no `answers`, its text does not answer it. `start` is where the first is said to be."""
+
+    id: str | None
+    text: str
+    answers: list[str]
+    start: int | None
+
+
+def downloads(split: str = "test") -> list[Download]:
+    name = f"{'dev' if split == 'test' else 'train'}-v1.1.json"
+    return [Download(f"{_HOME}/{name}", name, _SHA256[name])]
+
+
+def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Contents:
     """A file is taken whole. Of a folder, `split` chooses the file and its articles."""
     if path.is_dir():
         split = split or "test"
-        path = _official_file(path, "dev" if split == "test" else "train")
+        path = _official_file(path, downloads(split)[0].target)
     elif split:
         raise InputError(f"a split is chosen from a folder, and {path} is a file")
-    articles = list(enumerate(read_squad(path), 1))
-    if split in ("train", "validation"):
-        held_out = split == "validation"
-        articles = [each for each in articles if (each[0] % _VALIDATION_EVERY == 0) == held_out]
-    notes: collections.Counter[str] = collections.Counter()
-    entries = [_entry(article, number, chunk_words, notes) for number, article in articles]
-    source = {"file": path.name, "split": split}
-    return Contents([entry for entry in entries if entry.categories], notes, source)
+    entries = [
+        _entry(article, number, chunk_words, notes)
+        for number, article in enumerate(read_record(path).children("data"), 1)
+        if split in (None, "test") or (number % _VALIDATION_EVERY == 0) == (split == "validation")
+    ]
+    split = split or ("train" if path.name.startswith("train-v") else None)
+    return Contents([x for x in entries if x.categories], {"file": path.name, "split": split})
 
 
-def _official_file(folder: Path, part: str) -> Path:
-    names = [f"{part}-v{version}.json{gz}" for version in ("1.1", "2.0") for gz in ("", ".gz")]
-    for name in names:
-        if (folder / name).is_file():
-            return folder / name
-    raise FileNotFoundError(f"{folder} has no {names[0]}")
+def parse_question(record: Record) -> Question:
+    answers = [] if record.fields.get("is_impossible") is True else [*record.children("answers")]
+    texts = [answer.filled("text") for answer in answers]
+    start = answers[0].position("answer_start") if answers else None
+    return Question(record.optional_text("id"), record.filled("question"), texts, start)
 
 
-def _entry(
-    article: Article, number: int, chunk_words: int, notes: collections.Counter[str]
-) -> Entry:
-    asked: dict[str, tuple[int, Question]] = {}
-    for index, paragraph in enumerate(article.paragraphs):
-        for question in paragraph.questions:
-            if (id_ := question.id or f"{number}/{len(asked) + 1}") in asked:
-                raise InputError(f"article {number} has the question {id_!r} more than once")
-            asked[id_] = index, question
-            is_lost = question.answers and not _span(paragraph.text, question)
-            notes["answers_not_at_their_start"] += bool(is_lost)
-    name = article.title or f"article {number}"
-    return Entry(
-        functools.partial(_stream, name, article, asked, chunk_words),
-        {id_: "answerable" if q.answers else "unanswerable" for id_, (_, q) in asked.items()},
-    )
+def _official_file(folder: Path, name: str) -> Path:
+    for version in ("1.1", "2.0"):
+        for gz in ("", ".gz"):
+            if (file := folder / (name.replace("1.1", version) + gz)).is_file():
+                return file
+    raise FileNotFoundError(f"{folder} has no {name}")
 
 
-def _stream(
-    name: str, article: Article, asked: dict[str, tuple[int, Question]], chunk_words: int
-) -> Stream:
-    cited = []
-    for id_, (index, question) in asked.items():
-        fact = fact_of(id_, question.text, (each.text for each in question.answers))
-        text = article.paragraphs[index].text
-        span = _span(text, question)
-        cited.append(Cited(fact, [index], span and span_in_one_line(text, *span)))
-    passages = [Passage(normalize(paragraph.text)) for paragraph in article.paragraphs]
-    return build_stream(name, passages, cited, chunk_words)
-
-
-def _span(text: str, question: Question) -> tuple[int, int] | None:
-    """Where the first answer is, if it is where the file says."""
-    for answer, start in question.answers[:1]:
-        if start is not None and text.startswith(answer, start):
-            return start, start + len(answer)
-    return None
+def _entry(article: Record, number: int, chunk_words: int, notes: Notes) -> Entry:
+    passages: list[Passage] = []
+    cited: list[Cited] = []
+    for paragraph in article.children("paragraphs"):
+        questions = list(map(parse_question, paragraph.children("qas")))
+        text = paragraph.filled("context") if questions else paragraph.text("context")
+        for id_, question, answers, start in questions:
+            span = None
+            if start is not None and text.startswith(answers[0], start):
+                span = span_in_one_line(text, start, start + len(answers[0]))
+            notes["answers_not_at_their_start"] += bool(answers and not span)
+            fact = fact_of(id_ or f"{number}/{len(cited) + 1}", question, answers)
+            cited.append(Cited(fact, [len(passages)], span))
+        passages.append(Passage(normalize(text)))
+    name = article.optional_text("title") or f"article {number}"
+    return entry_of(name, passages, cited, chunk_words)

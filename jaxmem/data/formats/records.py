@@ -1,6 +1,5 @@
-"""JSON objects and table rows from files, with errors that say where the fault is."""
+"""JSON objects from files, with errors that say where the fault is."""
 
-import csv
 import dataclasses
 import datetime
 import gzip
@@ -8,7 +7,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ _KINDS = {dict: "an object", list: "a list", int: "a whole number"}
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """A JSON object and its place, such as `data.json, item 3`."""
+    """A JSON object or a table's row, and its place, such as `data.json, item 3`."""
 
     fields: dict[str, Any]
     place: str
@@ -71,6 +70,11 @@ class Record:
         for number, fields in enumerate(self.get(key, list), 1):
             yield Record(fields, f"{self.place}, {key} item {number}")
 
+    def lists(self, key: str) -> list[list["Record"]]:
+        """The objects of a list of lists."""
+        named = {f"{key} list {number}": x for number, x in enumerate(self.get(key, list), 1)}
+        return [list(Record(named, self.place).children(name)) for name in named]
+
     def parse_time(self, text: str, pattern: str) -> datetime.datetime:
         try:
             return datetime.datetime.strptime(text, pattern)
@@ -114,29 +118,6 @@ def read_record_lines(path: Path) -> Iterator[Record]:
     """The objects of a JSON Lines file, gzipped or not."""
     for number, line in read_lines(path):
         yield Record(_parse(line, path, number), f"{path}, line {number}")
-
-
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[Record]:
-    """The rows of a CSV file, by the names in its header, which must include `columns`."""
-    text = read_text(path).lstrip("\n")
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        header = [name.strip().lower() for name in next(rows, [])]
-        if missing := [name for name in columns if name not in header]:
-            raise InputError(f"{path}, line 1: the header has no column {missing[0]!r}")
-        line = rows.line_num + 1
-        for cells in rows:
-            row = Record(dict(zip(header, cells, strict=False)), f"{path}, line {line}")
-            line = rows.line_num + 1  # A cell may hold line breaks.
-            if not "".join(cells).strip():
-                continue
-            if "".join(cells[len(header) :]).strip() or not row.fields.keys() >= set(columns):
-                raise row.error(f"{len(cells)} cells, where the header has {len(header)}")
-            yield row
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: not valid CSV ({error})") from None
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -37,7 +37,7 @@ def babilong_correct(output: str, target: str, question: str, task: str) -> bool
 
 
 def locomo_score(output: str, answer: str, category: str) -> float:
-    """LoCoMo's score for one question, whose category is one of `locomo_files.CATEGORIES`."""
+    """LoCoMo's score for one question of a category."""
     if category == "adversarial":
         return float(any(refusal in output.lower() for refusal in _LOCOMO_REFUSALS))
     if category == "multi_hop":

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
+from jaxmem.data.datasets import locomo
 from jaxmem.data.stream import Fact
 from jaxmem.errors import unknown_name
 from jaxmem.evaluate.qa import metrics
@@ -53,8 +54,7 @@ def _babilong(fact: Fact, output: str) -> float:
 
 
 def _locomo(fact: Fact, output: str) -> float:
-    category = "adversarial" if fact.kind == "absent" else fact.kind
-    return metrics.locomo_score(output, fact.answer, category)
+    return metrics.locomo_score(output, fact.answer, locomo.category_of(fact))
 
 
 def _of_references(score: Callable[[str, Sequence[str]], float]) -> Metric:

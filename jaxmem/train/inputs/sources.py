@@ -154,7 +154,7 @@ def _open(source: SourceConfig, config: TrainingConfig, split: str) -> Sequence[
         return _own_streams(path)
     if source.name == "documents":
         return documents()
-    is_one_file = source.name == "molweni" or (source.name == "squad" and path and path.is_file())
+    is_one_file = source.name == "squad" and path and path.is_file()
     is_episodic = isinstance(config, EpisodicTrainingConfig)
     return open_dataset(
         source.name,

@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 _HELD_FILE_BYTES = 16 * 2**20
 
 
-class Rereader(Generic[Item]):
+class IndexedFile(Generic[Item]):
     """Holds a small file's records. A large one is read again, so take its records in order."""
 
     def __init__(self, read: Callable[[Path], Iterator[Item]], path: Path) -> None:
