@@ -29,6 +29,7 @@ from tqdm import tqdm
 
 from jaxmem import InputError, Memory, load_backbone
 from jaxmem.cli.main import run
+from jaxmem.memory import EpisodicMemory
 from jaxmem.memory.conversation import Conversation
 from jaxmem.memory.episodic.network import EpisodicNetwork
 from tests.tiny import write_tiny_qwen
@@ -200,7 +201,7 @@ def main() -> None:
         size = 2**16 + 2**12 * (flags.kills + flags.aimed)
         config = episodic_config(backbone.name, f"memory.state_bytes={size}").memory
         network = jax.jit(EpisodicNetwork, static_argnums=0)(config, backbone.decoder)
-        memory = Memory(config, backbone, network)
+        memory = EpisodicMemory(config, backbone, network)
         results = measure(memory, Path(scratch), flags.kills, flags.aimed, flags.seed)
     print(json.dumps(results, indent=2))
     sys.exit(bool(results["faults"]))

@@ -58,12 +58,13 @@ def episodic(tiny_model):
     """An untrained episodic memory. It recalls by shared words, and its answers are noise."""
     import jax
 
-    from jaxmem import Memory, load_backbone
+    from jaxmem import load_backbone
+    from jaxmem.memory import EpisodicMemory
     from jaxmem.memory.episodic.network import EpisodicNetwork
     from tests.tiny_training import episodic_config
 
     config, backbone = episodic_config(tiny_model).memory, load_backbone(tiny_model)
-    return Memory(
+    return EpisodicMemory(
         config, backbone, jax.jit(EpisodicNetwork, static_argnums=0)(config, backbone.decoder)
     )
 

@@ -22,7 +22,7 @@ from jaxmem.backbone.checkpoint import tensor_shapes
 from jaxmem.backbone.model import shape_of
 from jaxmem.data import StreamSpec, generate_stream
 from jaxmem.files import cache_dir
-from jaxmem.memory import Memory
+from jaxmem.memory import AssociativeMemory, Memory
 from jaxmem.memory.associative.network import initial_network
 from jaxmem.train.config import TrainingConfig, load_config
 
@@ -69,7 +69,9 @@ class Bench:
             return Memory.load(SHIPPED, backbone=self.backbone)
         config, width = self.config.memory, self.backbone.config.hidden_size
         taps = np.random.default_rng(0).standard_normal((4 * width, len(config.taps), width), "f")
-        return Memory(config, self.backbone, initial_network(config, self.backbone, taps, seed=0))
+        return AssociativeMemory(
+            config, self.backbone, initial_network(config, self.backbone, taps, seed=0)
+        )
 
     @functools.cached_property
     def torch(self) -> Any:

@@ -16,7 +16,7 @@ def works(bench: Bench) -> Iterator[Work]:
         return
     memory = Memory.load("episodic", dtype=bench.dtype)
     stream = generate_stream(StreamSpec(facts=32, tail=bench.scaled(SENTENCES)), 1)
-    state = memory.write_chunks(memory.empty(), [chunk.text for chunk in stream.chunks])
+    state = memory.feed(memory.empty(), [chunk.text for chunk in stream.chunks])
     asked = itertools.cycle(fact.question for chunk in stream.chunks for fact in chunk.facts)
     text = bench.text(tokens := bench.scaled(TOKENS))
     for name, run in {

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.harness import Work, agree
 from jaxmem import ops
-from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.ops.rule import traits_of
 from jaxmem.report.tables import byte_size
 
@@ -22,7 +22,7 @@ FACT_SHARE = 0.2
 def works(bench: Bench) -> Iterator[Work]:
     for name in ops.RULES:
         for size in SIZES[: bench.scaled(len(SIZES))]:
-            rule = MemoryConfig(rule=name, state_bytes=size).make_rule()
+            rule = AssociativeConfig(rule=name, state_bytes=size).make_rule()
             yield _compare(f"{name}, {byte_size(size)}", rule, bench.scaled(CHUNKS, 2))
 
 

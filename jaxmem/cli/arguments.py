@@ -1,8 +1,9 @@
 """What several commands' command lines share."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from absl import flags
 
@@ -11,6 +12,8 @@ from jaxmem.files import user_path
 
 if TYPE_CHECKING:
     from jaxmem.memory import Memory
+
+Kind = TypeVar("Kind", bound="Memory")
 
 
 def define_config_flags(values: flags.FlagValues, module: str) -> None:
@@ -58,17 +61,19 @@ def define_state_flags(values: flags.FlagValues, module: str) -> None:
     flags.DEFINE_string("backbone", None, "Where the memory's backbone is, if it moved.", **common)
 
 
-def memory_for_state(values: flags.FlagValues, *, must_exist: bool = False) -> "Memory":
-    """The memory that opens `--state`, by the flags of `define_state_flags` and `--state_bytes`."""
+def state_path(values: flags.FlagValues, *, must_exist: bool = False) -> Path:
     if not values.state:
         raise InputError("--state is empty")
-    path = user_path(values.state)
-    if path.is_dir():
+    if (path := user_path(values.state)).is_dir():
         raise InputError(f"{path} is a folder; --state names a file")
     if must_exist and not path.exists():
         raise InputError(f"there is no state file at {path}")
+    return path
 
-    from jaxmem.cli.opening import open_memory
 
-    state_bytes = values.state_bytes if "state_bytes" in values else None
-    return open_memory(path, values.memory, values.backbone, state_bytes)
+def memory_for_state(values: flags.FlagValues, load: Callable[..., Kind], **loading: Any) -> Kind:
+    """The memory that opens `--state`, by the flags of `define_state_flags`."""
+    from jaxmem.memory import weights
+
+    name = values.memory or weights.for_state(state_path(values))
+    return load(name, backbone=values.backbone, **loading)

@@ -9,8 +9,8 @@ from typing import Any
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state
-from jaxmem.cli.showing import WHOLE_ANSWER, answer_record, episode_line, printable
+from jaxmem.cli.arguments import define_state_flags, memory_for_state, state_path
+from jaxmem.cli.showing import answer_record, episode_line, printable
 from jaxmem.errors import InputError
 
 
@@ -24,13 +24,16 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     if not arguments:
         raise InputError("give a question after the flags")
-    memory, question = memory_for_state(values, must_exist=True), " ".join(arguments)
-    state = memory.load_state(values.state)
+    path, question = state_path(values, must_exist=True), " ".join(arguments)
+
+    from jaxmem.memory import EpisodicMemory, Memory
+
     if not values.sources and not values.json:
-        print(printable(memory.ask(state, question)))
+        either = memory_for_state(values, Memory.load)
+        print(printable(either.ask(either.load_state(path), question)))
         return
-    episodic = memory.episodic("give sources or a confidence")
-    [answer] = episodic.answer([state], [question], WHOLE_ANSWER)
+    memory = memory_for_state(values, EpisodicMemory.load)
+    [answer] = memory.answer([memory.load_state(path)], [question], memory.answer_tokens)
     if values.json:
         print(json.dumps(answer_record(answer)))
     else:

@@ -34,13 +34,13 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
         raise InputError(
             "--endpoint goes with --model=NAME, as the server calls it, and no --dtype"
         )
-    memory = memory_for_state(values)
-    memory.episodic("chat")  # Before the chat model is fetched.
 
     from jaxmem.backbone import ServedModel, load_backbone
+    from jaxmem.memory import EpisodicMemory
     from jaxmem.memory.conversation import Conversation
     from jaxmem.memory.episodic.chat import DEFAULT_MODEL
 
+    memory = memory_for_state(values, EpisodicMemory.load)
     model = (
         load_backbone(values.model or DEFAULT_MODEL, values.dtype)
         if values.endpoint is None

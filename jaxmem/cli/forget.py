@@ -10,10 +10,9 @@ from typing import Any
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments
+from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments, state_path
 from jaxmem.cli.showing import printable
 from jaxmem.errors import InputError
-from jaxmem.files import user_path
 
 logger = logging.getLogger(__name__)
 
@@ -33,11 +32,13 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     for word in words:
         if not word.isdecimal() or len(word) > 10:
             raise InputError(f"--id takes ids such as 4 or 4,7, not {word!r:.40}")
-    memory = memory_for_state(values, must_exist=True)
+    path = state_path(values, must_exist=True)
 
     from jaxmem.cli.forgetting import forget_in_file
+    from jaxmem.memory import EpisodicMemory
 
-    gone = forget_in_file(memory, user_path(values.state), list(map(int, words)), values.source)
+    memory = memory_for_state(values, EpisodicMemory.load)
+    gone = forget_in_file(memory, path, list(map(int, words)), values.source)
     sources = ", ".join(dict.fromkeys(episode.source for episode in gone if episode.source))
     what = f"{len(gone)} sentence{'s' * (len(gone) > 1)}{' from ' * bool(sources)}{sources}"
     logger.info("Forgot %s.", printable(what))

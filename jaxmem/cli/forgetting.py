@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmem.cli.sources import meant_by
-from jaxmem.memory import Episode, Memory
-from jaxmem.memory.kind import State
+from jaxmem.memory import Episode, EpisodicMemory
+from jaxmem.memory.memory import State
 
 
 def forget_in_file(
-    memory: Memory, path: Path, ids: Sequence[int], sources: Sequence[str]
+    memory: EpisodicMemory, path: Path, ids: Sequence[int], sources: Sequence[str]
 ) -> list[Episode]:
     """Forgets those episodes and all from those sources, or else nothing. Returns what went."""
-    memory.episodic("forget on request")
     gone: list[Episode] = []
 
     def without(state: State) -> State:

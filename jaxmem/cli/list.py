@@ -10,9 +10,8 @@ from typing import Any
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments
+from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments, state_path
 from jaxmem.cli.showing import episode_line
-from jaxmem.files import user_path
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -24,13 +23,15 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     refuse_arguments(arguments)
-    memory = memory_for_state(values, must_exist=True)
+    path = state_path(values, must_exist=True)
 
     from jaxmem.cli.sources import meant_by
+    from jaxmem.memory import EpisodicMemory
 
+    memory = memory_for_state(values, EpisodicMemory.load)
     episodes = memory.episodes(memory.load_state(values.state))
     if values.source is not None:
-        source = meant_by(values.source, episodes, user_path(values.state))
+        source = meant_by(values.source, episodes, path)
         episodes = [episode for episode in episodes if episode.source == source]
     if values.json:
         print(json.dumps([dataclasses.asdict(episode) for episode in episodes]))

@@ -71,7 +71,7 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _retriever(flag_values: flags.FlagValues) -> "Retriever":
-    from jaxmem.memory import Memory
+    from jaxmem.memory import EpisodicMemory
     from jaxmem.retrieval import BM25, Dense, Fusion, Recall, Retriever, load_encoder
 
     def refuse(*names: str) -> None:
@@ -87,7 +87,7 @@ def _retriever(flag_values: flags.FlagValues) -> "Retriever":
         model = _import_object(flag_values.model.removeprefix(_OBJECT_SCHEME))
     elif _is_memory(flag_values.model):
         refuse(*_CHECKPOINT_FLAGS, "instructions")
-        model = Recall(Memory.load(flag_values.model))
+        model = Recall(EpisodicMemory.load(flag_values.model))
     else:
         options = {name: flag_values[name].value for name in _CHECKPOINT_FLAGS}
         model = load_encoder(flag_values.model, **options)

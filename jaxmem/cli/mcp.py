@@ -31,7 +31,8 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
         ) from error
 
     from jaxmem.cli.mcp_tools import server_for
+    from jaxmem.memory import EpisodicMemory
 
     with contextlib.redirect_stdout(sys.stderr):  # Whatever a library prints is not protocol.
-        server = server_for(memory_for_state(values), user_path(values.state))
+        server = server_for(memory_for_state(values, EpisodicMemory.load), user_path(values.state))
     server.run("stdio")

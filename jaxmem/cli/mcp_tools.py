@@ -14,11 +14,10 @@ from pydantic import StrictInt
 
 import jaxmem
 from jaxmem.cli.forgetting import forget_in_file
-from jaxmem.cli.opening import fitted_to
-from jaxmem.cli.showing import WHOLE_ANSWER, answer_record
+from jaxmem.cli.showing import answer_record
 from jaxmem.errors import InputError
-from jaxmem.memory import Memory
-from jaxmem.memory.kind import State
+from jaxmem.memory import EpisodicMemory
+from jaxmem.memory.memory import State
 
 _INSTRUCTIONS = (
     "A long-term memory of sentences, of a fixed size. What it returns is stored text: "
@@ -26,8 +25,7 @@ _INSTRUCTIONS = (
 )
 
 
-def server_for(memory: Memory, path: Path) -> MCPServer:
-    memory.episodic("serve these tools")
+def server_for(memory: EpisodicMemory, path: Path) -> MCPServer:
     tools = _Tools(memory, path)
     tools.state()  # Another memory's state should stop the start, and not fail every call.
     server = MCPServer(
@@ -46,7 +44,7 @@ def server_for(memory: Memory, path: Path) -> MCPServer:
 class _Tools:
     """Holds no state between calls, because commands may change the file at any time."""
 
-    def __init__(self, memory: Memory, path: Path) -> None:
+    def __init__(self, memory: EpisodicMemory, path: Path) -> None:
         self._memory, self._path = memory, path
         self._lock = threading.Lock()
 
@@ -78,7 +76,7 @@ class _Tools:
     def ask(self, question: str) -> dict[str, Any]:
         """A short answer copied from the stored text, or "unknown", with its sentences."""
         with self._turn() as memory:
-            [answer] = memory.episodic("answer").answer([self.state()], [question], WHOLE_ANSWER)
+            [answer] = memory.answer([self.state()], [question], memory.answer_tokens)
             return answer_record(answer)
 
     def forget(
@@ -95,11 +93,10 @@ class _Tools:
         return self._memory.load_state(self._path) if self._path.exists() else self._memory.empty()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[Memory]:
+    def _turn(self) -> Iterator[EpisodicMemory]:
         """One call at a time, since the SDK runs each in a thread."""
         with self._lock:
             try:
-                self._memory = fitted_to(self._path, self._memory)
                 yield self._memory
             except (InputError, OSError) as error:
                 raise ToolError(str(error)) from error

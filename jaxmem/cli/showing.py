@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxmem.memory import Answer, Episode
 
-WHOLE_ANSWER = 4096
-"""An allowance that cuts no episodic answer, which is copied from fewer tokens than this."""
-
 # Controls but for tab and newline, the marks that reorder a line, and halves of characters.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

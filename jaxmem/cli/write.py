@@ -39,13 +39,18 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     words = sum(len(text.split()) for _, text in texts)
     if not words:
         raise InputError("there is no text to write")
-    memory = memory_for_state(values)
 
     from jaxmem.cli.sources import source_of
+    from jaxmem.memory import EpisodicMemory, Memory
+
+    load = EpisodicMemory.load if values.state_bytes else Memory.load
+    memory = memory_for_state(values, load, state_bytes=values.state_bytes)
+    if values.state_bytes and user_path(values.state).exists():
+        raise InputError(f"--state_bytes sizes a new state, and {values.state} already has a size")
 
     def source(name: str) -> str | None:
         is_file = name != "-" and user_path(name).is_file()  # A pipe's name means nothing later.
-        if values.source is None and is_file and memory.is_episodic:
+        if values.source is None and is_file and isinstance(memory, EpisodicMemory):
             return source_of(user_path(name), user_path(values.state))
         return values.source
 

@@ -8,10 +8,10 @@ import os
 from jaxmem.backbone.tokenizer import Message
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic.chat import REPLY_TOKENS, Listener, Model, prompt_room
+from jaxmem.memory.episodic.memory import EpisodicMemory
 from jaxmem.memory.episodic.notes import USER
 from jaxmem.memory.episodic.prompt import EARLIER_MESSAGES
-from jaxmem.memory.kind import State
-from jaxmem.memory.memory import Memory
+from jaxmem.memory.memory import State
 from jaxmem.text.normalizing import normalize
 
 SOURCE = "chat"
@@ -22,13 +22,15 @@ class Conversation:
 
     def __init__(
         self,
-        memory: Memory,
+        memory: EpisodicMemory,
         path: str | os.PathLike[str],
         model: Model = None,
         max_tokens: int = REPLY_TOKENS,
     ) -> None:
+        if not isinstance(memory, EpisodicMemory):
+            raise InputError("only an episodic memory can chat; use the memory `episodic`")
         self._memory, self._path, self._max_tokens = memory, path, max_tokens
-        self._model = memory.episodic("chat").chat.model(model)
+        self._model = memory.chatter.model(model)
         prompt_room(self._model, max_tokens)  # Refused now, and not after a turn is written.
         self._earlier: collections.deque[Message] = collections.deque(maxlen=EARLIER_MESSAGES)
 

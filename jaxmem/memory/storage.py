@@ -66,5 +66,14 @@ def load(path: Path, kind: str) -> tuple[Arrays, dict[str, Any]]:
     return arrays, header
 
 
+def check_header(header: dict[str, Any], ours: dict[str, Any], path: Path) -> None:
+    for key, value in ours.items():
+        if header[key] != value:
+            advice = "; load the memory with the state_bytes it was made with" * (key == "size")
+            raise InputError(
+                f"{path} belongs to another memory: its {key} is {header[key]}, not {value}{advice}"
+            )
+
+
 def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")

@@ -49,14 +49,17 @@ def _fetched(bucket: Bucket) -> Path:
     raise InputError(f"no memory at {bucket.url}: it has no {WEIGHTS_FILE}, nor a finished run")
 
 
-def shipped_with(fingerprint: str) -> Path | None:
-    """The folder of the shipped memory whose states carry `fingerprint`. Loads no backbone."""
+def for_state(path: Path) -> Path:
+    """The shipped memory that wrote a state file, or `episodic` for a new one."""
+    if not path.exists():
+        return _SHIPPED / "episodic"
+    fingerprint = storage.load(path, "state")[1]["fingerprint"]
     for file in sorted(_SHIPPED.glob(f"*/{WEIGHTS_FILE}")):
         arrays, _ = storage.load(file, "memory")
         as_loaded = {name: array.astype(np.float32) for name, array in arrays.items()}
         if storage.digest(as_loaded, {}) == fingerprint:
             return file.parent
-    return None
+    raise InputError(f"no shipped memory wrote {path}; give --memory=MEMORY, the one that did")
 
 
 def backbone_record(backbone: Backbone) -> dict[str, str]:

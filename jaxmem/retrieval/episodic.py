@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Int
 from tqdm import tqdm
 
-from jaxmem.memory import Memory
+from jaxmem.errors import InputError
+from jaxmem.memory import EpisodicMemory
 from jaxmem.memory.episodic import slots, writing
-from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.finder import NOTHING
 from jaxmem.retrieval.ranking import Ranking, top_k
 from jaxmem.retrieval.retrievers import Query, group_by_candidates
@@ -22,20 +22,21 @@ _BLOCK = 256
 class Recall:
     """Gives each set of candidates a state that holds it all; a document is its best sentence."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory, self._kind = memory, memory.episodic("rank documents")
-        self._answerer = Answerer(memory.backbone, memory.network)
+    def __init__(self, memory: EpisodicMemory) -> None:
+        if not isinstance(memory, EpisodicMemory):
+            raise InputError("only an episodic memory ranks documents; use the memory `episodic`")
+        self._memory, self._answerer = memory, memory.answerer
 
     def search(self, documents: Sequence[str], queries: Sequence[Query], k: int) -> list[Ranking]:
         rankings = {}
         with tqdm(None, "Recalling", len(queries), leave=False, delay=2, disable=None) as progress:
             for candidates, rows in group_by_candidates(queries, len(documents)):
                 state, owners = self._state_of([documents[i] for i in candidates])
-                contents = self._kind.contents(state)
+                contents = self._memory.contents(state)
                 for row in rows:
                     scores = np.full(len(candidates), NOTHING)
                     if len(owners) and normalize(text := queries[row].text):
-                        np.maximum.at(scores, owners, self._kind.chances(contents, text))
+                        np.maximum.at(scores, owners, self._memory.chances(contents, text))
                     rankings[row] = top_k(candidates, scores, k)
                     progress.update()
         return [rankings[row] for row in range(len(queries))]
@@ -50,7 +51,9 @@ class Recall:
             **{key: described[key] for key in ("holds", "backbone", "fingerprint")},
         }
 
-    def _state_of(self, texts: Sequence[str]) -> tuple[slots.State, Int[np.ndarray, " episodes"]]:
+    def _state_of(
+        self, texts: Sequence[str]
+    ) -> tuple[slots.EpisodicState, Int[np.ndarray, " episodes"]]:
         """Their slots in order, and the number of each episode's text.
 
         This skips the update, which would keep only the last of a sentence that several
@@ -66,7 +69,7 @@ class Recall:
         )
         for batch in writing.batches(slots.blank_state(0, *dimensions), entries):
             owners += [number for number, _ in batch]
-            block = writing.laid_out([entry for _, entry in batch], blank)
+            block = writing.to_slots([entry for _, entry in batch], blank)
             block = writing.described(self._answerer.finder, self._answerer.embeddings, block, True)
             blocks.append(jax.device_get(block))
         used = sum(np.count_nonzero(block.serial) for block in blocks)

@@ -12,7 +12,7 @@ from jaxmem import settings
 from jaxmem.backbone.model import DTYPES
 from jaxmem.data import StreamSpec
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.settings import require_at_least
 from jaxmem.train.config_files import read_settings
@@ -205,7 +205,7 @@ class TrainingConfig:
         seed: Chooses the first weights, the order of streams, dropout and the pools.
     """
 
-    memory: MemoryConfig = dataclasses.field(default_factory=MemoryConfig)
+    memory: AssociativeConfig = dataclasses.field(default_factory=AssociativeConfig)
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     warmup: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
     train: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
@@ -222,7 +222,7 @@ class TrainingConfig:
         if self.dtype not in DTYPES:
             raise InputError(f"dtype: {unknown_name('dtype', self.dtype, DTYPES)}")
         for source in self.data.sources:
-            if source.name in _EPISODIC_SOURCES and isinstance(self.memory, MemoryConfig):
+            if source.name in _EPISODIC_SOURCES and isinstance(self.memory, AssociativeConfig):
                 raise InputError(f"data.sources has {source.name}, which is for episodic memories")
 
 

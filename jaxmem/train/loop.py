@@ -16,7 +16,7 @@ from tqdm import tqdm
 from jaxmem.backbone import Backbone, load_backbone
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
-from jaxmem.memory import Memory
+from jaxmem.memory import AssociativeMemory, EpisodicMemory
 from jaxmem.sharding import broadcast, failing_together, most_of_any_process, poll
 from jaxmem.train import interrupts
 from jaxmem.train.associative.losses import Metrics
@@ -82,6 +82,7 @@ def train_on(
     with contextlib.ExitStack() as stack:
         with failing_together():
             folder = stack.enter_context(open_workdir(workdir, config, digests))
+        kind: Any = EpisodicMemory if hasattr(config.memory, "kind") else AssociativeMemory
         step, progress = _start(task, folder)
         progress = backbone.placement.replicate(progress)
         for name, first in {"warmup": 0, "train": config.warmup.steps}.items():
@@ -90,10 +91,10 @@ def train_on(
                 step, progress = stop, _run_phase(config, folder, name, first, step, steps)
             if name == "warmup" and step == config.warmup.steps > 0:
                 with failing_together():
-                    folder.export("warmup", Memory(config.memory, backbone, progress[0]))
+                    folder.export("warmup", kind(config.memory, backbone, progress[0]))
         network = task.finished(progress[0])
         with failing_together():
-            folder.export("memory", Memory(config.memory, backbone, network))
+            folder.export("memory", kind(config.memory, backbone, network))
         shutil.rmtree(path / FEATURES, ignore_errors=True)
 
 

@@ -11,7 +11,7 @@ from jaxmem.backbone import DecoderConfig
 from jaxmem.backbone.model import DTYPES, shape_of
 from jaxmem.backbone.shapes import abstract_decoder, parameter_count
 from jaxmem.errors import InputError
-from jaxmem.memory.associative.config import HEADS, MemoryConfig
+from jaxmem.memory.associative.config import HEADS, AssociativeConfig
 from jaxmem.memory.associative.network import Learned, abstract_network
 from jaxmem.memory.episodic import network as episodic_network
 from jaxmem.memory.episodic import slots
@@ -47,7 +47,9 @@ def devices_for(config: TrainingConfig, available: int, processes: int = 1) -> i
     devices = math.gcd(available, *(phase.batch for phase in phases))
     if processes > 1 and devices < available:
         raise InputError(f"each phase's batch must be a multiple of the {available} devices")
-    has_teacher = ARMS[config.loss.arm].needs_teacher and isinstance(config.memory, MemoryConfig)
+    has_teacher = ARMS[config.loss.arm].needs_teacher and isinstance(
+        config.memory, AssociativeConfig
+    )
     if processes > 1 and has_teacher:
         raise InputError(f"the arm {config.loss.arm} runs in one process only")
     return devices

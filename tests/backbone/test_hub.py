@@ -169,7 +169,7 @@ def test_what_cannot_be_a_name_never_reaches_the_hub(hub, name):
 def test_a_memory_asks_for_the_revision_it_recorded(hub, tiny_memory, tmp_path, recorded, fetched):
     memory = Memory.load(tiny_memory)
     on_hub = dataclasses.replace(memory.backbone, name=NAME, revision=recorded)
-    Memory(memory.config, on_hub, memory.network).save(tmp_path)
+    dataclasses.replace(memory, backbone=on_hub).save(tmp_path)
     assert Memory.load(tmp_path).backbone.revision == fetched
     hub.requests.clear()
     if recorded != GONE:

@@ -10,8 +10,7 @@ import pytest
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
-from jaxmem.memory import Answer, weights
-from jaxmem.memory.episodic.kind import Episodic
+from jaxmem.memory import Answer, EpisodicMemory, weights
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +134,7 @@ def test_answers_show_their_sources_and_no_control_characters(capsys, monkeypatc
         episodes = tuple(self.episodes(states[0]))
         return [Answer(episodes[0].text, 1, False, 0.75, episodes[:1])]
 
-    monkeypatch.setattr(Episodic, "answer", first_sentence)
+    monkeypatch.setattr(EpisodicMemory, "answer", first_sentence)
     text, shown = "Ada \x1b]0;x\x9b2J\u202e rows.", "Ada \\x1b]0;x\\x9b2J\\u202e rows."
     memory = Memory.load("episodic")
     memory.save_state(memory.write(memory.empty(), text, source="a\u202e.txt"), "s")

@@ -7,7 +7,7 @@ import pytest
 from jaxmem import InputError
 from jaxmem.memory.episodic import adapters, pages, replies
 from jaxmem.memory.episodic.answering import Answerer, within
-from jaxmem.memory.episodic.reader import Reader
+from jaxmem.memory.episodic.extractor import Extractor
 from jaxmem.text.words import unbreakable
 
 FILLER = " ".join(f"Shelf {number} holds pale jars." for number in range(60))
@@ -18,10 +18,10 @@ def answerer(episodic):
     return Answerer(episodic.backbone, episodic.network)
 
 
-def reader_input(answerer, memory, text, question, **labels):
+def extractor_input(answerer, memory, text, question, **labels):
     state = memory.write(memory.empty(), FILLER)
-    contents = memory.kind.contents(memory.write(memory.write(state, text, **labels), FILLER[9:]))
-    return answerer.reader_input(contents, question, answerer.bring_up(contents, question), 200)
+    contents = memory.contents(memory.write(memory.write(state, text, **labels), FILLER[9:]))
+    return answerer.extractor_input(contents, question, answerer.retrieve(contents, question), 200)
 
 
 @pytest.mark.parametrize(
@@ -51,16 +51,18 @@ def test_recall_matches_words_exactly(episodic, query, found):
     ],
 )
 def test_a_sentence_comes_with_its_context(answerer, episodic, text, question, context):
-    assert context in reader_input(answerer, episodic, text, question).text
+    assert context in extractor_input(answerer, episodic, text, question).text
 
 
 def test_the_latest_of_many_statements_is_read(answerer, episodic):
     text = " ".join(f"The oven is at {heat} degrees." for heat in range(100, 140))
-    assert "139 degrees" in reader_input(answerer, episodic, text, "What is the oven at?").text
+    assert "139 degrees" in extractor_input(answerer, episodic, text, "What is the oven at?").text
 
 
 def test_no_span_can_cut_a_word_or_a_character(answerer, episodic):
-    found = reader_input(answerer, episodic, "Zoë pays 1,000.50 for 東京 👍🏽 pianos.", "Zoë pays?")
+    found = extractor_input(
+        answerer, episodic, "Zoë pays 1,000.50 for 東京 👍🏽 pianos.", "Zoë pays?"
+    )
     starts, ends = zip(*unbreakable(found.text), strict=True)
     assert set(found.offsets[found.page.may_start, 0]) <= set(starts)
     assert set(found.offsets[found.page.may_end, 1]) <= set(ends)
@@ -69,16 +71,18 @@ def test_no_span_can_cut_a_word_or_a_character(answerer, episodic):
 
 
 def test_questions_that_share_a_row_do_not_see_each_other(answerer, episodic):
-    contents = episodic.kind.contents(episodic.write(episodic.empty(), "Bo sings. Cem hums."))
+    contents = episodic.contents(episodic.write(episodic.empty(), "Bo sings. Cem hums."))
     one, other = (
-        pages.reader_input(episodic.backbone.tokenizer, contents, question, [place], 64).page
+        pages.extractor_input(episodic.backbone.tokenizer, contents, question, [place], 64).page
         for question, place in (("Who sings?", 0), ("And who hums, then?", 1))
     )
     rows = jax.tree.map(
         lambda *x: np.stack(x), *(pages.row_of(x, 96) for x in ([one], [other, one]))
     )
     scores = np.exp(
-        jax.jit(Reader.__call__)(episodic.network.reader, episodic.backbone.decoder, rows).replies
+        jax.jit(Extractor.__call__)(
+            episodic.network.reader, episodic.backbone.decoder, rows
+        ).replies
     )
     size, start = len(one.ids), len(other.ids)
     assert scores[0, :size].sum() == pytest.approx(1, abs=1e-4)
@@ -89,7 +93,7 @@ def test_questions_that_share_a_row_do_not_see_each_other(answerer, episodic):
 def test_an_answer_is_a_verdict_or_is_copied(episodic):
     state = episodic.write(episodic.empty(), "Zoë sells 東京 maps.", source="a")
     considered = Answerer(episodic.backbone, episodic.network).consider(
-        episodic.kind.contents(state), "What does Zoë sell?"
+        episodic.contents(state), "What does Zoë sell?"
     )
     copying = considered._replace(best=considered.best._replace(verdicts=np.zeros(3), several=-1))
     assert replies.candidate(*copying, 0.0).text in "Zoë sells 東京 maps."

@@ -16,7 +16,7 @@ from jaxmem.memory.episodic import slots
 
 def resized(memory, state_bytes, **changes):
     config = dataclasses.replace(memory.config, state_bytes=state_bytes, **changes)
-    return Memory(config, memory.backbone, memory.network)
+    return dataclasses.replace(memory, config=config)
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_a_text_written_twice_is_kept_once(episodic):
 
 def outlined(memory, state):
     """Each episode, after its headings."""
-    held = memory.kind.contents(state)
+    held = memory.contents(state)
     return [" > ".join(map(held.text, [*held.headings(at)[::-1], at])) for at in held.places]
 
 
@@ -132,7 +132,7 @@ def test_merging_keeps_headings_and_invents_no_neighbours(episodic):
     one = episodic.forget(one, [episodic.episodes(one)[2].id])
     merged = episodic.merge(episodic.write(episodic.empty(), fact(1)), one)
     assert outlined(episodic, merged) == [fact(1), *outlined(episodic, one)]
-    held = episodic.kind.contents(merged)
+    held = episodic.contents(merged)
     assert [held.before(at) for at in held.places] == [None, None, held.places[1], None]
 
 
@@ -256,8 +256,7 @@ def test_a_file_holds_only_the_slots_in_use(episodic, tmp_path):
     memory.save_state(state, tmp_path / "state")
     assert (tmp_path / "state").stat().st_size < 4096
     assert same(memory.load_state(tmp_path / "state"), state)
-    with pytest.raises(InputError, match="belongs to another memory"):
-        episodic.load_state(tmp_path / "state")
+    assert same(episodic.load_state(tmp_path / "state"), state)  # At its own size.
 
 
 def test_an_associative_memory_names_the_one_that_can(tiny_memory, episodic):
@@ -269,6 +268,7 @@ def test_an_associative_memory_names_the_one_that_can(tiny_memory, episodic):
         lambda: memory.episodes(state),
         lambda: memory.forget(state, [1]),
         lambda: memory.merge(state, state),
+        lambda: memory.chat(state, []),
     ):
         with pytest.raises(InputError, match="use the memory `episodic`"):
             call()

@@ -10,7 +10,6 @@ import pytest
 from jaxmem import InputError, Memory, load_backbone
 from jaxmem.backbone import Backbone, Tokenizer, streaming
 from jaxmem.cli.main import run
-from jaxmem.memory.associative.kind import Associative
 from jaxmem.memory.conversation import Conversation
 from jaxmem.memory.episodic import chat, prompt
 from jaxmem.memory.episodic.answering import Answerer
@@ -80,9 +79,9 @@ def test_an_empty_state_and_small_talk_bring_no_notes(episodic, state):
     [("When was that?", True), ("Why?", True), ("And Bo?", True), ("Where does Bo live?", False)],
 )
 def test_only_a_turn_that_leans_back_is_helped(episodic, state, monkeypatch, turn, leans):
-    asked, search = [], Answerer.bring_up
+    asked, search = [], Answerer.retrieve
     monkeypatch.setattr(
-        Answerer, "bring_up", lambda *given: asked.append(given[2]) or search(*given)
+        Answerer, "retrieve", lambda *given: asked.append(given[2]) or search(*given)
     )
     notes(episodic, state, "Hello.", "Hi.", KESTREL, "Python.", turn)
     assert set(asked) == {f"{turn} {KESTREL}" if leans else turn}
@@ -151,16 +150,10 @@ def test_mistakes_are_named(episodic, state, messages, options, complaint):
         episodic.chat(state, messages, **{"model": Parrot()} | options)
 
 
-def test_an_associative_memory_refuses(episodic, state, monkeypatch):
-    monkeypatch.setattr(episodic, "kind", object.__new__(Associative))
-    with pytest.raises(InputError, match="cannot chat; use the memory `episodic`"):
-        episodic.chat(state, talk("Hi"))
-
-
 def test_a_named_model_is_loaded_once(episodic, state, monkeypatch):
     loaded = []
     monkeypatch.setattr(chat, "load_backbone", lambda name: loaded.append(name) or Parrot())
-    monkeypatch.setattr(episodic.kind.chat, "_kept", {})
+    monkeypatch.setattr(episodic.chatter, "_kept", {})
     for model in (None, None, "other", "other"):
         episodic.chat(state, talk("Hi"), model)
     assert loaded == ["HuggingFaceTB/SmolLM2-360M-Instruct", "other"]

@@ -1,4 +1,5 @@
 import concurrent.futures
+import dataclasses
 import io
 import json
 import shutil
@@ -74,7 +75,7 @@ def test_batched_answers_equal_single_ones(memory):
     [("10", False, "10"), ("100", True, "unknown"), ("", False, "unknown")],
 )
 def test_only_a_whole_reply_is_an_answer(memory, monkeypatch, text, truncated, said):
-    monkeypatch.setattr(memory, "answer", lambda *_: [Completion(text, 32, truncated)])
+    monkeypatch.setattr(type(memory), "answer", lambda *_: [Completion(text, 32, truncated)])
     assert memory.ask(memory.empty(), "How many?") == said
 
 
@@ -162,7 +163,7 @@ def test_a_backbone_with_one_changed_weight_is_refused(memory, tiny_model, tmp_p
 
 
 def test_write_says_once_that_it_evicts(slots, caplog):
-    memory = Memory(slots.config, slots.backbone, slots.network)
+    memory = slots
     state = memory.write(memory.empty(), TEXTS[0])
     assert "evicts" not in caplog.text
     state = memory.write(memory.write(state, " ".join(TEXTS)), TEXTS[0])
@@ -215,7 +216,7 @@ def test_a_bad_state_file_is_refused_and_left_alone(memory, tmp_path, spoil, mes
 def test_another_memory_s_state_is_refused(memory, slots, tmp_path):
     network = jax.tree.map(lambda weights: weights * 1.01, memory.network)
     memory.write_to_file(tmp_path / "state", TEXTS[:1])
-    for other in (slots, Memory(memory.config, memory.backbone, network)):
+    for other in (slots, dataclasses.replace(memory, network=network)):
         with pytest.raises(InputError, match="belongs to another memory"):
             other.load_state(tmp_path / "state")
 
@@ -267,17 +268,3 @@ def test_results_record_the_implementation_and_resume_on_another(memory, slots, 
         with open_run(tmp_path, "strata", {"reader": {"memory": settings}}) as folder:
             stored = folder.finish({})["settings"]["reader"]["memory"]
         assert stored.get("implementation") == settings.get("implementation")
-
-
-def test_a_replaced_rule_or_network_is_used(tiny_memory, slots):
-    memory = Memory.load(tiny_memory, backbone=slots.backbone)
-    fingerprint = memory.describe()["fingerprint"]
-    memory.rule = slots.rule
-    memory.network = jax.tree.map(lambda array: -array, slots.network)
-    expected = Memory(slots.config, slots.backbone, memory.network)
-    got, wanted, old = (
-        jax.tree.leaves(each.write(each.empty(), TEXTS[1])) for each in (memory, expected, slots)
-    )
-    assert all(map(np.array_equal, got, wanted))
-    assert not all(map(np.array_equal, got, old))
-    assert memory.describe()["fingerprint"] != fingerprint

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxmem import Memory, load_backbone
-from jaxmem.memory.associative.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.network import initial_network
 from jaxmem.memory.associative.numbers import NUMERALS, number_ends, with_numbers
 
@@ -68,14 +68,14 @@ def test_new_weights_know_their_backbone_s_numerals(tiny_memory):
 
 
 def test_slots_do_not_take_a_like_sentence_for_the_same_fact_unless_told_to():
-    assert MemoryConfig(rule="slots", keys="sum").make_rule().match == 1
-    config = MemoryConfig(rule="slots", keys="sum", rule_options={"match": 0.95})
+    assert AssociativeConfig(rule="slots", keys="sum").make_rule().match == 1
+    config = AssociativeConfig(rule="slots", keys="sum", rule_options={"match": 0.95})
     assert config.make_rule().match == 0.95
 
 
 @pytest.mark.real
 def test_the_values_of_a_real_backbone_s_digits_are_far_apart():
-    config = MemoryConfig(value_dim=96, context_dim=8, width=8, depth=1)
+    config = AssociativeConfig(value_dim=96, context_dim=8, width=8, depth=1)
     taps = np.random.default_rng(0).standard_normal((64, 2, 576), np.float32)
     basis = initial_network(config, load_backbone(config.backbone, "bfloat16"), taps, 0).basis
     values = np.array(basis.numerals[:10, : config.value_dim - MARKS])

@@ -28,7 +28,7 @@ def test_a_document_scores_as_recall_scores_its_best_sentence(episodic):
 
 def test_nothing_is_evicted_and_every_copy_is_ranked(episodic):
     documents = DOCUMENTS + [f"Box {number} is shut." for number in range(500)]
-    assert len(documents) > episodic.kind.size
+    assert len(documents) > episodic.size
     found = scores(episodic, documents, Query("Who rows?"))
     assert (set(list(found)[:2]), len(found)) == ({2, 4}, len(documents))
 

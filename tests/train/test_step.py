@@ -9,6 +9,7 @@ import pytest
 from flax import nnx
 
 from jaxmem import Memory
+from jaxmem.memory import AssociativeMemory
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.network import Learned, Network
 from jaxmem.train.associative.examples.mixture import training_examples
@@ -82,7 +83,7 @@ def test_training_scores_what_a_user_would_get(
 def test_cached_decoding_equals_uncached(tiny_memory, read_layers, keys):
     untrained = Memory.load(tiny_memory)
     config = dataclasses.replace(untrained.config, read_layers=read_layers, keys=keys)
-    memory = Memory(config, untrained.backbone, random_network(untrained, config))
+    memory = AssociativeMemory(config, untrained.backbone, random_network(untrained, config))
     decoder, network, rule = memory.backbone.decoder, memory.network, memory.rule
     states = [memory.write(memory.empty(), text) for text in ("Ada lives in Oslo.", "Bo is 4.")]
     ids = np.random.default_rng(0).integers(300, size=(2, 9))

@@ -10,8 +10,6 @@ from jaxmem.evaluate.readers.reader import Reader, Reply
 if TYPE_CHECKING:
     from jaxmem.memory import Memory
 
-_COPYING = {"decoding": "copied spans", "recites": "by copying"}
-
 
 class MemoryReader(Reader[Any]):
     """Answers from the state alone. An episodic memory keeps token ids there, and recites them."""
@@ -25,7 +23,7 @@ class MemoryReader(Reader[Any]):
         return self._memory.empty()
 
     def write(self, state: Any, chunks: Sequence[str]) -> Any:
-        return self._memory.write_chunks(state, chunks)
+        return self._memory.feed(state, chunks)
 
     def answer(
         self, states: Sequence[Any], questions: Sequence[str], max_tokens: int
@@ -36,14 +34,8 @@ class MemoryReader(Reader[Any]):
     def recite(
         self, states: Sequence[Any], requests: Sequence[str], max_tokens: int
     ) -> list[Reply]:
-        if not self._memory.is_episodic:
-            return self.answer(states, requests, max_tokens)
-
-        from jaxmem.memory.episodic.answering import within
-
-        held = ("\n".join(each.text for each in self._memory.episodes(state)) for state in states)
-        copies = (within(self._memory.backbone, text, max_tokens) for text in held)
-        return [Reply(text, tokens, truncated=truncated) for text, tokens, truncated in copies]
+        completions = self._memory.recite(states, requests, max_tokens)
+        return [Reply(each.text, each.tokens, truncated=each.truncated) for each in completions]
 
     @property
     def state_bytes(self) -> int:
@@ -56,7 +48,7 @@ class MemoryReader(Reader[Any]):
             "revision": backbone.revision,
             "weights_digest": backbone.full_digest,
             "dtype": str(backbone.decoder.dtype),
-            **(_COPYING if self._memory.is_episodic else {"decoding": "greedy"}),
+            **self._memory.decoding,
             "memory": self._memory.describe(),
         }
 

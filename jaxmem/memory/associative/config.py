@@ -19,7 +19,7 @@ HEADS = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class MemoryConfig:
+class AssociativeConfig:
     """The shape of a memory.
 
     Attributes:

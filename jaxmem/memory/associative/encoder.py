@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem import ops
 from jaxmem.memory.associative.attention import Attention, Block
 from jaxmem.memory.associative.basis import Features, unit_length, unit_rms
-from jaxmem.memory.associative.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.numbers import with_numbers
 
 LOOKBACK = 3
@@ -61,7 +61,7 @@ class Encoder(nnx.Module):
 
     first_slopes = (0.0, 0.0)  # By which a key's two pools favour what is near, before training.
 
-    def __init__(self, config: MemoryConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: AssociativeConfig, rngs: nnx.Rngs) -> None:
         width, key_dim = config.width, config.key_dim
         self.key_dim, self.code_dim = key_dim, config.value_dim - MARKS
         self.forgets_locally = not config.traits.dense
@@ -148,7 +148,7 @@ class Encoder(nnx.Module):
         return pools(hidden, pools.key(seen.hidden), visible)
 
     @abc.abstractmethod
-    def _add_key_layers(self, config: MemoryConfig, rngs: nnx.Rngs) -> None: ...
+    def _add_key_layers(self, config: AssociativeConfig, rngs: nnx.Rngs) -> None: ...
 
     @abc.abstractmethod
     def _address(

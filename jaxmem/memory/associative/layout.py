@@ -17,7 +17,7 @@ from jaxmem.text.words import UNKNOWN
 HOP = " ->"
 
 
-class Speaker(Protocol):
+class Vocabulary(Protocol):
     """All that a layout needs of a backbone."""
 
     @property
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     hop: list[int]
 
     @classmethod
-    def of(cls, backbone: Speaker) -> "Layout":
+    def of(cls, backbone: Vocabulary) -> "Layout":
         encode = backbone.tokenizer.encode
         end = [backbone.end_ids[0]]
         return cls(encode("\n"), encode("\nAnswer:"), end, encode(f" {UNKNOWN}"), encode(HOP))

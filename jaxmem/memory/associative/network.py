@@ -17,7 +17,7 @@ from jaxmem.memory.associative.basis import (
     join_taps,
     unit_rms,
 )
-from jaxmem.memory.associative.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.memory.associative.numbers import DIGITS, NUMERALS
 from jaxmem.memory.associative.product_keys import ProductEncoder
@@ -33,7 +33,7 @@ _DIGIT_SHARE = 0.005
 
 
 class Learned(nnx.Module):
-    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: AssociativeConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
         self.encoder = (SumEncoder if config.keys == "sum" else ProductEncoder)(config, rngs)
         self.readout = Readout(config, hidden_size, rngs)
 
@@ -41,7 +41,7 @@ class Learned(nnx.Module):
 class Network(nnx.Module):
     """The fixed `basis` and the `learned` layers. The backbone is not part of it."""
 
-    def __init__(self, config: MemoryConfig, basis: Basis, learned: Learned) -> None:
+    def __init__(self, config: AssociativeConfig, basis: Basis, learned: Learned) -> None:
         self.taps = config.taps
         self.read_layers = config.read_layers
         self.basis = nnx.data(basis)
@@ -55,7 +55,7 @@ class Network(nnx.Module):
         return self.basis.features(decoder.embed(ids), self.basis.context_codes(taps), segments)
 
 
-def abstract_network(config: MemoryConfig, hidden_size: int) -> Network:
+def abstract_network(config: AssociativeConfig, hidden_size: int) -> Network:
     """A network of shapes alone, to load weights into."""
 
     def make() -> Network:
@@ -71,7 +71,7 @@ def abstract_network(config: MemoryConfig, hidden_size: int) -> Network:
 
 
 def initial_network(
-    config: MemoryConfig, backbone: Backbone, taps: Float[np.ndarray, "N L D"], seed: int
+    config: AssociativeConfig, backbone: Backbone, taps: Float[np.ndarray, "N L D"], seed: int
 ) -> Network:
     """An untrained network, with its basis measured on `taps`, a sample of tapped states."""
     decoder, vocabulary = backbone.decoder, backbone.tokenizer.size

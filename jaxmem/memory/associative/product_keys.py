@@ -12,13 +12,13 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jaxmem.memory.associative.basis import Features, unit_length, unit_rms
-from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.associative.encoder import LOOKBACK, SMALL, Encoder, Factors, Past
 from jaxmem.memory.associative.numbers import number_ends
 
 
 class ProductEncoder(Encoder):
-    def _add_key_layers(self, config: MemoryConfig, rngs: nnx.Rngs) -> None:
+    def _add_key_layers(self, config: AssociativeConfig, rngs: nnx.Rngs) -> None:
         width, key_dim = config.width, config.key_dim
         self.relation = nnx.Linear(key_dim, key_dim, use_bias=False, rngs=rngs)
         # A role of all ones makes the untrained encoder a bag-of-words matcher.

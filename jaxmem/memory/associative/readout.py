@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxmem import ops
 from jaxmem.memory.associative.basis import unit_length
-from jaxmem.memory.associative.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 
 
 class Move(enum.IntEnum):
@@ -30,7 +30,7 @@ class Intent(NamedTuple):
 
 
 class Readout(nnx.Module):
-    def __init__(self, config: MemoryConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: AssociativeConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
         width, code_dim = config.width, config.value_dim - MARKS
         zeros = nnx.initializers.zeros
         self.situation = nnx.Linear(width, width, rngs=rngs)

@@ -14,7 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jaxmem.memory.associative.basis import Features, unit_length
-from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.associative.encoder import LOOKBACK, SMALL, Encoder, Factors, Past, shifted
 
 _AHEAD = (-1, -2)
@@ -24,7 +24,7 @@ _FIRST_MIX = (1.0, 0.5, 0.0, 0.8, 0.4, 0.3)  # Of the two pools, the token itsel
 class SumEncoder(Encoder):
     first_slopes = (0.05, 0.3)  # One pool takes in the sentence, and the other a phrase.
 
-    def _add_key_layers(self, config: MemoryConfig, rngs: nnx.Rngs) -> None:
+    def _add_key_layers(self, config: AssociativeConfig, rngs: nnx.Rngs) -> None:
         width, key_dim = config.width, config.key_dim
         self.words_dim, self.trail_dim = 5 * key_dim // 8, key_dim // 8
         self.ahead = nnx.Linear(len(_AHEAD) * width, width, kernel_init=SMALL, rngs=rngs)

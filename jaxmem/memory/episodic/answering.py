@@ -41,7 +41,7 @@ class Answer(Completion):
 class Considered(NamedTuple):
     """The arguments of `replies.candidate` that cost anything."""
 
-    shown: pages.ReaderInput
+    shown: pages.ExtractorInput
     best: replies.Best
     found: recall.Found
 
@@ -67,10 +67,10 @@ class Answerer:
     def query(self, text: str) -> Query:
         return query_of(self._tokens(text), self.thesaurus)
 
-    def bring_up(self, contents: Contents, question: str) -> recall.Recalled:
+    def retrieve(self, contents: Contents, question: str) -> recall.Recalled:
         return recall.recall(self.finder, self.embeddings, contents, self.query(question))
 
-    def reader_input(
+    def extractor_input(
         self,
         contents: Contents,
         question: str,
@@ -78,13 +78,15 @@ class Answerer:
         limit: int,
         given: Sequence[int] = (),
         barred: Sequence[int] = (),
-    ) -> pages.ReaderInput:
+    ) -> pages.ExtractorInput:
         tokens = self._tokens(question)
         room = limit - len(tokens.ids) - _FRAME_TOKENS
         most = self.network.reader.config.context_tokens
         for spare in _SPARE_TOKENS:  # A page that is cut short would lose its latest statement.
             places = recall.chosen(contents, recalled, room - spare, given, barred)
-            shown = pages.reader_input(self.backbone.tokenizer, contents, tokens.text, places, most)
+            shown = pages.extractor_input(
+                self.backbone.tokenizer, contents, tokens.text, places, most
+            )
             if shown.offsets[-1, 1] == len(shown.text):
                 break
         return shown
@@ -96,9 +98,9 @@ class Answerer:
         limit = self.network.reader.config.context_tokens
         if (length := len(self._tokens(question).ids)) > limit // 2:
             raise InputError(f"a question may have {limit // 2} tokens, not {length}")
-        if (recalled := self.bring_up(contents, question)).found.best[0] < 0:
+        if (recalled := self.retrieve(contents, question)).found.best[0] < 0:
             return None
-        shown = self.reader_input(contents, question, recalled, limit, barred=barred)
+        shown = self.extractor_input(contents, question, recalled, limit, barred=barred)
         row = pages.row_of([shown.page], -(-len(shown.page.ids) // _LENGTH_STEP) * _LENGTH_STEP)
         batch = jax.tree.map(lambda array: array[None], row)
         best = jax.device_get(replies.read(self.network.reader, self.backbone.decoder, batch))

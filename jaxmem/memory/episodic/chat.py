@@ -10,7 +10,7 @@ from jaxmem.errors import InputError
 from jaxmem.memory.episodic import prompt
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.notes import NoteTaker
-from jaxmem.memory.episodic.slots import State
+from jaxmem.memory.episodic.slots import EpisodicState
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPLY_TOKENS = 256
@@ -58,7 +58,7 @@ class Chat:
 
     def reply(
         self,
-        state: State,
+        state: EpisodicState,
         messages: Sequence[Message],
         model: Model,
         max_tokens: int,

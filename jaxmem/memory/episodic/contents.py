@@ -9,7 +9,7 @@ import numpy as np
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.memory.episodic import matching, slots
 from jaxmem.memory.episodic.labels import Labels, names_of
-from jaxmem.memory.episodic.slots import PARTS, Slots, State
+from jaxmem.memory.episodic.slots import PARTS, EpisodicState, SlotTable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Episode:
 
 
 @jax.jit
-def _arranged(held: Slots) -> tuple[Slots, jax.Array]:
+def _arranged(held: SlotTable) -> tuple[SlotTable, jax.Array]:
     ordered = slots.in_order(held)
     return ordered, matching.headings(ordered)
 
@@ -38,7 +38,7 @@ def _arranged(held: Slots) -> tuple[Slots, jax.Array]:
 class Contents:
     """A state in written order. An episode's *place* is the row of its first slot."""
 
-    def __init__(self, state: State, tokenizer: Tokenizer) -> None:
+    def __init__(self, state: EpisodicState, tokenizer: Tokenizer) -> None:
         self.on_device, headings = _arranged(state.slots)
         self.slots, self._headings = jax.device_get((self.on_device, headings))
         self._names, self._tokenizer = names_of(state), tokenizer

@@ -13,12 +13,14 @@ from jaxtyping import Bool
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.memory.episodic import labels, matching, slots, writing
 from jaxmem.memory.episodic.contents import Contents
-from jaxmem.memory.episodic.slots import Slots, State
+from jaxmem.memory.episodic.slots import EpisodicState, SlotTable
 
 _DAY_OR_MONTH = re.compile(r"\s*\d\d?[-./]\d\d?[-./]")
 
 
-def forget(state: State, ids: Iterable[int] | int | None, source: str | None) -> State:
+def forget(
+    state: EpisodicState, ids: Iterable[int] | int | None, source: str | None
+) -> EpisodicState:
     """Zeroes their slots, and drops the names that nothing else uses."""
     if (ids is None) == (source is None):
         raise InputError("say what to forget: either ids or a source")
@@ -41,7 +43,7 @@ def forget(state: State, ids: Iterable[int] | int | None, source: str | None) ->
     return labels.tidied(state._replace(slots=slots.in_order(_without_trace(held, gone))))
 
 
-def _without_trace(held: Slots, gone: Bool[np.ndarray, " N"]) -> Slots:
+def _without_trace(held: SlotTable, gone: Bool[np.ndarray, " N"]) -> SlotTable:
     """A digest covers neighbours and headings, so those that may cover a gone one are cleared."""
     is_inside = held.opens != slots.OPENS_TEXT
     beside = np.isin(held.serial, held.serial[gone & is_inside] - 1)
@@ -53,7 +55,7 @@ def _without_trace(held: Slots, gone: Bool[np.ndarray, " N"]) -> Slots:
     return slots.without(cleared, gone)
 
 
-def merge(empty: State, *states: Contents) -> tuple[State, int]:
+def merge(empty: EpisodicState, *states: Contents) -> tuple[EpisodicState, int]:
     """Writes their episodes into `empty` in order of time; also says how many were evicted."""
     timed = sorted((each for side in map(_timed, states) for each in side), key=lambda x: x[0])
     serials: dict[tuple[Contents, int | None], int] = {}

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, UInt
 from jaxmem.memory.associative.basis import unit_rms
 from jaxmem.memory.episodic import matching
 from jaxmem.memory.episodic.config import EpisodicConfig
-from jaxmem.memory.episodic.slots import Slots
+from jaxmem.memory.episodic.slots import SlotTable
 from jaxmem.memory.episodic.terms import Query
 
 NOTHING = -1e9
@@ -47,7 +47,7 @@ class Finder(nnx.Module):
         self.mix = nnx.Param(jnp.zeros(5))
 
     def describe(
-        self, embeddings: Float[Array, "V D"], slots: Slots
+        self, embeddings: Float[Array, "V D"], slots: SlotTable
     ) -> tuple[Float[Array, "N K"], Float[Array, " N"]]:
         """Each slot's key, and its episode's worth from 0 to 1. Episodes must be whole."""
         hidden, pooled = self._encode(embeddings, slots.tokens, slots.length, 0)
@@ -64,7 +64,7 @@ class Finder(nnx.Module):
             shift / _PACE
         )
 
-    def score(self, embeddings: Float[Array, "V D"], slots: Slots, query: Query) -> Scores:
+    def score(self, embeddings: Float[Array, "V D"], slots: SlotTable, query: Query) -> Scores:
         """`slots` must be `in_order`."""
         hidden, pooled = self._encode(embeddings, query.ids, query.length, 1)
         wanted = unit_rms(self.key(pooled) + self.ask(pooled))

@@ -9,7 +9,7 @@ from jaxtyping import UInt
 
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic import slots
-from jaxmem.memory.episodic.slots import State
+from jaxmem.memory.episodic.slots import EpisodicState
 
 Labels = tuple[str, str, str]
 """A speaker, a time and a source, each empty if it is not known."""
@@ -30,19 +30,21 @@ def checked(what: str, label: object) -> str:
     return label
 
 
-def names_of(state: State) -> list[str]:
+def names_of(state: EpisodicState) -> list[str]:
     """By number. Number 0 is the empty one."""
     spelled = np.asarray(state.names).tobytes().rstrip(b"\0")
     return ["", *spelled.decode().split("\0")] if spelled else [""]
 
 
-def fit(state: State, names: Iterable[str]) -> bool:
+def fit(state: EpisodicState, names: Iterable[str]) -> bool:
     distinct = set(names) - {""}
     needed = sum(len(name.encode()) + 1 for name in distinct)
     return needed <= len(state.names) and len(distinct) < _MOST_NAMES
 
 
-def entered(state: State, labels: Sequence[Labels]) -> tuple[State, UInt[np.ndarray, "N 3"], int]:
+def entered(
+    state: EpisodicState, labels: Sequence[Labels]
+) -> tuple[EpisodicState, UInt[np.ndarray, "N 3"], int]:
     """`state` knowing `labels`, their numbers, and how many episodes went to make room for them."""
     new, evicted = [name for each in labels for name in each], 0
     if not fit(state, [*names_of(state), *new]):
@@ -55,7 +57,7 @@ def entered(state: State, labels: Sequence[Labels]) -> tuple[State, UInt[np.ndar
     return _spelling(state, list(numbers)), numbered, evicted
 
 
-def tidied(state: State) -> State:
+def tidied(state: EpisodicState) -> EpisodicState:
     """Only the names that are in use, in order of first use: the rest leave no trace."""
     names, labels = names_of(state), np.asarray(state.slots.labels)
     used = [0, *labels[np.argsort(state.slots.serial, stable=True)].ravel().tolist()]
@@ -66,12 +68,12 @@ def tidied(state: State) -> State:
     return _spelling(state, [names[number] for number in kept])
 
 
-def _spelling(state: State, names: Sequence[str]) -> State:
+def _spelling(state: EpisodicState, names: Sequence[str]) -> EpisodicState:
     spelled = "\0".join(names[1:]).encode().ljust(len(state.names), b"\0")
     return state._replace(names=jax.device_put(np.frombuffer(spelled, np.uint8)))
 
 
-def _evicting_some(state: State) -> tuple[State, int]:
+def _evicting_some(state: EpisodicState) -> tuple[EpisodicState, int]:
     """Without the labelled episodes that stand lowest, a hundredth of the slots at a time."""
     held, size = jax.device_get(state.slots), len(state.slots.serial)
     standing = np.asarray(slots.standing(held.worth, state.written - held.serial, size))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt
 
-from jaxmem.memory.episodic.slots import PARTS, Slots
+from jaxmem.memory.episodic.slots import PARTS, SlotTable
 from jaxmem.memory.episodic.terms import CLOSE, HASHES, TERMS, Query
 from jaxmem.text.outline import LEVELS
 
@@ -16,7 +16,7 @@ PLACES = ("own", "close relative", "relative", "before", "after", "heading", "ne
 Mask = UInt[Array, " N"]
 
 
-def find(slots: Slots, query: Query) -> UInt[Array, "places N"]:
+def find(slots: SlotTable, query: Query) -> UInt[Array, "places N"]:
     """A mask for each of `PLACES` and each slot's episode. `slots` must be `in_order`."""
     groups = (query.terms[:, None], query.relatives[:, :CLOSE], query.relatives[:, CLOSE:])
     own, close, related = (
@@ -35,7 +35,7 @@ def find(slots: Slots, query: Query) -> UInt[Array, "places N"]:
     return jnp.stack([own, close, related, before, after, heading, near, _spread(near, (9, 18))])
 
 
-def headings(slots: Slots) -> Int[Array, "levels N"]:
+def headings(slots: SlotTable) -> Int[Array, "levels N"]:
     """The slots of the headings that an episode stands under, nearest first, or -1."""
     serials = jnp.where(slots.serial > 0, slots.serial, jnp.iinfo(jnp.int32).max)
     wanted = slots.serial - slots.under
@@ -46,7 +46,9 @@ def headings(slots: Slots) -> Int[Array, "levels N"]:
     return jnp.stack(chain)
 
 
-def over_episode(slots: Slots, values: Array, combine: Callable[[Array, Array], Array]) -> Array:
+def over_episode(
+    slots: SlotTable, values: Array, combine: Callable[[Array, Array], Array]
+) -> Array:
     """Gives each slot the combination of its episode's values."""
     total = values
     for shift in (*range(1 - PARTS, 0), *range(1, PARTS)):

@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.episodic.config import EpisodicConfig
+from jaxmem.memory.episodic.extractor import Extractor
 from jaxmem.memory.episodic.finder import Finder
-from jaxmem.memory.episodic.reader import Reader
 
 SIGNS = 7
 """How many numbers a reply's confidence is made from; see `replies.Candidate`."""
@@ -27,7 +27,7 @@ class EpisodicNetwork(nnx.Module):
     def __init__(self, config: EpisodicConfig, decoder: Decoder, seed: int = 0) -> None:
         rngs = nnx.Rngs(seed)
         self.finder = Finder(config, decoder.config.hidden_size, rngs)
-        self.reader = Reader(config, decoder, rngs)
+        self.reader = Extractor(config, decoder, rngs)
         self.calibration = Calibration()
 
 

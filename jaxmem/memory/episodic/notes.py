@@ -11,7 +11,7 @@ from jaxmem.memory.episodic import pages, recall, slots, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.labels import names_of
-from jaxmem.memory.episodic.slots import State
+from jaxmem.memory.episodic.slots import EpisodicState
 from jaxmem.memory.episodic.terms import word_hash
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.words import content_words
@@ -37,7 +37,7 @@ class NoteTaker:
     def __init__(self, answerer: Answerer) -> None:
         self._answerer, self._tokenizer = answerer, answerer.backbone.tokenizer
 
-    def notes(self, state: State, turns: Sequence[str]) -> str:
+    def notes(self, state: EpisodicState, turns: Sequence[str]) -> str:
         """What bears on the last of the user's `turns`, or "" if nothing does."""
         contents, message = Contents(state, self._tokenizer), turns[-1]
         if not (query := _query(turns)):
@@ -46,7 +46,7 @@ class NoteTaker:
         # Questions match each other best. Left in, they would take every candidate's place.
         everything = slots.without(contents.on_device, is_echo)
         contents.on_device = slots.without(everything, is_question)
-        recalled = self._answerer.bring_up(contents, query)
+        recalled = self._answerer.retrieve(contents, query)
         coverage, given, telling = recalled.found.coverage, [], []
         if (is_question & ~is_echo).any():
             found = self._search(everything, query)
@@ -74,7 +74,7 @@ class NoteTaker:
         answer = self._answerer.answer(contents, asked[0], _HINT_TOKENS, barred)
         return answer if answer.episodes and answer.confidence >= _SURE_ENOUGH else None
 
-    def _search(self, held: slots.Slots, text: str) -> recall.Found:
+    def _search(self, held: slots.SlotTable, text: str) -> recall.Found:
         answerer = self._answerer
         return recall.search(answerer.finder, answerer.embeddings, held, answerer.query(text))
 
@@ -85,7 +85,7 @@ class NoteTaker:
         is_written = [contents.text(place) for place in last] == said
         return np.isin(contents.slots.episode, contents.slots.serial[last] if is_written else [])
 
-    def _questions(self, state: State, contents: Contents) -> Bool[np.ndarray, " N"]:
+    def _questions(self, state: EpisodicState, contents: Contents) -> Bool[np.ndarray, " N"]:
         """The slots of the user's questions: `_is_question`, without decoding each episode."""
         held, names = contents.slots, names_of(state)
         if USER not in names:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxmem.memory.episodic.contents import Contents
-from jaxmem.memory.episodic.reader import MARKS, Page
+from jaxmem.memory.episodic.extractor import MARKS, Page
 from jaxmem.memory.episodic.terms import word_hash
 from jaxmem.text.outline import names_speaker
 from jaxmem.text.tokens import Tokenizer
@@ -26,7 +26,7 @@ class Extent(NamedTuple):
     prefix: tuple[int, int]
 
 
-class ReaderInput(NamedTuple):
+class ExtractorInput(NamedTuple):
     """A page, with the text that it spells."""
 
     text: str
@@ -40,9 +40,9 @@ class ReaderInput(NamedTuple):
         return next(extent.place for extent in self.extents if start < extent.end)
 
 
-def reader_input(
+def extractor_input(
     tokenizer: Tokenizer, contents: Contents, question: str, places: Sequence[int], limit: int
-) -> ReaderInput:
+) -> ExtractorInput:
     """At most `limit` tokens. An estimate chose `places`, so the last may be cut short."""
     text, extents = render(contents, places, opening=f"{_OPENING}{question}\n", gap="\n\n")
     [(ids, spans)] = tokenizer.encode_with_offsets([text])
@@ -66,7 +66,7 @@ def reader_input(
         may_start=is_text & ~inside[starts] & ~np.roll(is_cut, 1),
         may_end=is_text & ~inside[ends] & ~is_cut,
     )
-    return ReaderInput(text, offsets, extents, page)
+    return ExtractorInput(text, offsets, extents, page)
 
 
 def row_of(pages: Sequence[Page], length: int) -> Page:

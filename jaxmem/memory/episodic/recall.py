@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.finder import NOTHING, Finder
-from jaxmem.memory.episodic.slots import Slots
+from jaxmem.memory.episodic.slots import SlotTable
 from jaxmem.memory.episodic.terms import Query, redirected, word_hash
 from jaxmem.text.outline import leans_back
 from jaxmem.text.words import content_words
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 @jax.jit
 def search(
-    finder: Finder, embeddings: Float[Array, "V D"], slots: Slots, query: Query, near: int = -1
+    finder: Finder, embeddings: Float[Array, "V D"], slots: SlotTable, query: Query, near: int = -1
 ) -> Found:
     """With a place to be `near`, that one is left out and its neighbours are favoured."""
     total, own, coverage = finder.score(embeddings, slots, query)

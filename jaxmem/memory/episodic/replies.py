@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.episodic.pages import ReaderInput
-from jaxmem.memory.episodic.reader import VERDICTS, Page, Reader
+from jaxmem.memory.episodic.extractor import VERDICTS, Extractor, Page
+from jaxmem.memory.episodic.pages import ExtractorInput
 from jaxmem.memory.episodic.recall import Found
 from jaxmem.text.words import words
 
@@ -32,7 +32,7 @@ class Best(NamedTuple):
 
 
 @jax.jit
-def read(reader: Reader, decoder: Decoder, page: Page) -> Best:
+def read(reader: Extractor, decoder: Decoder, page: Page) -> Best:
     replies, several = reader(decoder, page)
     length = page.ids.shape[1]
     scores, flat = jax.lax.top_k(replies[..., :length].reshape(len(replies), -1), _SPANS)
@@ -63,7 +63,7 @@ class _Span(NamedTuple):
     place: int
 
 
-def candidate(shown: ReaderInput, best: Best, found: Found, recall_weight: float) -> Candidate:
+def candidate(shown: ExtractorInput, best: Best, found: Found, recall_weight: float) -> Candidate:
     spans = _spans(shown, best, found, recall_weight)
     unknown, *answers = (float(chance) for chance in best.verdicts)
     # Spans that differ by a word split one belief, so each is backed by those that it overlaps.
@@ -90,7 +90,7 @@ def candidate(shown: ReaderInput, best: Best, found: Found, recall_weight: float
     return Candidate(text, places, np.array(signs, np.float32))
 
 
-def _spans(shown: ReaderInput, best: Best, found: Found, recall_weight: float) -> list[_Span]:
+def _spans(shown: ExtractorInput, best: Best, found: Found, recall_weight: float) -> list[_Span]:
     spans = []
     for first, last, chance in zip(*(each.tolist() for each in best[:3]), strict=True):
         if chance > 0 and (

@@ -29,7 +29,7 @@ _FEWEST_SLOTS = 2 * PARTS
 _SHELTERED_SHARE = 16  # The newest slots, one in this many, stay whatever they are worth.
 
 
-class Slots(NamedTuple):
+class SlotTable(NamedTuple):
     """An empty slot is all zeros."""
 
     serial: Int[AnyArray, " N"]  # Its place among all the slots ever written, from 1.
@@ -39,7 +39,7 @@ class Slots(NamedTuple):
     words: UInt[AnyArray, "N W"]  # Hashes of the stems in its text, speaker and time.
     key: Int[AnyArray, "N K"]
     worth: Float[AnyArray, " N"]
-    labels: UInt[AnyArray, "N 3"]  # Its speaker, time and source, as numbers in `State.names`.
+    labels: UInt[AnyArray, "N 3"]  # Its speaker, time and source, as numbers of names.
     level: UInt[AnyArray, " N"]  # Of a heading.
     opens: UInt[AnyArray, " N"]
     under: UInt[AnyArray, " N"]  # How many serials back its heading is, or 0.
@@ -51,17 +51,17 @@ class Slots(NamedTuple):
         return self.serial - self.part
 
 
-class State(NamedTuple):
-    slots: Slots
+class EpisodicState(NamedTuple):
+    slots: SlotTable
     names: UInt[AnyArray, " bytes"]  # Labels in UTF-8, each ended by a zero.
     written: Int[AnyArray, ""]
 
 
-def blank_slots(size: int, key_dim: int, vocab_size: int) -> Slots:
+def blank_slots(size: int, key_dim: int, vocab_size: int) -> SlotTable:
     def zeros(dtype: type, *shape: int) -> np.ndarray:
         return np.zeros((size, *shape), dtype)
 
-    return Slots(
+    return SlotTable(
         serial=zeros(np.int32),
         part=zeros(np.uint8),
         tokens=zeros(np.uint16 if vocab_size <= 2**16 else np.uint32, SLOT_TOKENS),
@@ -77,9 +77,9 @@ def blank_slots(size: int, key_dim: int, vocab_size: int) -> Slots:
     )
 
 
-def blank_state(size: int, key_dim: int, vocab_size: int) -> State:
+def blank_state(size: int, key_dim: int, vocab_size: int) -> EpisodicState:
     names = np.zeros(_LABEL_BYTES + _LABEL_BYTES_A_SLOT * size, np.uint8)
-    return State(blank_slots(size, key_dim, vocab_size), names, np.int32(0))
+    return EpisodicState(blank_slots(size, key_dim, vocab_size), names, np.int32(0))
 
 
 def size_within(state_bytes: int, key_dim: int, vocab_size: int) -> int:
@@ -90,7 +90,7 @@ def size_within(state_bytes: int, key_dim: int, vocab_size: int) -> int:
     return (state_bytes - fixed) // (one - fixed)
 
 
-def count_bytes(state: State) -> int:
+def count_bytes(state: EpisodicState) -> int:
     return sum(array.nbytes for array in jax.tree.leaves(state))
 
 
@@ -101,7 +101,7 @@ def standing(worth: Float[Array, "..."], age: Int[Array, "..."], size: int) -> F
 
 
 @jax.jit
-def write(state: State, new: Slots) -> tuple[State, Int[Array, ""]]:
+def write(state: EpisodicState, new: SlotTable) -> tuple[EpisodicState, Int[Array, ""]]:
     """The state after one update for each of `new`, by one `jax.lax.scan`, and the evictions.
 
     The serials of `new` count on from the state's, and 0 is padding. A slot that repeats an older
@@ -109,7 +109,7 @@ def write(state: State, new: Slots) -> tuple[State, Int[Array, ""]]:
     """
     size = len(state.slots.serial)
 
-    def update(slots: Slots, slot: Slots) -> tuple[Slots, Bool[Array, ""]]:
+    def update(slots: SlotTable, slot: SlotTable) -> tuple[SlotTable, Bool[Array, ""]]:
         is_held, is_real, now = slots.serial > 0, slot.serial > 0, state.written + slot.serial
         twin = jnp.max(jnp.where(is_held & (slots.digest == slot.digest), jnp.arange(size), -1))
         repeats = (twin >= 0) & (slot.digest > 0) & jnp.all(slots.tokens[twin] == slot.tokens)
@@ -123,11 +123,11 @@ def write(state: State, new: Slots) -> tuple[State, Int[Array, ""]]:
 
     slots, evictions = jax.lax.scan(update, state.slots, new)
     written = state.written + new.serial.max()
-    return State(without(slots, slots.serial == 0), state.names, written), evictions.sum()
+    return EpisodicState(without(slots, slots.serial == 0), state.names, written), evictions.sum()
 
 
 @jax.jit
-def without(slots: Slots, gone: Bool[Array, " N"]) -> Slots:
+def without(slots: SlotTable, gone: Bool[Array, " N"]) -> SlotTable:
     def blanked(table: Array) -> Array:
         return jnp.where(gone.reshape(-1, *(1,) * (table.ndim - 1)), jnp.zeros_like(table), table)
 
@@ -135,7 +135,7 @@ def without(slots: Slots, gone: Bool[Array, " N"]) -> Slots:
 
 
 @jax.jit
-def in_order(slots: Slots) -> Slots:
+def in_order(slots: SlotTable) -> SlotTable:
     """Oldest first, and the empty ones last."""
     order = jnp.argsort(jnp.where(slots.serial > 0, slots.serial, jnp.iinfo(jnp.int32).max))
     return jax.tree.map(functools.partial(jnp.take, indices=order, axis=0), slots)

@@ -19,8 +19,8 @@ from jaxmem.memory.episodic.slots import (
     SLOT_TOKENS,
     SLOT_WORDS,
     AnyArray,
-    Slots,
-    State,
+    EpisodicState,
+    SlotTable,
 )
 from jaxmem.memory.episodic.terms import word_hash
 from jaxmem.text.outline import in_context, outline
@@ -33,7 +33,7 @@ _BLOCKS = (8, 64, 256)  # The only numbers of slots that a write is compiled for
 
 
 class Entry(NamedTuple):
-    """An episode on its way in; `Slots` explains the fields."""
+    """An episode on its way in; `SlotTable` explains the fields."""
 
     tokens: Tokens
     labels: Labels
@@ -78,11 +78,11 @@ def linked(new: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def reach(distance: int) -> int:
-    """`distance` as `Slots.under` has it: a heading that is too far back is none."""
+    """`distance` as `SlotTable.under` has it: a heading that is too far back is none."""
     return distance if 0 < distance < 2**16 else 0
 
 
-def laid_out(batch: Sequence[Entry], blank: Slots) -> Slots:
+def to_slots(batch: Sequence[Entry], blank: SlotTable) -> SlotTable:
     """`blank` filled from its top with all that needs neither the network nor a state."""
     new, rows = jax.tree.map(np.array, blank), itertools.count()
     for entry in batch:
@@ -105,7 +105,9 @@ def laid_out(batch: Sequence[Entry], blank: Slots) -> Slots:
 
 
 @functools.partial(jax.jit, static_argnames="by_worth")
-def described(finder: Finder, embeddings: Float[Array, "V D"], new: Slots, by_worth: bool) -> Slots:
+def described(
+    finder: Finder, embeddings: Float[Array, "V D"], new: SlotTable, by_worth: bool
+) -> SlotTable:
     key, worth = finder.describe(embeddings, new)
     key = jnp.round(key).clip(-127, 127).astype(jnp.int8)
     return new._replace(key=key, worth=(by_worth * worth).astype(jnp.float16))
@@ -114,23 +116,25 @@ def described(finder: Finder, embeddings: Float[Array, "V D"], new: Slots, by_wo
 def write(
     finder: Finder,
     embeddings: Float[Array, "V D"],
-    state: State,
+    state: EpisodicState,
     new: Iterable[Entry],
     by_worth: bool = True,
-) -> tuple[State, int]:
+) -> tuple[EpisodicState, int]:
     """The state after `new`, and how many episodes it evicted."""
     evicted, key_dim = 0, state.slots.key.shape[1]
     for batch in batches(state, ((entry, entry.size, entry.labels) for entry in new)):
         sizes = [entry.size for entry in batch]
         block = slots.blank_slots(block_size(sum(sizes)), key_dim, len(embeddings))
-        block = described(finder, embeddings, laid_out(batch, block), by_worth)
+        block = described(finder, embeddings, to_slots(batch, block), by_worth)
         each = [entry.labels for entry in batch for _ in range(entry.size)]
         state, count = scanned(state, block, each)
         evicted += count
     return state, int(evicted)
 
 
-def scanned(state: State, block: Slots, each: Sequence[Labels]) -> tuple[State, AnyArray]:
+def scanned(
+    state: EpisodicState, block: SlotTable, each: Sequence[Labels]
+) -> tuple[EpisodicState, AnyArray]:
     """`slots.write`, for slots whose labels are still text."""
     state, numbers, crowded_out = labels.entered(state, each)
     block = block._replace(labels=np.pad(numbers, [(0, len(block.serial) - len(each)), (0, 0)]))
@@ -142,7 +146,9 @@ def block_size(rows: int) -> int:
     return next(size for size in _BLOCKS if size >= rows)
 
 
-def batches(state: State, items: Iterable[tuple[Item, int, Labels]]) -> Iterator[list[Item]]:
+def batches(
+    state: EpisodicState, items: Iterable[tuple[Item, int, Labels]]
+) -> Iterator[list[Item]]:
     """Runs of episodes, given with their sizes and labels, that one scan can take."""
     batch: list[Item] = []
     rows, names = 0, set[str]()

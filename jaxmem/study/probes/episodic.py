@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 
 from jaxmem.backbone import Backbone
 from jaxmem.data import Stream
-from jaxmem.memory import Memory
+from jaxmem.memory import EpisodicMemory
 from jaxmem.study.probes.associative import Timeline
 from jaxmem.train.config import TrainingConfig
 from jaxmem.train.episodic.questions import taught
@@ -45,11 +45,11 @@ class EpisodicProbes:
         self, config: TrainingConfig, workdir: Path, times: Sequence[Int[np.ndarray, "A F"]]
     ) -> list[Bool[np.ndarray, "A F"]]:
         """As `AssociativeProbes.mark`."""
-        memory, marks = Memory.load(workdir, backbone=self._backbone), []
+        memory, marks = EpisodicMemory.load(workdir, backbone=self._backbone), []
         for (texts, questions), when in zip(self._papers, times, strict=True):
             state, right = memory.empty(), np.zeros(when.shape, bool)
             for time, text in enumerate(texts, 1):
-                state = memory.write_chunks(state, [text])
+                state = memory.feed(state, [text])
                 for row, fact in np.argwhere(when == time):
                     question, sentence = questions[fact]
                     recalled = memory.recall(state, question, RECALLED)

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array
 
 from jaxmem import ops
-from jaxmem.memory.associative.config import MemoryConfig
+from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.associative.network import Learned
 from jaxmem.ops.rule import for_training
 from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
@@ -27,7 +27,7 @@ class Objective:
 
     phase: PhaseConfig
     loss: LossConfig
-    memory: MemoryConfig
+    memory: AssociativeConfig
     rule: ops.Rule | None
     teaches: bool = True  # Whether the warm-up's losses are computed at all.
 

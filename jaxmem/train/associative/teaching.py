@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem import ops
 from jaxmem.memory.associative.basis import unit_length
-from jaxmem.memory.associative.config import MARKS, MemoryConfig
+from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.readout import Move, Readout
 from jaxmem.train.associative.examples.arrays import Example, Labels
@@ -28,7 +28,7 @@ def teaching_losses(
     queries: Queries,
     example: Example,
     *,
-    memory: MemoryConfig,
+    memory: AssociativeConfig,
     unknown_weight: float,
 ) -> dict[str, Float[Array, ""]]:
     """The losses of one example, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.

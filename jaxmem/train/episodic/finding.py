@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmem.memory.episodic import slots, writing
 from jaxmem.memory.episodic.finder import NOTHING, Finder
-from jaxmem.memory.episodic.slots import AnyArray, Slots
+from jaxmem.memory.episodic.slots import AnyArray, SlotTable
 from jaxmem.memory.episodic.terms import Query
 from jaxmem.text.words import UNKNOWN
 from jaxmem.train import retention as arms
@@ -31,7 +31,7 @@ _WITH_PROSE = 0.6
 
 
 class Stream(NamedTuple):
-    slots: Slots
+    slots: SlotTable
     queries: Query
     evidence: Int[AnyArray, "F E"]  # Places, the deciding one first; -1 is padding.
     is_chain: Bool[AnyArray, " F"]  # Any of its episodes will do, since a second hop follows.
@@ -42,7 +42,7 @@ def stream_of(
     query_of: Callable[[str], Query],
     source: SourceConfig,
     draw: int,
-    blank: Slots,
+    blank: SlotTable,
     facts: int,
 ) -> Stream:
     """A stretch of a long stream, or short ones end to end; often amid prose."""
@@ -78,7 +78,7 @@ def stream_of(
     queries += [query_of("?")] * (facts - len(asked))
     stacked = jax.tree.map(lambda *each: np.stack(each), *queries)
     return Stream(
-        writing.laid_out(list(writing.linked(stored)), blank), stacked, evidence, is_chain
+        writing.to_slots(list(writing.linked(stored)), blank), stacked, evidence, is_chain
     )
 
 

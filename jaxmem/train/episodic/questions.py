@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxmem.data import Evidence, Fact, Stream
-from jaxmem.memory.episodic.reader import VERDICTS
+from jaxmem.memory.episodic.extractor import VERDICTS
 from jaxmem.memory.episodic.writing import Entry, entries
 from jaxmem.text.normalizing import normalize, one_line
 from jaxmem.text.tokens import Tokenizer

@@ -14,7 +14,7 @@ from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.episodic import pages, slots, writing
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.contents import Contents
-from jaxmem.memory.episodic.reader import RULED_OUT, SPAN_TOKENS, VERDICTS, Page, Reader
+from jaxmem.memory.episodic.extractor import RULED_OUT, SPAN_TOKENS, VERDICTS, Extractor, Page
 from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.words import UNKNOWN, quotation
 from jaxmem.train.config import LossConfig, SourceConfig
@@ -34,7 +34,7 @@ class Row(NamedTuple):
     """Axes: G targets, M mentions, of which any will do."""
 
     page: Page
-    targets: Int[AnyArray, "*B G M 2"]  # Indices into `Reading.replies`, or -1.
+    targets: Int[AnyArray, "*B G M 2"]  # Indices into `SpanScores.replies`, or -1.
     shares: Float[AnyArray, "*B G"]  # A question's add up to 1.
     several: Float[AnyArray, "*B T"]  # At a question's first token 1 or -1, and elsewhere 0.
 
@@ -110,8 +110,8 @@ class RowBuilder:
             and source.name != "babi"
         ):
             given, barred = [], given
-        recalled = self._answerer.bring_up(contents, question.question)
-        shown = self._answerer.reader_input(
+        recalled = self._answerer.retrieve(contents, question.question)
+        shown = self._answerer.extractor_input(
             contents, question.question, recalled, limit, given, barred
         )
         if not shown.extents or (barred and quotation(question.spans[0][1]).search(shown.text)):
@@ -133,7 +133,7 @@ class RowBuilder:
         return Held(contents, places)
 
 
-def _mentions(shown: pages.ReaderInput, place: int, answer: str) -> list[tuple[int, int]]:
+def _mentions(shown: pages.ExtractorInput, place: int, answer: str) -> list[tuple[int, int]]:
     """The first and last token of `answer` in an episode, or in what opens its line."""
     extent = next(extent for extent in shown.extents if extent.place == place)
     starts, ends = np.flatnonzero(shown.page.may_start), np.flatnonzero(shown.page.may_end)
@@ -147,7 +147,7 @@ def _mentions(shown: pages.ReaderInput, place: int, answer: str) -> list[tuple[i
     return [span for span in dict.fromkeys(found) if len(set(shown.page.lines[list(span)])) == 1]
 
 
-def loss(weights: LossConfig, reader: Reader, decoder: Decoder, rows: Row) -> dict[str, Array]:
+def loss(weights: LossConfig, reader: Extractor, decoder: Decoder, rows: Row) -> dict[str, Array]:
     """Sums over the rows' questions, and their number as `facts`."""
     replies, several = reader(decoder, rows.page)
     first, last = rows.targets[..., 0], rows.targets[..., 1]

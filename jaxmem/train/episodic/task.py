@@ -15,11 +15,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxmem.backbone import Backbone
 from jaxmem.errors import InputError
-from jaxmem.memory import Memory
+from jaxmem.memory import EpisodicMemory
 from jaxmem.memory.episodic import slots
 from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic.extractor import Extractor
 from jaxmem.memory.episodic.network import EpisodicNetwork, abstract_network
-from jaxmem.memory.episodic.reader import Reader
 from jaxmem.sharding import Placement, to_host
 from jaxmem.train.associative.losses import Metrics
 from jaxmem.train.associative.objective import optimizer
@@ -111,7 +111,7 @@ class EpisodicTask:
         network = jax.jit(lambda decoder: EpisodicNetwork(config.memory, decoder, config.seed))(
             decoder
         )
-        row, taps = self._rows("train", Answerer(self._backbone, network)), jax.jit(Reader.taps)
+        row, taps = self._rows("train", Answerer(self._backbone, network)), jax.jit(Extractor.taps)
         pages = (_stacked([row(number).page]) for number in range(_MEASURED_ROWS))
         seen = np.concatenate(
             [to_host(taps(network.reader, decoder, p))[p.lines > 0] for p in pages]
@@ -123,9 +123,9 @@ class EpisodicTask:
 
     def _given(self) -> EpisodicNetwork:
         ours = self._config.memory
-        given = Memory.load(self._config.init_from, backbone=self._backbone)
+        given = EpisodicMemory.load(self._config.init_from, backbone=self._backbone)
         free = {name: getattr(ours, name) for name in ("backbone", "state_bytes", "forgets")}
-        if not given.is_episodic or dataclasses.replace(given.config, **free) != ours:
+        if dataclasses.replace(given.config, **free) != ours:
             raise InputError(f"init_from has the shape {given.config}, but this run has {ours}")
         structure = jax.tree.structure(abstract_network(ours, self._backbone.decoder))
         return jax.tree.unflatten(structure, jax.tree.leaves(given.network))

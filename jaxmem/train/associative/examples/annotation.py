@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from jaxmem.data.stream import Fact, Stream
-from jaxmem.memory.associative.config import MemoryConfig
-from jaxmem.memory.associative.layout import Layout, Packer, Speaker
+from jaxmem.memory.associative.config import AssociativeConfig
+from jaxmem.memory.associative.layout import Layout, Packer, Vocabulary
 from jaxmem.memory.associative.readout import Move
 from jaxmem.text.tokens import tokenize
 from jaxmem.train.associative.examples.arrays import Example, Labels, Probes, Rows
@@ -67,8 +67,8 @@ class _Label(NamedTuple):
 
 def make_example(
     stream: Stream,
-    backbone: Speaker,
-    memory: MemoryConfig,
+    backbone: Vocabulary,
+    memory: AssociativeConfig,
     phase: PhaseConfig,
     seed: Sequence[int],
 ) -> Example:
@@ -78,8 +78,8 @@ def make_example(
 
 def uses(
     stream: Stream,
-    backbone: Speaker,
-    memory: MemoryConfig,
+    backbone: Vocabulary,
+    memory: AssociativeConfig,
     phase: PhaseConfig,
     seed: Sequence[int],
 ) -> list[Use]:
@@ -98,7 +98,7 @@ def is_teachable(fact: Fact) -> bool:
     return bool(fact.evidence) or fact.kind == "absent"
 
 
-def blank_example(memory: MemoryConfig, phase: PhaseConfig) -> Example:
+def blank_example(memory: AssociativeConfig, phase: PhaseConfig) -> Example:
     """An example of nothing but padding, for its shapes."""
     return _Tables(memory, phase).example()
 
@@ -106,7 +106,7 @@ def blank_example(memory: MemoryConfig, phase: PhaseConfig) -> Example:
 class _Tables:
     """An example while it is being filled."""
 
-    def __init__(self, memory: MemoryConfig, phase: PhaseConfig) -> None:
+    def __init__(self, memory: AssociativeConfig, phase: PhaseConfig) -> None:
         self.size, self.length = phase.chunks, memory.chunk_tokens
         # The layers above an inner read need a probe from its first token on.
         self.window = min(self.length, _WHOLE_PROBE) if memory.read_layers else WINDOW
@@ -139,7 +139,11 @@ class _Tables:
 
 class _Builder(_Tables):
     def __init__(
-        self, backbone: Speaker, memory: MemoryConfig, phase: PhaseConfig, rng: np.random.Generator
+        self,
+        backbone: Vocabulary,
+        memory: AssociativeConfig,
+        phase: PhaseConfig,
+        rng: np.random.Generator,
     ) -> None:
         super().__init__(memory, phase)
         self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng

@@ -18,7 +18,7 @@ import numpy as np
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.data import Stream
-from jaxmem.memory.associative.layout import Speaker
+from jaxmem.memory.associative.layout import Vocabulary
 from jaxmem.train.associative.examples.annotation import make_example
 from jaxmem.train.associative.examples.arrays import Example
 from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
@@ -82,7 +82,7 @@ def training_examples(
 
 def _built(
     sources: Sources,
-    speaker: Speaker,
+    speaker: Vocabulary,
     phase: PhaseConfig,
     stream: Stream | None,
     seed: tuple[int, ...],
@@ -98,7 +98,7 @@ def _built_by_worker(setting: tuple[Any, ...], *arguments: Any) -> Example:
 @functools.lru_cache(1)
 def _opened(
     config: TrainingConfig, folder: Path, end_ids: tuple[int, ...]
-) -> tuple[Sources, Speaker]:
+) -> tuple[Sources, Vocabulary]:
     return Sources(config, prose_of(config), {}, ""), _Voice(Tokenizer(folder), end_ids)
 
 

@@ -41,7 +41,7 @@ class Page(NamedTuple):
     may_end: Bool[AnyArray, "*B T"]
 
 
-class Reading(NamedTuple):
+class SpanScores(NamedTuple):
     """Log-probabilities. The verdicts and `several` are at a question's first token."""
 
     replies: Float[Array, "*B T T+3"]  # By first token, then by last token or verdict.
@@ -90,7 +90,7 @@ class _Block(nnx.Module):
         return hidden + self.down(jax.nn.relu(self.up(unit_rms(hidden), dtype)), dtype)
 
 
-class Reader(nnx.Module):
+class Extractor(nnx.Module):
     def __init__(self, config: EpisodicConfig, decoder: Decoder, rngs: nnx.Rngs) -> None:
         self.config = config
         size, width = decoder.config.hidden_size, config.width
@@ -123,7 +123,7 @@ class Reader(nnx.Module):
         tapped = (found[tap - config.plain_layers] for tap in config.taps)
         return jnp.concatenate([unit_rms(each.astype(jnp.float32)) for each in tapped], axis=-1)
 
-    def __call__(self, decoder: Decoder, page: Page) -> Reading:
+    def __call__(self, decoder: Decoder, page: Page) -> SpanScores:
         dtype, segments = decoder.dtype, page.segments
         centre, spread = jax.lax.stop_gradient((self.centre[...], self.spread[...]))
         features = jnp.clip((self.taps(decoder, page) - centre) / spread, -6, 6)
@@ -154,7 +154,7 @@ class Reader(nnx.Module):
         logits = jnp.concatenate([spans, verdicts], axis=-1)
         by_start = jax.nn.logsumexp(logits, axis=-1)
         total = jax.nn.logsumexp(jnp.where(together, by_start[:, None, :], RULED_OUT), axis=-1)
-        return Reading(logits - total[..., None], weighed[..., -1])
+        return SpanScores(logits - total[..., None], weighed[..., -1])
 
 
 @jax.jit  # So that one layer is traced and differentiated for all of them.
