@@ -26,18 +26,19 @@ def gated_delta(operands: Operands, options: Options) -> Results:
     batch, length = operands.k.shape[:2]
     blocks, chunks, size = _division(operands, options.chunk_size or CHUNK_SIZE)
 
-    # Flat, or XLA would transpose all the blocks before the loop, and so copy the whole sequence.
-    def split(x: Float[Array, "B T H W"]) -> Float[Array, "blocks B N*C*H*W"]:
-        return jax.lax.collapse(in_blocks(x, blocks, chunks * size, axis=1), 2).swapaxes(0, 1)
+    # Flat, or XLA would lay the blocks out anew before the loop, and so copy even a lone row.
+    def split(x: Float[Array, "B T H W"]) -> Float[Array, "blocks B*N*C*H*W"]:
+        return jax.lax.collapse(in_blocks(x, blocks, chunks * size, axis=1).swapaxes(0, 1), 1)
 
     def advance(state: Array, flat: Tokens) -> tuple[Array, Array]:
         shapes = ((batch, chunks, size, *x.shape[2:]) for x in tokens)
         state, out = _block(options, scale, state, tuple(map(jnp.reshape, flat, shapes)))
-        return state, jax.lax.collapse(out, 1)
+        return state, out.ravel()
 
     state, out = jax.lax.scan(advance, state, tuple(map(split, tokens)))
-    heads, value_dim = operands.v.shape[2] if operands.q.shape[2] else 0, operands.v.shape[3]
-    out = out.swapaxes(0, 1).reshape(batch, blocks * chunks * size, heads, value_dim)
+    heads = operands.v.shape[2] if operands.q.shape[2] else 0
+    out = out.reshape(blocks, batch, chunks * size, heads, operands.v.shape[3])
+    out = jax.lax.collapse(out.swapaxes(0, 1), 1, 3)
     return out[:, :length], state
 
 
