@@ -146,6 +146,9 @@ class Peer(Reader[Store]):
     def write(self, state: Store, chunks: Sequence[str]) -> Store:
         return Store((*state.chunks, *chunks))
 
+    def copy_state(self, state: Store) -> Store:
+        return state
+
     def answer(
         self, states: Sequence[Store], questions: Sequence[str], max_tokens: int
     ) -> list[str]:

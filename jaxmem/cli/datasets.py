@@ -1,35 +1,29 @@
 """What `qa` and `strata` share: the flags that choose a data set and a sample of it."""
 
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxmem.cli.evaluation import given
+from jaxmem.cli.evaluation import Definer, given
 
 if TYPE_CHECKING:
-    from jaxmem.data import Dataset
+    from jaxmem.data.datasets.dataset import Dataset
 
 OPTIONS = ("tasks", "lengths", "books", "variant", "chunk_words")
 FLAGS = (*OPTIONS, "limit")
 """The flags that mean something only with --dataset."""
 
 
-def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
+def define_flags(define: Definer) -> None:
     """The command itself defines --data, --split and --seed."""
-    common: dict[str, Any] = {"flag_values": flag_values, "module_name": module_name}
-    text = functools.partial(flags.DEFINE_string, default=None, **common)
-    size = functools.partial(flags.DEFINE_integer, default=None, lower_bound=1, **common)
-    text(
-        "dataset",
-        help="babi, babilong, fairytaleqa, friendsqa, locomo, longmemeval, molweni, qed or squad.",
-    )
-    flags.DEFINE_list("tasks", None, "Of babi or babilong, such as qa1,qa2.", **common)
-    flags.DEFINE_list("lengths", None, "Of babi or babilong, in tokens, such as 0k,4k.", **common)
-    text("books", help="What lengthens babi: a folder of books to share among the splits, or one.")
-    text("variant", help="Of longmemeval: oracle, s or m.")
-    size("chunk_words", help="The most words in a data set's chunk; 60 by default.")
-    size("limit", help="Ask only this many questions, drawn evenly from the categories by --seed.")
+    names = "babi, babilong, fairytaleqa, friendsqa, locomo, longmemeval, molweni, qed or squad."
+    define.text("dataset", help=names)
+    define.list("tasks", help="Of babi or babilong, such as qa1,qa2.")
+    define.list("lengths", help="Of babi or babilong, in tokens, such as 0k,4k.")
+    define.text("books", help="What lengthens babi: a book, or a folder to share among the splits.")
+    define.text("variant", help="Of longmemeval: oracle, s or m.")
+    define.count("chunk_words", help="The most words in a data set's chunk; 60 by default.")
+    define.count("limit", help="Ask only so many questions, drawn evenly from the categories.")
 
 
 def open_chosen(flag_values: flags.FlagValues) -> "Dataset":

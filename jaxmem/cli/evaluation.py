@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxmem.cli.own_readers import Factory
+from jaxmem.cli import own_readers
+from jaxmem.cli.arguments import refuse_arguments
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import is_url, user_path
 
@@ -27,42 +28,58 @@ _USED_BY = {
     "hits": ("store",),
     **dict.fromkeys(("question_prompt", "recital_prompt", "system_prompt"), _CONTEXT_READERS),
 }
+_DECOY_FACTS = 200
 _LOADING = ("dtype", "devices", "shard_weights")
 
 Decoy = Callable[[], Iterable[str]]
 """Makes the chunks of another stream, for the `other_stream` reader."""
 
 
-def define_flags(flag_values: flags.FlagValues, module_name: str) -> None:
-    common: dict[str, Any] = {"flag_values": flag_values, "module_name": module_name}
-    text = functools.partial(flags.DEFINE_string, default=None, **common)
-    size = functools.partial(flags.DEFINE_integer, default=None, lower_bound=1, **common)
-    text("out", help="The folder for the results. An interrupted run in it is resumed.")
-    flags.DEFINE_bool("overwrite", False, "Start afresh, even over a different run.", **common)
-    flags.DEFINE_multi_string("memory", [], "A workdir, folder or shipped memory.", **common)
-    flags.DEFINE_multi_string("model", [], "A Hugging Face name or a folder.", **common)
-    text("endpoint", help="An OpenAI-compatible server, ending in /v1, that serves each --model.")
-    flags.DEFINE_list(
+class Definer:
+    """Defines a command's flags. One without a `default` is None unless it is given."""
+
+    def __init__(self, flag_values: flags.FlagValues, module_name: str) -> None:
+        common: dict[str, Any] = {
+            "default": None,
+            "flag_values": flag_values,
+            "module_name": module_name,
+        }
+        self.text = functools.partial(flags.DEFINE_string, **common)
+        self.texts = functools.partial(flags.DEFINE_multi_string, **common)
+        self.list = functools.partial(flags.DEFINE_list, **common)
+        self.choice = functools.partial(flags.DEFINE_enum, **common)
+        self.switch = functools.partial(flags.DEFINE_bool, **common)
+        self.share = functools.partial(flags.DEFINE_float, **common)
+        self.count = functools.partial(flags.DEFINE_integer, lower_bound=1, **common)
+
+
+def define_flags(flag_values: flags.FlagValues, module_name: str) -> Definer:
+    define = Definer(flag_values, module_name)
+    define.text("out", help="The folder for the results. An interrupted run in it is resumed.")
+    define.switch("overwrite", help="Start afresh, even over a different run.")
+    define.texts("memory", help="A workdir, folder or shipped memory.")
+    define.texts("model", help="A Hugging Face name or a folder.")
+    define.text("endpoint", help="An OpenAI-compatible server of each --model, ending in /v1.")
+    define.list(
         "reader",
-        [],
-        f"One or more of {', '.join(_CONTEXT_READERS)} and, with --memory, "
+        help=f"One or more of {', '.join(_CONTEXT_READERS)} and, with --memory, "
         f"{', '.join(_MEMORY_READERS)}; or module:factory, a function or class of your own "
         "that makes a Reader, and is given `backbone` or `memory` if it has such a parameter. "
         "By default context or memory.",
-        **common,
     )
-    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "Of the backbone.", **common)
-    size("devices", help="How many devices to divide each batch among; 1 by default.")
-    flags.DEFINE_bool("shard_weights", None, "Divide the backbone among them too.", **common)
-    text("rule", help="Another update rule for the memory.")
-    size("state_bytes", help="The size of the memory, window or store; by default the memory's.")
-    size("window_tokens", help="The window's length; 1024 if nothing gives it a size in bytes.")
-    size("hits", help="Chunks that the store shows for a question; 3 by default.")
-    text("question_prompt", help="A template with {context} and {question}.")
-    text("recital_prompt", help="The same, for SRRM's request to restate everything.")
-    text("system_prompt", help="A system message in place of the model's own.")
-    size("max_tokens", help="The allowance for one answer; by default 32, or 20 on BABILong.")
-    flags.DEFINE_integer("seed", 0, "Chooses generated facts and samples.", **common)
+    define.choice("dtype", enum_values=["float32", "bfloat16"], help="Of the backbone.")
+    define.count("devices", help="How many devices to divide each batch among; 1 by default.")
+    define.switch("shard_weights", help="Divide the backbone among them too.")
+    define.text("rule", help="Another update rule for the memory.")
+    define.count("state_bytes", help="Of the memory, window or store; by default the memory's.")
+    define.count("window_tokens", help="The window's length; 1024 if it has no size in bytes.")
+    define.count("hits", help="Chunks that the store shows for a question; 3 by default.")
+    define.text("question_prompt", help="A template with {context} and {question}.")
+    define.text("recital_prompt", help="The same, for SRRM's request to restate everything.")
+    define.text("system_prompt", help="A system message in place of the model's own.")
+    define.count("max_tokens", help="The allowance for one answer; 32, or 20 on BABILong.")
+    define.count("seed", default=0, lower_bound=None, help="Chooses generated facts and samples.")
+    return define
 
 
 def given(flag_values: flags.FlagValues, *names: str) -> dict[str, Any]:
@@ -83,8 +100,7 @@ def whole_numbers(name: str, values: Sequence[str]) -> list[int]:
 
 def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
     """Finds the mistakes that need no model to be loaded."""
-    if arguments:
-        raise InputError(f"unexpected argument {arguments[0]!r}; every setting is a --flag=value")
+    refuse_arguments(arguments)
     needs = {kind: _needs(kind) for kind in _kinds(flag_values)}
     sources, loads = _sources(flag_values), any(needs.values())
     if (flag_values.memory and flag_values.model) or (loads and not sources):
@@ -116,11 +132,15 @@ def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
 
 def evaluate_all(
-    flag_values: flags.FlagValues, evaluate: Callable[["Reader", Path], object], decoy: Decoy
+    flag_values: flags.FlagValues,
+    evaluate: Callable[["Reader", Path], object],
+    decoy: Decoy | None = None,
 ) -> None:
     """Runs every reader on every model or memory, then writes the reports and prints the tables."""
     from jaxmem import report
+    from jaxmem.data.synthetic.fact_lists import fact_list
 
+    decoy = decoy or (lambda: [chunk.text for chunk in fact_list(_DECOY_FACTS, flag_values.seed)])
     out, folders = user_path(flag_values.out), _folders(flag_values)
     if len(folders) > 1 and (out / "run.json").exists():
         raise InputError(f"{out} holds a single run; choose another folder for several")
@@ -137,7 +157,7 @@ def evaluate_all(
 
 def _kinds(flag_values: flags.FlagValues) -> list[str]:
     default = "memory" if flag_values.memory else "context"
-    return list(dict.fromkeys(flag_values.reader)) or [default]
+    return list(dict.fromkeys(flag_values.reader or [default]))
 
 
 def _needs(kind: str) -> tuple[str, ...]:
@@ -148,11 +168,11 @@ def _needs(kind: str) -> tuple[str, ...]:
         return ("backbone",)
     if {":", "."}.isdisjoint(kind):
         raise unknown_name("reader", kind, (*_MEMORY_READERS, *_CONTEXT_READERS, "module:factory"))
-    return Factory.named(kind).needs
+    return own_readers.parameters(kind)
 
 
 def _sources(flag_values: flags.FlagValues) -> list[str]:
-    return flag_values.memory or flag_values.model
+    return flag_values.memory or flag_values.model or []
 
 
 def _plan(flag_values: flags.FlagValues) -> list[tuple[str | None, list[str]]]:
@@ -183,7 +203,7 @@ def _readers(
     source: str | None, kinds: Sequence[str], flag_values: flags.FlagValues, decoy: Decoy
 ) -> Iterator["Reader"]:
     if source is None:
-        yield from (Factory.named(kind).reader() for kind in kinds)
+        yield from map(own_readers.make_reader, kinds)
         return
 
     import jaxmem
@@ -207,7 +227,7 @@ def _readers(
         elif kind in _CONTEXT_READERS:
             yield _context_reader(kind, backbone, state_bytes, flag_values)
         else:
-            yield Factory.named(kind).reader(**loaded)
+            yield own_readers.make_reader(kind, **loaded)
 
 
 def _memory_reader(kind: str, memory: "Memory", decoy: Decoy) -> "Reader":

@@ -3,14 +3,14 @@
 usage: jaxmem lmeb --model=MODEL|bm25 --data=PATH --out=DIR
 """
 
-import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from jaxmem.cli.arguments import refuse_arguments
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
+from jaxmem.importing import import_object
 
 if TYPE_CHECKING:
     from jaxmem.retrieval import Retriever
@@ -46,13 +46,12 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
-    if arguments:
-        raise InputError(f"unexpected argument {arguments[0]!r}; write flags as --name=value")
+    refuse_arguments(arguments)
     for name in ("data", "out"):
         if not flag_values[name].value:
             raise InputError(f"--{name} is empty")
 
-    from jaxmem.report import lmeb, write_report
+    from jaxmem.report import format_results, write_report
     from jaxmem.retrieval.lmeb import find_sources, run_lmeb
 
     data = user_path(flag_values.data)
@@ -67,7 +66,7 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
         overwrite=flag_values.overwrite,
     )
     write_report(finished.path)
-    print(*lmeb.text_blocks([finished]), sep="\n\n")
+    print(format_results(finished.path))
 
 
 def _retriever(flag_values: flags.FlagValues) -> "Retriever":
@@ -84,7 +83,8 @@ def _retriever(flag_values: flags.FlagValues) -> "Retriever":
         return BM25()
     if flag_values.model.startswith(_OBJECT_SCHEME):
         refuse(*_CHECKPOINT_FLAGS)
-        model = _import_object(flag_values.model.removeprefix(_OBJECT_SCHEME))
+        model = import_object(flag_values.model.removeprefix(_OBJECT_SCHEME))
+        model = model() if isinstance(model, type) else model
     elif _is_memory(flag_values.model):
         refuse(*_CHECKPOINT_FLAGS, "instructions")
         model = Recall(EpisodicMemory.load(flag_values.model))
@@ -108,17 +108,3 @@ def _is_memory(name: str) -> bool:
     except InputError:
         return False
     return True
-
-
-def _import_object(address: str) -> Any:
-    """The object at `MODULE:NAME`, or an instance if it is a class."""
-    module, _, name = address.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), name)):
-        raise InputError(f"write your own object as {_OBJECT_SCHEME}MODULE:NAME, not {address!r}")
-    if "" not in sys.path:
-        sys.path.append("")  # A console script does not look in the working folder.
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot import {address}: {error}") from error
-    return found() if isinstance(found, type) else found

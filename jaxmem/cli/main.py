@@ -6,6 +6,7 @@ so that `--help` is quick.
 """
 
 import atexit
+import contextlib
 import gc
 import importlib
 import logging
@@ -13,7 +14,7 @@ import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 from absl import flags
 
@@ -42,6 +43,19 @@ COMMANDS = {
 _HELP_FLAGS = {"-h", "-help", "--help"}
 
 
+class _Printable:
+    """A stream that spells out what a terminal would obey, as a file's name may hold."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(printable(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def main() -> NoReturn:
     _set_up_process()
     sys.exit(run(sys.argv[1:]))
@@ -50,7 +64,8 @@ def main() -> NoReturn:
 def run(argv: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
     try:
-        _dispatch(argv)
+        with contextlib.redirect_stdout(_Printable(sys.stdout)):
+            _dispatch(argv)
         sys.stdout.flush()
     except BrokenPipeError:  # As from `| head`. Python's last flush would fail in the same way.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -96,7 +111,7 @@ def _set_up_process() -> None:
     # Importing and tracing make a million lasting objects, which the collector would keep scanning.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(_Printable(sys.stderr))
     logger = logging.getLogger("jaxmem")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

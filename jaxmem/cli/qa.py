@@ -7,35 +7,27 @@ Repeat --memory or --model, or list several readers, to compare them in one repo
 A reader of your own, --reader=module:factory, needs neither.
 """
 
-from typing import Any
-
 from absl import flags
 
 from jaxmem.cli import datasets, evaluation
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
-_DECOY_FACTS = 200
-
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    evaluation.define_flags(flag_values, __name__)
-    datasets.define_flags(flag_values, __name__)
-    common: dict[str, Any] = {"flag_values": flag_values, "module_name": __name__}
-    flags.DEFINE_string(
-        "data",
-        None,
-        "A JSON Lines, CSV or TSV file; or a --dataset's path, by default its own, fetched once.",
-        **common,
+    datasets.define_flags(define := evaluation.define_flags(flag_values, __name__))
+    define.text(
+        "data", help="A JSON Lines, CSV or TSV file; or a --dataset's path, if not its own."
     )
-    flags.DEFINE_string("split", None, "test (the default), validation or train.", **common)
-    flags.DEFINE_integer("batch_size", None, "Questions asked at once; 32 by default.", 1, **common)
+    define.text("split", help="test (the default), validation or train.")
+    define.count("batch_size", help="Questions asked at once; 32 by default.")
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     evaluation.check(flag_values, arguments)
 
-    from jaxmem.data import DATASETS, fact_list, read_streams
+    from jaxmem.data import read_streams
+    from jaxmem.data.datasets.catalog import DATASETS
     from jaxmem.evaluate import run_qa
     from jaxmem.evaluate.qa.own_questions import OwnQuestions
 
@@ -51,8 +43,4 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     else:
         raise InputError(f"give --dataset={'|'.join(DATASETS)}, or --data=FILE of your own")
     options = evaluation.given(flag_values, "max_tokens", "batch_size", "overwrite")
-    evaluation.evaluate_all(
-        flag_values,
-        lambda reader, out: run_qa(reader, dataset, out, **options),
-        lambda: [chunk.text for chunk in fact_list(_DECOY_FACTS, flag_values.seed)],
-    )
+    evaluation.evaluate_all(flag_values, lambda each, out: run_qa(each, dataset, out, **options))

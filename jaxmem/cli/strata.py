@@ -28,45 +28,33 @@ _GENERATOR_FLAGS = (*_SPEC_FLAGS, "streams", "prose")
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    evaluation.define_flags(flag_values, __name__)
-    datasets.define_flags(flag_values, __name__)
-    common: dict[str, Any] = {"flag_values": flag_values, "module_name": __name__}
-    text = functools.partial(flags.DEFINE_string, default=None, **common)
-    number = functools.partial(flags.DEFINE_integer, default=None, lower_bound=0, **common)
-    text(
-        "data",
-        help="synthetic (the default); a JSON Lines, CSV or TSV file; or a --dataset's path.",
-    )
-    flags.DEFINE_list("ages", None, "By default 0,1,2,4,...,512,1000. 0 is always asked.", **common)
-    number("batch_size", lower_bound=1, help="Probes asked at once; 32 by default.")
-    number("streams", lower_bound=1, help=f"Streams to generate; {_STREAMS} by default.")
-    number("facts", lower_bound=1, help=f"Facts asked in each stream; {_FACTS} by default.")
-    number("lead", help="Filler chunks before the first fact; none by default.")
-    number("tail", help="Filler chunks after the last fact; by default the highest age.")
-    flags.DEFINE_list(
-        "kinds", None, "Of stable,updated,multi_hop,once (the default), cloze and absent.", **common
-    )
-    number("facts_per_chunk", lower_bound=1, help="Statements in a chunk; 1 by default.")
+    datasets.define_flags(define := evaluation.define_flags(flag_values, __name__))
+    text, count = define.text, define.count
+    filler = functools.partial(count, lower_bound=0)
+    text("data", help="synthetic (the default); a JSON Lines, CSV or TSV file; a --dataset's path.")
+    define.list("ages", help="By default 0,1,2,4,...,512,1000. 0 is always asked.")
+    count("batch_size", help="Probes asked at once; 32 by default.")
+    count("streams", help=f"Streams to generate; {_STREAMS} by default.")
+    count("facts", help=f"Facts asked in each stream; {_FACTS} by default.")
+    filler("lead", help="Filler chunks before the first fact; none by default.")
+    filler("tail", help="Filler chunks after the last fact; by default the highest age.")
+    define.list("kinds", help="Of stable,updated,multi_hop,once (the default), cloze and absent.")
+    count("facts_per_chunk", help="Statements in a chunk; 1 by default.")
     text("filler", help="What fills the stream: facts (the default), similar (names) or prose.")
-    text(
-        "prose", help="A text file or a folder of them, for prose filler, padding and cloze facts."
-    )
-    number("prose_words", help="Words of prose that lengthen every chunk; none by default.")
-    text(
-        "split",
-        help="Of the names and values, or of a --dataset: test (the default), validation or train.",
-    )
+    text("prose", help="A text file or a folder of them, for filler, padding and cloze facts.")
+    filler("prose_words", help="Words of prose that lengthen every chunk; none by default.")
+    text("split", help="Of names and values, or a --dataset: test (default), validation or train.")
     text("relations", help="known from training (the default), new or all.")
     text("phrasings", help="The split whose wording is used; by default that of --split.")
-    flags.DEFINE_float("reverse", None, "The share of once facts asked value first.", **common)
-    flags.DEFINE_bool("plain", None, "Two phrasings for each relation, and no asides.", **common)
+    define.share("reverse", help="The share of once facts asked value first.")
+    define.switch("plain", help="Two phrasings for each relation, and no asides.")
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
     evaluation.check(flag_values, arguments)
 
     from jaxmem import data
-    from jaxmem.evaluate import AGES, run_strata
+    from jaxmem.evaluate.strata.run import AGES, run_strata
 
     ages = AGES if flag_values.ages is None else evaluation.whole_numbers("ages", flag_values.ages)
     chosen = evaluation.given(flag_values, *_SPEC_FLAGS, "split")

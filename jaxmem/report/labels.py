@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Run
-from jaxmem.report.tables import MISSING, byte_size
+from jaxmem.report.tables import byte_size
 
 
 def model_name(run: Run) -> str:
@@ -67,7 +67,3 @@ def data_notes(runs: Sequence[Run]) -> list[str]:
             listed = (f"{cause.replace('_', ' ')}, {n:,}" for cause, n in counts.items())
             notes.append(f"In the whole of the data: {'; '.join(listed)}.")
     return list(dict.fromkeys(notes))
-
-
-def count(value: int | None) -> str:
-    return MISSING if value is None else f"{value:,}"

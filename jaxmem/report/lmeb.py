@@ -6,10 +6,9 @@ from pathlib import Path
 
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.report import plots
-from jaxmem.report.labels import count
 from jaxmem.report.lmeb_models import model_name, mteb_blocks, size_blocks
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, render_page, settings_blocks
-from jaxmem.report.tables import MISSING, Table, decimal
+from jaxmem.report.tables import MISSING, Table, count, decimal
 from jaxmem.retrieval.collection import ODDITIES
 
 _SCORES = {"ndcg_at_10": "nDCG@10", "capped_recall_at_10": "Capped recall@10"}

@@ -10,7 +10,7 @@ from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import Run
 from jaxmem.report import plots
 from jaxmem.report.page import Block, Heading, Plot
-from jaxmem.report.tables import Table, decimal
+from jaxmem.report.tables import Table, decimal, plain
 
 _OVERALL = "Overall"
 _FEWEST_MODELS = 3
@@ -122,7 +122,7 @@ def _scatter(runs: Sequence[Run], x: Mapping[Path, float], label: str, scale: st
             points = [(x[run.path], 100 * _scores(run)[_OVERALL]) for run in group]
             for run, point in zip(group, points, strict=True):
                 plots.draw_curve(axes, [point[0]], [point[1]], [None], series)
-                name = "".join(filter(str.isprintable, model_name(run)))
+                name = plain(model_name(run))
                 axes.annotate(name, point, (0, 6), textcoords="offset points", ha="center", size=9)
         axes.set(xscale=scale, xlabel=label, ylabel="nDCG@10 on the tasks covered")
         if scale == "log":  # Matplotlib's own labels there are formulas.

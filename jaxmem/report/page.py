@@ -11,6 +11,8 @@ import jaxmem
 from jaxmem.evaluate.runs import Run
 from jaxmem.report.tables import Table
 
+_MAX_ROWS = 200  # So that a browser opens a page at once.
+
 
 @dataclasses.dataclass(frozen=True)
 class Heading:
@@ -65,6 +67,16 @@ def render_page(title: str, blocks: Sequence[Block], subtitle: str = "") -> str:
         title=title, subtitle=subtitle, blocks=blocks, version=jaxmem.__version__
     )
     return page.encode(errors="replace").decode()  # Models can emit lone surrogates.
+
+
+def failures(label: str, header: Sequence[str], groups: Sequence[list[list[str]]]) -> Folded:
+    """The first failed items of each group. The last column is a number, and the others text."""
+    total = sum(map(len, groups))
+    rows = [row for group in groups for row in group[:_MAX_ROWS]]
+    blocks: list[Block] = [Table(header, rows, len(header) - 1) if rows else "None failed."]
+    if len(rows) < total:
+        blocks.append(f"These are {len(rows):,} of {total:,}; items.jsonl has them all.")
+    return Folded(f"{label}: {total:,} failed", blocks)
 
 
 def settings_blocks(runs: Sequence[Run], labels: Sequence[str]) -> list[Block]:

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxmem.report.tables import plain
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -102,8 +104,7 @@ def add_legend(figure: "Figure", labels: Sequence[str]) -> None:
 
     handles = [Line2D([], [], **_line(series)) for series in range(len(labels))]
     columns = max(1, min(len(labels), 112 // (max(map(len, labels)) + 8)))
-    printable = ["".join(filter(str.isprintable, label)) for label in labels]
-    figure.legend(handles, printable, loc="outside lower center", ncols=columns)
+    figure.legend(handles, list(map(plain, labels)), loc="outside lower center", ncols=columns)
 
 
 def _line(series: int) -> dict[str, Any]:

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.report import plots
-from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_notes, episodic_notes, run_labels
-from jaxmem.report.page import Block, Figures, Folded, Heading, Plot
-from jaxmem.report.tables import MISSING, Table, byte_size, percent
+from jaxmem.report.labels import data_notes, episodic_notes, run_labels
+from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, failures
+from jaxmem.report.tables import MISSING, Table, byte_size, count, percent, plain
 
 
 def text_blocks(runs: Sequence[Run]) -> list[str | Table]:
@@ -69,8 +68,7 @@ def _summary(runs: Sequence[Run]) -> Table:
         "Abstained": [percent(run["abstention_rate"]) for run in results],
         "Seconds": [f"{run['seconds']:,.0f}" for run in results],
     }
-    shown = {name: cells for name, cells in columns.items() if set(cells) != {MISSING}}
-    return Table(list(shown), list(zip(*shown.values(), strict=True)))
+    return Table.of_columns(columns)
 
 
 def _breakdown(runs: Sequence[Run]) -> Table:
@@ -120,7 +118,7 @@ def _plot(runs: Sequence[Run], labels: Sequence[str]) -> bytes:
                 axes.barh(height, row["score"] or 0, thickness, color=plots.colour(series))
                 if interval := row["score_interval"]:
                     axes.hlines(height, *interval, color="#1c2329", linewidth=1)
-        axes.set_yticks(range(len(names)), ["".join(filter(str.isprintable, n)) for n in names])
+        axes.set_yticks(range(len(names)), list(map(plain, names)))
         axes.set(xlim=(0, 1), xlabel=runs[0].results["metric"], ylim=(len(names) - 0.5, -0.5))
         axes.xaxis.set_major_formatter("{x:.0%}")
         axes.grid(visible=False, axis="y")

@@ -13,6 +13,7 @@ from jaxmem.report import lmeb, qa, srrm, strata
 from jaxmem.report.labels import run_labels, subtitle
 from jaxmem.report.page import Block, Heading, render_page, settings_blocks
 from jaxmem.report.retention_plots import overall_plot
+from jaxmem.report.tables import markdown
 
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 """The folder of one run, or those of several."""
@@ -25,10 +26,9 @@ def format_results(folders: Folders, *, mteb: str | Path | None = None) -> str:
     with _reading(folders) as runs:
         table = _mteb_path(runs, mteb)
         if all(run.protocol == "lmeb" for run in runs):
-            return "\n\n".join(map(str, lmeb.text_blocks(runs, table)))
+            return markdown(lmeb.text_blocks(runs, table))
         groups = _by_protocol(runs).items()
-        blocks = [block for name, group in groups for block in _PROTOCOLS[name].text_blocks(group)]
-    return "\n\n".join(map(str, blocks))
+        return markdown(x for name, group in groups for x in _PROTOCOLS[name].text_blocks(group))
 
 
 def write_report(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxmem.evaluate.runs import Json
 from jaxmem.report import plots
+from jaxmem.report.tables import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,8 +40,7 @@ def grouped_plot(
         grid = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
         for axes, name in zip(grid, names, strict=False):
             curves = [run[grouping].get(name) for run in results]
-            title = "".join(filter(str.isprintable, name))[:28]
-            _panel(axes, curves, score, title, _oldest(results))
+            _panel(axes, curves, score, plain(name)[:28], _oldest(results))
             axes.set_xlabel("Age")
         for axes in grid[::columns]:
             axes.set_ylabel(score.capitalize())

@@ -4,11 +4,10 @@ import collections
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, Run
-from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_notes, episodic_notes, model_name, run_labels
-from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, Verbatim
+from jaxmem.report.labels import data_notes, episodic_notes, model_name, run_labels
+from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, Verbatim, failures
 from jaxmem.report.srrm_plot import RATES, plot
-from jaxmem.report.tables import Table, decimal, percent
+from jaxmem.report.tables import Table, count, decimal, percent
 
 # Retrieval, reconstruction and MPR, from the abstract of arXiv 2611.05386.
 _PUBLISHED = {"Qwen2.5-1.5B": (0.867, 0.457, 0.53), "Qwen2.5-3B": (0.722, 0.185, 0.26)}
@@ -60,7 +59,7 @@ def _scores(row: Json) -> list[str]:
 
 
 def _rates(row: Json) -> list[str]:
-    # Older results have no intervals for these, and no cost of a trial.
+    # A stored run may lack these intervals, and the cost of a trial.
     return [percent(row[f"{rate}_rate"], row.get(f"{rate}_rate_interval")) for rate in RATES]
 
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, Run
 from jaxmem.evaluate.strata.summary import fact_key
-from jaxmem.report.failures import failures
-from jaxmem.report.labels import count, data_notes, episodic_notes, run_labels
-from jaxmem.report.page import Block, Figures, Folded, Heading, Plot
+from jaxmem.report.labels import data_notes, episodic_notes, run_labels
+from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, failures
 from jaxmem.report.retention_plots import grouped_plot, overall_plot
-from jaxmem.report.tables import MISSING, Table, byte_size, percent
+from jaxmem.report.tables import MISSING, Table, byte_size, count, percent
 
 _OUT_OF_RANGE = "out of range"
 
@@ -105,8 +104,7 @@ def _by_age(curve: Json) -> Table:
         "Occupancy": [percent(row["occupancy"]) for row in rows],
         "Out of range": [count(row["out_of_range"] or None) for row in rows],
     }
-    shown = {name: cells for name, cells in columns.items() if set(cells) != {MISSING}}
-    return Table(list(shown), list(zip(*shown.values(), strict=True)), text_columns=0)
+    return Table.of_columns(columns, text_columns=0)
 
 
 def _by_group(run: Json) -> Table:

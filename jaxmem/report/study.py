@@ -10,7 +10,7 @@ from jaxmem.evaluate.runs import REPORT, Json
 from jaxmem.files import write_atomically
 from jaxmem.report.page import Block, Folded, Plot, Verbatim, render_page
 from jaxmem.report.study_plot import of_gmr, study_plot
-from jaxmem.report.tables import MISSING, Table, byte_size, decimal, percent
+from jaxmem.report.tables import MISSING, Table, byte_size, decimal, markdown, percent
 
 
 def write_study_report(results: Json, folder: Path) -> str:
@@ -23,7 +23,7 @@ def write_study_report(results: Json, folder: Path) -> str:
     backbone = results["settings"]["memory"]["backbone"]
     write_atomically(folder / REPORT, render_page("GMR against replay", page, backbone))
     write_atomically(folder / "study.png", study_plot(results, "png"))
-    return "\n\n".join(map(str, blocks))
+    return markdown(blocks)
 
 
 def pilot_table(pilots: Sequence[Json]) -> Table:
@@ -87,8 +87,7 @@ def _by_arm(results: Json, columns: dict[str, list[str]]) -> Table:
         "State": [byte_size(arm["state_bytes"]) for arm in results["arms"]],
         "Arm": [arm["arm"] for arm in results["arms"]],
     }
-    table = names | columns
-    return Table(list(table), list(zip(*table.values(), strict=True)), text_columns=2)
+    return Table.of_columns(names | columns, text_columns=2)
 
 
 def _scores(results: Json) -> Table:
@@ -146,7 +145,7 @@ def _costs(results: Json) -> Table:
         name: [MISSING if cost.get(key) is None else show(cost[key]) for cost in costs]
         for name, (key, show) in shown.items()
     }
-    return _by_arm(results, {name: x for name, x in columns.items() if set(x) != {MISSING}})
+    return _by_arm(results, columns)
 
 
 def _points(difference: Json) -> str:

@@ -1,7 +1,10 @@
 """Tables of text, which print as Markdown and also go into pages."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+from tabulate import tabulate
 
 MISSING = "-"
 
@@ -14,22 +17,27 @@ class Table:
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
 
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, Sequence[str]], text_columns: int = 1) -> Self:
+        """Without the columns whose cells are all missing."""
+        shown = {name: cells for name, cells in columns.items() if set(cells) != {MISSING}}
+        return cls(list(shown), list(zip(*shown.values(), strict=True)), text_columns)
+
     def __str__(self) -> str:
-        lines = [[_markdown_cell(cell) for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-        is_text = [column < self.text_columns for column in range(len(widths))]
-        columns = list(zip(widths, is_text, strict=True))
-        lines.insert(
-            1, ["-" * width if text else "-" * (width - 1) + ":" for width, text in columns]
-        )
-        padded = (
-            [
-                cell.ljust(width) if text else cell.rjust(width)
-                for cell, (width, text) in zip(line, columns, strict=True)
-            ]
-            for line in lines
-        )
-        return "\n".join(f"| {' | '.join(line)} |" for line in padded)
+        lines = (self.header, *self.rows)
+        header, *rows = ([plain(cell).replace("|", r"\|") for cell in line] for line in lines)
+        align = ["left" if i < self.text_columns else "right" for i in range(len(header))]
+        return tabulate(rows, header, "pipe", disable_numparse=True, colalign=align)
+
+
+def markdown(blocks: Iterable[str | Table]) -> str:
+    """Paragraphs and tables."""
+    return "\n\n".join(str(x) if isinstance(x, Table) else plain(x) for x in blocks)
+
+
+def plain(text: str) -> str:
+    """One line with no control characters, which could steer a terminal or break a plot."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def percent(share: float | None, interval: Sequence[float] | None = None) -> str:
@@ -48,15 +56,14 @@ def decimal(value: float | None, interval: Sequence[float] | None = None, digits
     return f"{value:.{digits}f}{span}"
 
 
-def byte_size(count: int | None) -> str:
-    if count is None:
+def byte_size(size: int | None) -> str:
+    if size is None:
         return MISSING
-    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= size:
-            return f"{count / size:.4g} {unit}"
-    return f"{count} B"
+    for name, unit in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= unit:
+            return f"{size / unit:.4g} {name}"
+    return f"{size} B"
 
 
-def _markdown_cell(text: str) -> str:
-    """One line with no control characters, so that users' text cannot steer a terminal."""
-    return "".join(c if c.isprintable() else " " for c in text).replace("|", r"\|")
+def count(value: int | None) -> str:
+    return MISSING if value is None else f"{value:,}"

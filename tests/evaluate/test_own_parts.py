@@ -101,7 +101,7 @@ def test_strata_gives_the_backbone_to_a_factory_that_asks(tiny_model, tmp_path):
     [
         ("--reader=mien:make", "no module 'mien'"),
         ("--reader=mine.py:make", "write mine:make"),
-        ("--reader=mine.LastWord", "not module:factory"),
+        ("--reader=mine.LastWord", "not module:name"),
         ("--reader=mine:Lastword", "did you mean 'LastWord'"),
         ("--reader=mine:value", "a function or a class"),
         ("--reader=mine:sized", "'size'"),

@@ -1,12 +1,14 @@
 import json
 import math
+import threading
 import weakref
 
+import numpy as np
 import pytest
 
 from jaxmem import InputError
 from jaxmem.data import STRATA_KINDS, Chunk, Fact, Stream, StreamSpec, generate_stream
-from jaxmem.evaluate import AGES, OtherStream, Reply, run_strata
+from jaxmem.evaluate import AGES, OtherStream, Reader, Reply, run_strata
 from jaxmem.evaluate.runs import load_run
 from tests.evaluate.oracles import (
     KeepsFirstValue,
@@ -204,9 +206,44 @@ def test_chunks_that_take_several_updates_are_counted(tmp_path, caplog):
     assert "3 chunks are too long" in caplog.text
 
 
-def grow_in_place(state, chunks):
-    state.extend(chunks)
-    return state
+class InPlace(Reader):
+    """Holds only the last number that it has read, and a question wipes even that."""
+
+    def __init__(self):
+        self.first = {"h": np.zeros(1, int)}
+
+    def empty(self):
+        return self.first
+
+    def write(self, state, chunks):
+        state["h"][0] = int(chunks[-1].rpartition("w")[2][:-1])
+        return state
+
+    def answer(self, states, questions, max_tokens):
+        replies = [f"w{state['h'][0]}" for state in states]
+        for state in states:
+            state["h"][0] = -1
+        return replies
+
+
+def test_a_reader_may_change_its_state_in_place(tmp_path):
+    results = run_strata(reader := InPlace(), [numbered_stream(12)], tmp_path, ages=[1])
+    assert [row["accuracy"] for row in results["ages"]] == [1, 0]
+    assert reader.first["h"][0] == 0
+
+
+def test_a_question_does_not_write(tmp_path):
+    class Wiped(Perfect):
+        empty, write = staticmethod(list), staticmethod(list.__iadd__)
+
+        def look_up(self, state, question):
+            reply = super().look_up(state, question)
+            state.clear()
+            return reply
+
+    streams = [numbered_stream(3)]
+    results = run_strata(Wiped(streams), streams, tmp_path, ages=[1], batch_size=3)
+    assert [row["accuracy"] for row in results["ages"]] == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -215,7 +252,7 @@ def grow_in_place(state, chunks):
         ({"answer": lambda *_: "one string"}, "must return a list of 3 replies"),
         ({"answer": lambda *_: ["too few"]}, "must return a list of 3 replies"),
         ({"answer": lambda *_: [1, 2, 3]}, "not a string or a Reply"),
-        ({"empty": list, "write": grow_in_place}, "changed the state it was given"),
+        ({"empty": threading.Lock, "write": lambda state, _: state}, "define copy_state"),
     ],
 )
 def test_a_faulty_reader_is_told_what_is_wrong(tmp_path, methods, message):

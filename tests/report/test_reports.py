@@ -9,7 +9,8 @@ import pytest
 from jaxmem import InputError
 from jaxmem.cli.main import run
 from jaxmem.data import Chunk, Fact, Stream
-from jaxmem.evaluate import run_strata
+from jaxmem.evaluate import run_qa, run_strata
+from jaxmem.evaluate.qa.own_questions import OwnQuestions
 from jaxmem.report import format_results, save_retention_plot, write_report
 from jaxmem.report.tables import Table
 from tests.evaluate.oracles import LastChunks, Perfect, numbered_stream
@@ -55,13 +56,23 @@ def test_text_from_users_and_models_stays_text(tmp_path):
     assert "\x1b" not in format_results(tmp_path)
 
 
+def test_no_command_prints_the_control_characters_of_a_name(tmp_path, monkeypatch, capsys):
+    name = "a\x1b[2J\x07\r\u202eb"
+    streams = [numbered_stream(1, tail=0)]
+    run_qa(Perfect(streams), OwnQuestions.of(streams, name), tmp_path)
+    assert "a [2J   b: 1 questions" in format_results(tmp_path)
+    monkeypatch.setattr("jaxmem.cli.generate.run", lambda *_: print(name))
+    assert run(["generate", "--model=m"]) == 0
+    assert capsys.readouterr().out == "a\\x1b[2J\\x07\\r\\u202eb\n"
+
+
 def test_runs_are_overlaid_under_distinct_names(tmp_path, capsys):
     streams = [numbered_stream(4, tail=8)]
     folders = [tmp_path / "short", tmp_path / "long"]
     for folder, count in zip(folders, (2, 100), strict=True):
         run_strata(LastChunks(streams, count), streams, folder, ages=[1, 2, 8])
     assert run(["report", *map(str, folders), f"--out={tmp_path / 'both.html'}"]) == 0
-    assert "|   8 |       0.0% (0-49) |  100.0% (51-100) |" in capsys.readouterr().out
+    assert "| 8 | 0.0% (0-49) | 100.0% (51-100) |" in " ".join(capsys.readouterr().out.split())
     page = Page(tmp_path / "both.html")
     assert all(f"LastChunks, {folder.name}" in page.plot_texts()[0] for folder in folders)
     assert "LastChunks, short: 4 failed" in page.text
@@ -95,7 +106,7 @@ def test_mistakes_are_named(tmp_path):
 
 def test_a_table_prints_as_markdown():
     lines = str(Table(["Name", "n"], [["a|b\nc", "1000"]])).splitlines()
-    assert lines == ["| Name   |    n |", "| ------ | ---: |", r"| a\|b c | 1000 |"]
+    assert lines == ["| Name   |    n |", "|:-------|-----:|", r"| a\|b c | 1000 |"]
 
 
 @pytest.mark.parametrize("name", ["keep.csv", "keep.JSONL", "keep.txt", "keep.state", "keep"])

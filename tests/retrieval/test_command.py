@@ -63,8 +63,8 @@ def test_a_users_object_from_the_working_folder(tmp_path, monkeypatch):
         ("bm25", "--pooling=mean", "--pooling has no effect"),
         ("bm25", "--data=absent", "absent does not exist"),
         ("bm25", "extra", "unexpected argument"),
-        ("python:json", "--fuse", "MODULE:NAME"),
-        ("python:json:absent", "--fuse", "cannot import json:absent"),
+        ("python:json", "--fuse", "not module:name"),
+        ("python:json:absent", "--fuse", "unknown name in json 'absent'"),
         ("python:json:loads", "--fuse", "no method `encode`"),
     ],
 )

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from jaxmem.data import Dataset, Fact, Stream
+from jaxmem.data import Fact, Stream
+from jaxmem.data.datasets.dataset import Dataset
 from jaxmem.errors import InputError
 from jaxmem.evaluate.probes import joint_digest, survey
 from jaxmem.evaluate.qa.metrics import abstains
@@ -125,7 +126,7 @@ def _ask(
     reader: Reader, batch: Sequence[_Ready], max_tokens: int, dataset: Dataset, scoring: Scoring
 ) -> list[Json]:
     states, questions = [each.state for each in batch], [each.fact.question for each in batch]
-    replies = checked_replies(reader, reader.answer(states, questions, max_tokens), len(batch))
+    replies = checked_replies(reader, states, questions, max_tokens)
     return [
         _item(ready, reply, dataset, scoring) for ready, reply in zip(batch, replies, strict=True)
     ]
@@ -141,14 +142,10 @@ def _item(ready: _Ready, reply: Reply, dataset: Dataset, scoring: Scoring) -> Js
         "tags": list(fact.tags),
         "question": fact.question,
         "answers": [fact.answer, *fact.other_answers],
-        "output": reply.text,
+        **reply.record(),
         "scores": {name: metric(fact, reply.text) for name, metric in scoring.metrics.items()},
         "correct": scoring.is_right(fact, reply.text),
         "abstained": abstains(reply.text),
-        "out_of_range": reply.out_of_range,
-        "truncated": reply.truncated,
-        "tokens": reply.tokens,
-        "prompt_tokens": reply.prompt_tokens,
     }
 
 

@@ -52,6 +52,9 @@ class _ContextReader(Reader[State]):
         pairs = list(zip(map(self._text, states), requests, strict=True))
         return self._prompter.ask(self._prompts.recital, pairs, max_tokens, together=True)
 
+    def copy_state(self, state: State) -> State:
+        return state
+
     def describe(self) -> dict[str, Any]:
         return {
             **self._prompter.describe(),

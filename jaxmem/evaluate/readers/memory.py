@@ -37,6 +37,9 @@ class MemoryReader(Reader[Any]):
         completions = self._memory.recite(states, requests, max_tokens)
         return [Reply(each.text, each.tokens, truncated=each.truncated) for each in completions]
 
+    def copy_state(self, state: Any) -> Any:
+        return state
+
     @property
     def state_bytes(self) -> int:
         return self._memory.state_bytes
@@ -89,6 +92,9 @@ class OtherStream(Reader[tuple[Any, int]]):
         self, states: Sequence[tuple[Any, int]], requests: Sequence[str], max_tokens: int
     ) -> Sequence[str | Reply]:
         return self._reader.recite([inner for inner, _ in states], requests, max_tokens)
+
+    def copy_state(self, state: tuple[Any, int]) -> tuple[Any, int]:
+        return self._reader.copy_state(state[0]), state[1]
 
     @property
     def name(self) -> str:

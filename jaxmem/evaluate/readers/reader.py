@@ -1,10 +1,9 @@
 """All that an evaluation knows of the thing it measures."""
 
 import abc
-import collections
 import copy
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from jaxmem.errors import InputError
@@ -32,13 +31,18 @@ class Reply:
     truncated: bool = False
     out_of_range: bool = False
 
+    def record(self) -> dict[str, Any]:
+        """Its part of a line of items.jsonl."""
+        fields = dataclasses.asdict(self)
+        return {"output": fields.pop("text"), **fields}
+
 
 class Reader(abc.ABC, Generic[State]):
     """Takes in chunks of text, then answers questions about them.
 
-    A state is a value: neither `write` nor `answer` may change one. That lets an evaluation keep
-    states from several points of a stream and probe them all in one batch. Only `empty`, `write`
-    and `answer` have to be defined.
+    All that it has read must be in its state, because an evaluation keeps states from several
+    points of a stream and probes them in one batch. Only `empty`, `write` and `answer` have to be
+    defined. They are given copies, so they may change a state in place.
     """
 
     @abc.abstractmethod
@@ -47,7 +51,7 @@ class Reader(abc.ABC, Generic[State]):
 
     @abc.abstractmethod
     def write(self, state: State, chunks: Sequence[str]) -> State:
-        """A new state: `state` after one update for each chunk."""
+        """`state` after one update for each chunk."""
 
     @abc.abstractmethod
     def answer(
@@ -60,6 +64,10 @@ class Reader(abc.ABC, Generic[State]):
     ) -> Sequence[str | Reply]:
         """Like `answer`, for a request to restate everything."""
         return self.answer(states, requests, max_tokens)
+
+    def copy_state(self, state: State) -> State:
+        """A reader that never changes a state can save the time and return it as it is."""
+        return copy.deepcopy(state)
 
     @property
     def name(self) -> str:
@@ -99,28 +107,37 @@ def identity(reader: Reader) -> dict[str, Any]:
 
 
 def checked_write(reader: Reader[State], state: State, chunks: Sequence[str]) -> State:
-    """`reader.write`, refusing the commonest slip: a container that grows in place.
-
-    Probes that wait for their batch would then see later chunks, and score wrongly in silence.
-    """
-    if not isinstance(state, list | dict | set | collections.deque):
-        return reader.write(state, chunks)
-    before = copy.copy(state)
-    after = reader.write(state, chunks)
-    if _parts(before) != _parts(state):
-        raise InputError(f"{reader.name}.write changed the state it was given; return a new one")
+    """`reader.write` on a copy, or probes that wait for their batch could see later chunks."""
+    given, is_safe = _copied(reader, state)
+    if (after := reader.write(given, chunks)) is given and not is_safe:
+        raise InputError(
+            f"{reader.name}.write returned the state it was given, which cannot be deep-copied; "
+            "return a new one, or define copy_state"
+        )
     return after
 
 
-def _parts(container: Collection[Any]) -> list[int]:
-    return sorted(map(id, container.values() if isinstance(container, dict) else container))
-
-
-def checked_replies(reader: Reader, replies: Sequence[str | Reply], count: int) -> list[Reply]:
-    """A reader's output as `Reply` objects, or an error that tells its author what is wrong."""
+def checked_replies(
+    reader: Reader[State],
+    states: Sequence[State],
+    questions: Sequence[str],
+    max_tokens: int,
+    *,
+    recite: bool = False,
+) -> list[Reply]:
+    """Asks each question of its own copy, since a probe never writes."""
+    ask, count = reader.recite if recite else reader.answer, len(questions)
+    replies = ask([_copied(reader, state)[0] for state in states], questions, max_tokens)
     if replies is None or isinstance(replies, str) or len(replies := list(replies)) != count:
         raise InputError(f"{reader.name} must return a list of {count} replies, one a question")
     for reply in replies:
         if not isinstance(reply, str | Reply):
             raise InputError(f"{reader.name} replied {reply!r:.60}, not a string or a Reply")
     return [Reply(reply) if isinstance(reply, str) else reply for reply in replies]
+
+
+def _copied(reader: Reader[State], state: State) -> tuple[State, bool]:
+    try:
+        return reader.copy_state(state), True
+    except (TypeError, RuntimeError):  # It holds a lock, say, or a tensor with a gradient.
+        return state, False

@@ -158,11 +158,9 @@ def _retrieve(
     reader: Reader, state: Any, trial: _Trial, asked: Sequence[int], max_tokens: int
 ) -> list[Json]:
     facts = [trial.chunks[i].facts[0] for i in asked]
-    replies = reader.answer([state] * len(facts), [fact.question for fact in facts], max_tokens)
-    items = []
-    for i, fact, reply in zip(
-        asked, facts, checked_replies(reader, replies, len(facts)), strict=True
-    ):
+    questions = [fact.question for fact in facts]
+    replies, items = checked_replies(reader, [state] * len(facts), questions, max_tokens), []
+    for i, fact, reply in zip(asked, facts, replies, strict=True):
         golds = [
             Gold.of(dataclasses.replace(fact, answer=answer), trial.chunks[i].text)
             for answer in (fact.answer, *fact.other_answers)
@@ -184,9 +182,9 @@ def _recite(
     allowance: int,
     score: Callable[..., Reconstruction],
 ) -> list[Json]:
-    replies = reader.recite(states, [request] * len(batch), allowance)
+    replies = checked_replies(reader, states, [request] * len(batch), allowance, recite=True)
     items = []
-    for trial, reply in zip(batch, checked_replies(reader, replies, len(batch)), strict=True):
+    for trial, reply in zip(batch, replies, strict=True):
         scores = score(trial.chunks, reply.text, truncated=reply.truncated)
         given = [chunk.text for chunk in trial.chunks]
         asking = {"task": "reconstruction", "given": given, "allowance": allowance}
@@ -195,6 +193,4 @@ def _recite(
 
 
 def _item(trial: _Trial, part: int | str, reply: Reply) -> Json:
-    place = {"id": trial.id(part), "load": trial.load, "trial": trial.number}
-    fields = dataclasses.asdict(reply)
-    return place | {"output": fields.pop("text")} | fields
+    return {"id": trial.id(part), "load": trial.load, "trial": trial.number, **reply.record()}

@@ -153,10 +153,10 @@ def _ask(
     reader: Reader, batch: Sequence[_Ready], max_tokens: int, scoring: Scoring | None
 ) -> list[Json]:
     questions = [ready.probe.stated.fact.question for ready in batch]
-    replies = reader.answer([ready.state for ready in batch], questions, max_tokens)
+    replies = checked_replies(reader, [ready.state for ready in batch], questions, max_tokens)
     return [
         _item(ready, reply, reader.occupancy(ready.state), scoring)
-        for ready, reply in zip(batch, checked_replies(reader, replies, len(batch)), strict=True)
+        for ready, reply in zip(batch, replies, strict=True)
     ]
 
 
@@ -176,13 +176,9 @@ def _item(ready: _Ready, reply: Reply, occupancy: float | None, scoring: Scoring
         "tags": list(stated.fact.tags),
         "question": stated.fact.question,
         "answer": stated.fact.answer,
-        "output": reply.text,
+        **reply.record(),
         "correct": correct,
         "mentioned": correct or stated.gold.is_mentioned(reply.text),
         "stale": stale if stated.replaced else None,
-        "out_of_range": reply.out_of_range,
-        "truncated": reply.truncated,
-        "tokens": reply.tokens,
-        "prompt_tokens": reply.prompt_tokens,
         "occupancy": occupancy,
     }
