@@ -60,9 +60,10 @@ def _pack(pieces: Iterable[tuple[str, int]], target: int, limit: int) -> Iterato
 
 def _cut(text: str, count_tokens: Callable[[str], int], limit: int) -> Iterator[tuple[str, int]]:
     """Pieces of at most `limit` tokens, with their counts."""
-    start = 0
+    start, widest = 0, limit * CHARACTERS_A_TOKEN_AT_MOST
+    width = widest
     while start < len(text):
-        piece = text[start : start + limit * CHARACTERS_A_TOKEN_AT_MOST]
+        piece = text[start : start + width]
         if start + len(piece) < len(text):
             piece = _to_last_break(piece)
         while (tokens := count_tokens(piece.strip())) > limit:
@@ -72,6 +73,13 @@ def _cut(text: str, count_tokens: Callable[[str], int], limit: int) -> Iterator[
         if piece.strip():
             yield piece, tokens
         start += len(piece)
+        # Deep in a run without spaces, go by the last piece, or most is tokenized many times.
+        is_deep = len(text) - start > widest and " " not in text[start : start + widest]
+        width = (
+            max(min(len(piece) * limit // max(tokens, 1) * 7 // 8, widest), 1)
+            if is_deep
+            else widest
+        )
 
 
 def _to_last_break(text: str) -> str:

@@ -1,15 +1,17 @@
-"""Tells the line breaks of hard-wrapped prose from those of lists, logs and notes."""
+"""Tells the line breaks of hard-wrapped prose from those of lists, logs, notes and code."""
 
 import enum
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 _MIN_WRAP_WIDTH = 50
 _NOTE_WIDTH = 28  # Hardly anyone wraps text as narrowly as this.
 _STOPS = r"[.!?\u2026\u0964\u061f\u3002\uff01\uff1f][\"')\]\u201d\u2019\u00bb\u300d\u300f\uff09]*"
 _STOP = re.compile(rf"{_STOPS}(?: |$)|[\u3002\uff01\uff1f]")
 _CLOSED = re.compile(rf"{_STOPS}$")
+_RULE = re.compile(r"[-=*_~: ]{3,}|(?=.*(?:---|===))[-=|:+ ]+")
+_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)([^`]*)")
 _ITEM = re.compile(r"(?:[-*+\u2022#]+|\d{1,3}[.)]|\[[ xX]\]|\|) ")
 _LOG_ENTRY = re.compile(
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{2,4}|(?:[A-Z][a-z]{2} \d\d? )?\d\d?:\d\d"
@@ -44,6 +46,32 @@ class _Break(enum.Enum):
     UNCLEAR = enum.auto()
     LIKELY_END = enum.auto()
     END = enum.auto()
+
+
+def is_rule(line: str) -> bool:
+    """Whether `line` is only drawn, as "* * *" and "|---|" are, and "| + | - |" is not."""
+    return bool(_RULE.fullmatch(line))
+
+
+def fences(lines: Sequence[str]) -> Iterator[range]:
+    """The lines of each fenced block of code, with its fences. One that is never closed is none."""
+    start, opening = 0, ""
+    for number, found in enumerate(map(_FENCE.fullmatch, lines)):
+        if not found:
+            continue
+        fence, language = found[1], found[2].strip()
+        if opening:
+            if fence.startswith(opening) and not language:
+                yield range(start, number + 1)
+                opening = ""
+        # Bare tildes also underline a title, or stand between scenes.
+        elif fence[0] == "`" or language.isalnum() or _opens_paragraph(lines, number):
+            start, opening = number, fence
+
+
+def _opens_paragraph(lines: Sequence[str], number: int) -> bool:
+    above = lines[number - 1].strip() if number else ""
+    return above[-1:] in ":" and bool("".join(lines[number + 1 : number + 2]).strip())
 
 
 def unwrapped(text: str) -> Iterator[str]:

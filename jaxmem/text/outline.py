@@ -2,12 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxmem.text.lines import unwrapped
+from jaxmem.text import mail
+from jaxmem.text.lines import fences, is_rule, unwrapped
 from jaxmem.text.normalizing import normalize
 from jaxmem.text.sentences import split_sentences
+from jaxmem.text.tables import table_at
 from jaxmem.text.words import content_words
 
 LEVELS = 4
@@ -20,7 +22,10 @@ _STAMP = (
 )
 _NAME = r"[^\W\d_a-z][\w.'\u2019-]*(?: (?:(?:van|von|de|al) )?[^\W_a-z][\w.'\u2019-]*){0,2}"
 _ROLE = r"(?: [(\[][^])]{1,30}[])])?"
-_TURN = re.compile(rf"(?:(?:{_STAMP})(?: -)? )?(?P<speaker>{_NAME}|[a-z@][\w./-]+){_ROLE}: (?=\S)")
+# WhatsApp shows a stranger by their number, or by a tilde and any name that they chose.
+_STRANGER = r"\+\d[\d ()\u2011-]{5,20}\d|(?:(?<=~)|(?<=~ ))[^\s\d:~][^:]{0,29}"
+_SPEAKER = rf"{_NAME}(?: ?[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]+)?|[a-z@][\w./-]+|{_STRANGER}"
+_TURN = re.compile(rf"(?:(?:{_STAMP})(?: -)? )?(?:~ ?)?(?P<speaker>{_SPEAKER}){_ROLE}: (?=\S)")
 _FIELDS = frozenset(
     """to cc bcc from sent date time subject re fwd title status note notes owner due deadline
     location present attendees apologies absent agenda action actions decision summary description
@@ -32,10 +37,7 @@ _FIELDS = frozenset(
 _CONVERSING = re.compile(
     r"^[^\W\d].*(?:[.!?](?: |$)|[\u3002\uff01\uff1f])|\b(?:i|my|me|we|our|you|your)\b", re.I
 )
-_SENDER = re.compile(r"From: \"?((?:[^\s<\"(]+ ){0,3}[^\s<\"(]+)\"?(?: ?[<(].*)?$")
-_SENT = re.compile(r"(?:Date|Sent): (.{4,40})$")
 _HASHES = re.compile(r"(#{1,6}) ")
-_RULE = re.compile(r"[-=*_~|:+ ]{3,}")
 _ITEM = re.compile(r"(?:[-*+\u2022|]|\d{1,3}[.)]|\[[ xX]\]) ")
 _STATES = re.compile(r"\b(?:is|are|was|were|has|have|will)\b|: |=")
 _REFERS_BACK = re.compile(r"\b(?:he|she|they|it|his|her|its|their|this|these|that)\b", re.I)
@@ -49,6 +51,7 @@ class Sentence(NamedTuple):
         level: From 1 to `LEVELS` for a heading, else 0.
         opens_line: It is the first of a paragraph, a turn or an item.
         is_tied: It means something else in another place, as "Yes." or an item of a list does.
+        is_quoted: A mail quotes it from another, so it is not by that mail's author.
     """
 
     text: str
@@ -57,27 +60,41 @@ class Sentence(NamedTuple):
     level: int = 0
     opens_line: bool = True
     is_tied: bool = False
+    is_quoted: bool = False
+
+
+class _Block(NamedTuple):
+    text: str
+    opens_paragraph: bool = True
+    level: int | None = None  # Given for a line of code or of a table, which is taken whole.
 
 
 def outline(text: str) -> Iterator[Sentence]:
-    """The sentences of `text`. Only whitespace and ruled lines are left out."""
-    sender = sent = above = ""
-    blocks = itertools.chain(_blocks(normalize(text)), [("", True)])
-    for (block, opens_paragraph), (below, _) in itertools.pairwise(blocks):
-        if _RULE.fullmatch(block):
+    """The sentences of `text`. Only whitespace, ruled lines and a mail's ">" are left out.
+
+    A line of code is one, and keeps its indentation. A table's row is one, and names its columns.
+    What a reply quotes comes before the reply.
+    """
+    parts, above = mail.parts(normalize(text).splitlines()), ""
+    blocks = ((block, part) for part in parts for block in _blocks(part.lines))
+    ended = itertools.chain(blocks, [(_Block(""), mail.Part([]))])
+    for ((block, opens_paragraph, level), part), (below, _) in itertools.pairwise(ended):
+        speaker, time, is_quoted = part.author, part.time, part.is_quoted
+        if level is not None:
+            yield Sentence(block, speaker, time, level, is_tied=True, is_quoted=is_quoted)
+        elif is_rule(block):
             continue
-        if found := _SENDER.match(block):
-            sender, sent = found[1], ""
-        elif sender and (found := _SENT.match(block)):
-            sent = found[1]
-        turn = _turn(block)
-        speaker, time = turn or (("", "") if _TURN.match(block) else (sender, sent))
-        sentences = [block] if _HASHES.match(block) else split_sentences(block)
-        level = 0 if turn or sentences[1:] else _level(block, above, below, opens_paragraph)
-        is_record = bool(level or _ITEM.match(block) or (_TURN.match(block) and not turn))
-        for number, sentence in enumerate(sentences):
-            is_tied = is_record or leans_back(sentence)
-            yield Sentence(sentence, speaker, time, level, number == 0, is_tied)
+        else:
+            turn = _turn(block)
+            speaker, time = turn or (("", "") if _TURN.match(block) else (speaker, time))
+            sentences = [block] if _HASHES.match(block) else split_sentences(block)
+            level = (
+                0 if turn or sentences[1:] else _level(block, above, below.text, opens_paragraph)
+            )
+            is_record = bool(level or _ITEM.match(block) or (_TURN.match(block) and not turn))
+            for number, sentence in enumerate(sentences):
+                is_tied = is_record or leans_back(sentence)
+                yield Sentence(sentence, speaker, time, level, number == 0, is_tied, is_quoted)
         above = block
 
 
@@ -112,9 +129,28 @@ def _said(sentence: str) -> str:
     return sentence[found.end() :] if (found := _TURN.match(sentence)) else sentence
 
 
-def _blocks(text: str) -> Iterator[tuple[str, bool]]:
-    """Unwrapped lines, and whether each opens a paragraph. No turn runs on from the line above."""
-    lines = (" ".join(line.split()) for line in text.splitlines())
+def _blocks(lines: Sequence[str]) -> Iterator[_Block]:
+    code = {fence.start: fence.stop for fence in fences(lines)}
+    done = number = 0
+    while number < len(lines):
+        if end := code.get(number):
+            found = [_Block(line.rstrip(), level=0) for line in lines[number:end] if line.strip()]
+        elif table := table_at(lines, number):
+            end, found = table.end, [_Block(row, level=0) for row in table.sentences()]
+            if any(table.header):
+                found.insert(0, _Block(" ".join(lines[number].split()), level=LEVELS))
+        else:
+            number += 1
+            continue
+        yield from _prose(lines[done:number])
+        yield from found
+        done = number = end
+    yield from _prose(lines[done:])
+
+
+def _prose(lines: Iterable[str]) -> Iterator[_Block]:
+    """Unwrapped lines. No turn runs on from the line above."""
+    lines = (" ".join(line.split()) for line in lines)
     for paragraph in (list(run) for filled, run in itertools.groupby(lines, bool) if filled):
         starts = [
             number
@@ -123,11 +159,11 @@ def _blocks(text: str) -> Iterator[tuple[str, bool]]:
         ]
         runs = (paragraph[a:b] for a, b in itertools.pairwise([*starts, len(paragraph)]))
         blocks = (block for run in runs for block in unwrapped("\n".join(run)))
-        yield from ((block, number == 0) for number, block in enumerate(blocks))
+        yield from (_Block(block, number == 0) for number, block in enumerate(blocks))
 
 
 def _stands_alone(line: str) -> bool:
-    return bool(_HASHES.match(line) or _RULE.fullmatch(line) or line.startswith("Subject: "))
+    return bool(_HASHES.match(line) or is_rule(line) or line.startswith("Subject: "))
 
 
 def _opens_block(line: str) -> bool:

@@ -1,4 +1,4 @@
-"""Cutting text into sentences. The abbreviations that it knows are English."""
+"""Cutting text into sentences. It knows English abbreviations and German ordinals."""
 
 import re
 from collections.abc import Iterator
@@ -76,6 +76,17 @@ _SENTENCE_OPENER = re.compile(
     + r"(?:['\u2019][a-z]{1,2})?,? "
 )
 _LOWER_CASE_OPENER = re.compile(r"(?:the|my|our|i|it|he|she|we|they) ")
+# German writes ordinals with a full stop: "im 3. Stock", "am 31.8. um 9", "bis 31. August".
+_ORDINAL = re.compile(r"(?<!\bI )\b(?i:am|im|vom|zum|zur|beim|der|das|den|dem|des) \d{1,3}$")
+_DAY = re.compile(r"(?<![\d.,:])[0-3]?\d$")
+_LEADS_TO_A_DAY = re.compile(
+    r"(?:\b(?i:ab|bis|seit|und)|(?:tag|Mittwoch),?|\d\. ?[-\u2013]) ?\d\d?$"
+)
+_SHARED_MONTH = r"(?:April|August|September|November)\b"
+_GERMAN_MONTH = re.compile(
+    rf"(?:Januar|Jänner|Februar|März|Mai|Ju[nl]i|Oktober|Dezember)\b|{_SHARED_MONTH} \d{{4}}"
+)
+_DAY_AND_MONTH = re.compile(r"(?<!\bI )\b(?i:am|vom|zum|den|dem|ab|bis|seit) \d\d?\. ?\d\d?$")
 _AFTER_A_TIME = re.compile(r"(?:[A-Z][a-z]+day|[A-Z]{1,3}T|UTC)\b(?! (?:is|was) )")
 
 
@@ -105,6 +116,8 @@ def _ends_sentence(before: str, stop: str, after: str) -> bool:
     word = found[0] if (found := _LAST_WORD.search(before)) else ""
     if _NEVER_LAST.fullmatch(word) or _VERSUS.search(before) or _LIST_NUMBER.fullmatch(before):
         return False
+    if word[-1:].isdigit() and _is_german_ordinal(before, after):
+        return False
     opens = bool(_SENTENCE_OPENER.match(after))
     if _BEFORE_A_NAME.fullmatch(word) and not _STREET.search(before):
         return opens
@@ -118,6 +131,14 @@ def _ends_sentence(before: str, stop: str, after: str) -> bool:
     if _INITIALS.search(before):
         return opens or _ends_in_label(before, after)
     return True
+
+
+def _is_german_ordinal(before: str, after: str) -> bool:
+    if _DAY_AND_MONTH.search(before):
+        return not after[:1].isupper()
+    if _LEADS_TO_A_DAY.search(before) and re.match(_SHARED_MONTH, after):
+        return True
+    return bool(_ORDINAL.search(before) or (_DAY.search(before) and _GERMAN_MONTH.match(after)))
 
 
 def _ends_in_label(before: str, after: str) -> bool:

@@ -51,13 +51,18 @@ class Chunker:
         for passage in passages(normalize(text)):
             yield from self.pieces(passage)
 
-    def pieces(self, text: str) -> list[Tokens]:
-        """`text` as one update, or as several if it is too long."""
+    def pieces(self, text: str, *, verbatim: bool = False) -> list[Tokens]:
+        """`text` as one update, or as several if it is too long.
+
+        Args:
+            verbatim: If it fits, keep its spacing, as a line of code needs.
+        """
         line = one_line(text)
+        whole = text if verbatim else line
         statement = functools.lru_cache(maxsize=1024)(self._statement)
-        may_fit = len(line) <= self.limit * CHARACTERS_A_TOKEN_AT_MOST
-        if may_fit and len((whole := statement(line)).ids) <= self.limit:
-            return [whole]
+        may_fit = len(whole) <= self.limit * CHARACTERS_A_TOKEN_AT_MOST
+        if may_fit and len(statement(whole).ids) <= self.limit:
+            return [statement(whole)]
         pieces, end = [], 0
         # Not `line`, since a line break may be all that ends a sentence.
         for piece in split_text(

@@ -2,12 +2,13 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
 import Stemmer
+
+from jaxmem.text.normalizing import composed
 
 UNKNOWN = "unknown"
 """The right answer to a question about something that was never stated."""
@@ -41,7 +42,7 @@ _ARTICLE = regex.compile(r"(?<![\w'-])(?:a|an|the)\s+(?=[\"'*(\u2018\u201c]*\w)"
 
 def words(text: str) -> list[str]:
     """The words of `text` in lower case, without articles or punctuation."""
-    folded = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    folded = composed("NFKC", text).casefold().replace("\u2212", "-")
     return _WORD.findall(_ARTICLE.sub("", folded))
 
 
@@ -76,8 +77,7 @@ class Word(NamedTuple):
 def content_words(text: str) -> list[Word]:
     """The words of `text` that are not `FUNCTION_WORDS`."""
     found = (
-        Word(unicodedata.normalize("NFKC", match[0]).casefold(), *match.span())
-        for match in _WORD.finditer(text)
+        Word(composed("NFKC", match[0]).casefold(), *match.span()) for match in _WORD.finditer(text)
     )
     return [word for word in found if word.text not in FUNCTION_WORDS]
 

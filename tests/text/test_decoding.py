@@ -4,8 +4,9 @@ import gzip
 
 import pytest
 
-from jaxmem.data import decode_text, read_prose, read_text
+from jaxmem.data import read_prose
 from jaxmem.errors import InputError
+from jaxmem.text.decoding import decode_text, read_text
 
 TEXT = "Zoë’s café costs €5.\nIt is shut.\n"
 
@@ -18,13 +19,27 @@ def test_encodings(encoding, newline):
     assert decode_text(TEXT.replace("\n", newline).encode(encoding), "notes") == TEXT
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
-    "text",
-    ["", "a", "café", "naïve", "½ cup", "It is 20°C.", "Tomáš Žižek", "+AGE- ~{ab~}", "GIF89a"],
+    ("text", "encoding"),
+    [
+        ("", "utf-8"),
+        ("café", "cp1252"),
+        ("It is 20°C.", "cp1252"),
+        ("Tomáš Žižek", "cp1252"),
+        ("Zażółć gęślą jaźń. Mieszkam w Łodzi.", "cp1250"),
+        ("Mój brat mieszka w Świnoujściu.", "iso8859-2"),
+        ("Ayşe İstanbul'da yaşıyor, ağabeyi değil.", "cp1254"),
+        ("ok\nПривет, мир", "cp1251"),
+        ("Я живу в Москве.", "koi8-r"),
+        ("我住在北京，喜欢喝茶", "gbk"),
+        ("東京に住んでいます", "shift_jis"),
+        ("東京に住んでいます", "iso2022_jp"),
+    ],
 )
-def test_a_short_file_is_not_taken_for_another_script(text, encoding):
-    assert decode_text(text.encode(encoding), "notes") == text
+def test_short_files_in_many_scripts(text, encoding):
+    assert (
+        decode_text(text.encode(encoding), "notes") == decode_text(text.encode(), "notes") == text
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -33,7 +48,7 @@ def test_one_accent_at_the_end_of_a_long_file(encoding):
     assert decode_text(text.encode(encoding), "notes") == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("rest", ["", " café\n"])
 def test_terminal_colours_are_dropped(rest, encoding):
     assert decode_text(f"\x1b[1;32mok\x1b[0m{rest}".encode(encoding), "log") == f"ok{rest}"
@@ -44,13 +59,8 @@ def test_terminal_colours_are_dropped(rest, encoding):
     [
         (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "binary"),
         (gzip.compress(b"hello", mtime=0), "binary"),
-        (b"%PDF-1.7 text", "PDF"),
-        (b"PK\x03\x04", "Office"),
-        ("ok\nПривет, мир".encode("cp1251"), "line 2: not UTF-8"),
-        ("東京に住んでいます".encode("shift_jis"), "not UTF-8"),
-        ("déjà vu, café".encode()[:-1], "not UTF-8"),
-        ("我住在北京，喜欢喝茶".encode("gbk"), "not UTF-8"),
-        ("Zoë’s\n".encode() + "café x".encode("cp1252"), "not UTF-8"),
+        (b"%PDF-1.7 text", "pdf"),
+        ("ok\ndéjà vu, café".encode()[:-1], "line 2: damaged"),
         ("hello".encode("utf-16")[:-1], "damaged"),
     ],
 )

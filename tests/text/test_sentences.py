@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from jaxmem.data import split_sentences
+from jaxmem.text.sentences import split_sentences
 
 ABBREVIATIONS = [
     ["Tom Hale lives in Ft. Worth.", "Ann lives in Oslo."],
@@ -45,6 +45,12 @@ ABBREVIATIONS = [
     ["The lift takes max. 8 people.", "Add 2 tsp. salt."],
     ["At 5 p.m. the shop shuts.", "On 4 Jan. we left."],
     ["Ann flew to Minneapolis-St. Paul.", "'Mr. Hale met her.'"],
+]
+ORDINALS = [
+    ["Wir ziehen am 31. August um.", "Das Büro ist im 3. Stock."],
+    ["Urlaub ist vom 3. bis 17. September.", "Termin: 2. Oktober."],
+    ["Es ist am 31.8. um neun.", "Wir öffnen von 9 bis 17.", "Danach ist zu."],
+    ["Ann is 31.", "August is her son.", "I am 12.", "May I go?"],
 ]
 LETTERS = [
     ["Ann sits in row F.", "Bob sits in row G."],
@@ -161,7 +167,7 @@ def test_sentence_ends(separator, sentences):
     assert split_sentences(separator.join(sentences)) == sentences
 
 
-@pytest.mark.parametrize("sentences", ABBREVIATIONS + LETTERS)
+@pytest.mark.parametrize("sentences", ABBREVIATIONS + ORDINALS + LETTERS)
 def test_a_full_stop_after_a_short_form_or_a_letter(sentences):
     assert split_sentences(" ".join(sentences)) == sentences
 

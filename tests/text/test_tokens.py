@@ -43,6 +43,21 @@ def test_a_long_chunk_is_cut_at_its_lines():
     ]
 
 
+def test_a_line_without_spaces_is_tokenized_only_a_few_times():
+    tokenizer, line = Characters(), "".join(map(str, range(40_000)))
+    assert "".join(x.text for x in Chunker(tokenizer, 128, closes=False).pieces(line)) == line
+    assert sum(map(len, tokenizer.seen)) < 3 * len(line)
+
+
+def test_a_run_of_marks_is_broken_so_that_sorting_it_is_quick():
+    runs = one_line("x" + "\u0316\u0301" * 500).split("\u034f")
+    assert max(map(len, runs)) == 31 and sum(map(len, runs)) == 1001
+
+
+def test_code_keeps_its_spacing():
+    assert Chunker(Characters(), 20).pieces("  a  = 1;", verbatim=True)[0].text == "  a  = 1;"
+
+
 texts = st.text("aB3 .,\n\t。東e\u0301\u200b\xa0", max_size=120)
 
 

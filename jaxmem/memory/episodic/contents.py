@@ -77,4 +77,4 @@ class Contents:
 
     def text(self, place: int) -> str:
         ids = self.slots.tokens[place : place + PARTS].ravel()[: self.tokens(place)]
-        return self._tokenizer.decode(ids).strip()
+        return self._tokenizer.decode(ids).removeprefix(" ")  # Code keeps its indentation.

@@ -57,9 +57,10 @@ def _entries(chunker: Chunker, text: str, given: Labels) -> Iterator[Entry]:
     for sentence, context in in_context(outline(text)):
         said_by, said_at = (x if len(x.encode()) <= LABEL_BYTES else "" for x in sentence[1:3])
         own = (speaker or said_by, time or said_at, source)
+        own = (said_by, said_at, source) if sentence.is_quoted else own
         opens = opens or slots.OPENS_LINE * sentence.opens_line
         whole = zlib.crc32(sentence.text.encode(errors="replace"))
-        for number, piece in enumerate(chunker.pieces(sentence.text)):
+        for number, piece in enumerate(chunker.pieces(sentence.text, verbatim=True)):
             level = sentence.level if number == 0 else 0
             yield Entry(piece, own, level, opens, context and f"{context} {whole} {number}")
             opens = 0
