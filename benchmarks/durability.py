@@ -1,13 +1,12 @@
 """Kills writers of one state file at random, and checks that nothing acknowledged is lost.
 
-    python -m benchmarks.durability [--kills=100] [--aimed=5]
+usage: python -m benchmarks.durability [--kills=100] [--aimed=5]
 
 Two processes at once write, forget and chat, on a tiny random model. Each random kill ends one of
 them, and another takes its place. Each aimed kill ends both while the file is being replaced.
 A writer loads and compiles before it joins in, so that the kills fall in its real work.
 """
 
-import argparse
 import collections
 import contextlib
 import functools
@@ -16,15 +15,15 @@ import json
 import multiprocessing
 import os
 import random
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
 import jax
+from absl import app, flags
 from tqdm import tqdm
 
 from jaxmem import InputError, Memory, load_backbone
@@ -186,11 +185,8 @@ def measure(memory: Memory, folder: Path, kills: int, aimed: int, seed: int) -> 
     return {"kills": kills, "aimed": aimed, **counts, "faults": sorted(faults)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"kills": 100, "aimed": 5, "seed": 0}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    flags = parser.parse_args()
+def main(_: Sequence[str]) -> int:
+    given = flags.FLAGS
     with tempfile.TemporaryDirectory() as scratch:
         # So that only the first writers compile.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{scratch}/compiled")
@@ -198,14 +194,17 @@ def main() -> None:
         (model := Path(scratch) / "model").mkdir()
         backbone = load_backbone(str(write_tiny_qwen(model)))
         # Room for all that is written, since an eviction would count as a loss.
-        size = 2**16 + 2**12 * (flags.kills + flags.aimed)
+        size = 2**16 + 2**12 * (given.kills + given.aimed)
         config = episodic_config(backbone.name, f"memory.state_bytes={size}").memory
         network = jax.jit(EpisodicNetwork, static_argnums=0)(config, backbone.decoder)
         memory = EpisodicMemory(config, backbone, network)
-        results = measure(memory, Path(scratch), flags.kills, flags.aimed, flags.seed)
+        results = measure(memory, Path(scratch), given.kills, given.aimed, given.seed)
     print(json.dumps(results, indent=2))
-    sys.exit(bool(results["faults"]))
+    return int(bool(results["faults"]))
 
 
 if __name__ == "__main__":
-    main()
+    flags.DEFINE_integer("kills", 100, "Kills at random moments.", lower_bound=0)
+    flags.DEFINE_integer("aimed", 5, "Kills while the file is being replaced.", lower_bound=0)
+    flags.DEFINE_integer("seed", 0, "Chooses the moments and the actions.")
+    app.run(main)
