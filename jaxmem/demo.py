@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxmem import evaluate, report
 from jaxmem.data import StreamSpec, generate_stream
+from jaxmem.evaluate.strata.run import AGES
 from jaxmem.memory import Memory
 from jaxmem.train.config import TrainingConfig
 from jaxmem.train.loop import train
@@ -24,7 +25,7 @@ def run_demo(
     """
     train(config, out)
     reader = evaluate.MemoryReader(Memory.load(out))
-    spec = StreamSpec("test", facts=facts, tail=max(evaluate.AGES), phrasings="train", plain=True)
+    spec = StreamSpec("test", facts=facts, tail=max(AGES), phrasings="train", plain=True)
     source = {"spec": dataclasses.asdict(spec), "streams": streams, "seed": 0}
     tests = [generate_stream(spec, seed) for seed in range(streams)]
     evaluate.run_strata(reader, tests, out / "strata", source=source, overwrite=overwrite)

@@ -13,7 +13,7 @@ from jaxmem.files import user_path
 from jaxmem.importing import import_object
 
 if TYPE_CHECKING:
-    from jaxmem.retrieval import Retriever
+    from jaxmem.retrieval.retrievers import Retriever
 
 _OBJECT_SCHEME = "python:"
 _CHECKPOINT_FLAGS = ("pooling", "max_tokens")
@@ -71,7 +71,8 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
 
 def _retriever(flag_values: flags.FlagValues) -> "Retriever":
     from jaxmem.memory import EpisodicMemory
-    from jaxmem.retrieval import BM25, Dense, Fusion, Recall, Retriever, load_encoder
+    from jaxmem.retrieval import BM25, EpisodicRetriever, load_encoder
+    from jaxmem.retrieval.retrievers import Dense, Fusion, Retriever
 
     def refuse(*names: str) -> None:
         for name in names:
@@ -87,7 +88,7 @@ def _retriever(flag_values: flags.FlagValues) -> "Retriever":
         model = model() if isinstance(model, type) else model
     elif _is_memory(flag_values.model):
         refuse(*_CHECKPOINT_FLAGS, "instructions")
-        model = Recall(EpisodicMemory.load(flag_values.model))
+        model = EpisodicRetriever(EpisodicMemory.load(flag_values.model))
     else:
         options = {name: flag_values[name].value for name in _CHECKPOINT_FLAGS}
         model = load_encoder(flag_values.model, **options)

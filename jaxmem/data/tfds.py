@@ -18,6 +18,8 @@ from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
 from jaxmem.data.synthetic.generate import StreamSpec, generate_stream
 from jaxmem.data.synthetic.lexicon import SPLITS
 
+__all__ = ["Config", "to_stream"]
+
 _TEXT_FIELDS = ("question", "answer", "kind", "subject", "id", "relation")
 _LIST_FIELDS = ("tags", "other_answers")
 

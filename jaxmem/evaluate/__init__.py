@@ -6,10 +6,9 @@ from jaxmem.evaluate.readers.memory import MemoryReader, OtherStream
 from jaxmem.evaluate.readers.prompting import Prompts
 from jaxmem.evaluate.readers.reader import Reader, Reply
 from jaxmem.evaluate.srrm.run import run_srrm
-from jaxmem.evaluate.strata.run import AGES, run_strata
+from jaxmem.evaluate.strata.run import run_strata
 
 __all__ = [
-    "AGES",
     "FullContext",
     "MemoryReader",
     "NoContext",

@@ -130,7 +130,9 @@ def _refuse_other_run(path: Path, identity: Json) -> None:
 def _differences(old: Any, new: Any, name: str) -> list[str]:
     if name == "reader.memory.implementation":  # Which kernel ran changes scores only by rounding.
         return []
-    if name == "reader.weights_digest" and old is None:  # Older runs did not record it.
+    if name == "reader.weights_digest" and old is None:  # A stored run may lack it.
+        return []
+    if name == "data" and isinstance(old, str):  # LMEB's path; `data_sha256` tells the files apart.
         return []
     if isinstance(old, dict) and isinstance(new, dict):
         return [

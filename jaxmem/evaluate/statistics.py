@@ -1,16 +1,31 @@
 """95% intervals for scores whose items come in groups, such as the facts of one stream."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
 
 Interval = tuple[float, float]
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 _TAIL = 0.025
 _RESAMPLES = 2000
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def with_interval(name: str, hits: Sequence[bool], groups: Sequence[Hashable]) -> dict[str, Any]:
+    """The share of hits and its interval, as results.json has them."""
+    return {name: share(hits), f"{name}_interval": share_interval(hits, groups)}
 
 
 def share_interval(hits: Sequence[bool], groups: Sequence[Hashable]) -> Interval | None:

@@ -6,8 +6,13 @@ from jaxmem.evaluate.runs import Run
 from jaxmem.report.tables import byte_size
 
 
+def last_part(name: str) -> str:
+    """A model's name, less its owner or its folders."""
+    return name.rstrip("/").rpartition("/")[2]
+
+
 def model_name(run: Run) -> str:
-    return str(run.results["settings"]["reader"].get("model", "")).rstrip("/").rpartition("/")[2]
+    return last_part(str(run.results["settings"]["reader"].get("model", "")))
 
 
 def run_labels(runs: Sequence[Run]) -> list[str]:

@@ -8,7 +8,9 @@ from pathlib import Path
 from jaxmem.data.formats.tables import read_table
 from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import Run
+from jaxmem.evaluate.statistics import grouped
 from jaxmem.report import plots
+from jaxmem.report.labels import last_part
 from jaxmem.report.page import Block, Heading, Plot
 from jaxmem.report.tables import Table, decimal, plain
 
@@ -19,7 +21,7 @@ _FEWEST_MODELS = 3
 def model_name(run: Run) -> str:
     """The retriever's name, less the owner or the folders in front of a model's."""
     parts = run.results["settings"]["retriever"]["name"].split(" + ")
-    return " + ".join(map(_last_part, parts))
+    return " + ".join(map(last_part, parts))
 
 
 def mteb_blocks(runs: Sequence[Run], path: Path) -> list[Block]:
@@ -88,16 +90,12 @@ def _look_up(table: Mapping[str, float], run: Run) -> float | None:
     """By the whole name, or else by its last part if only one model ends so."""
     if (name := _retriever_name(run).lower()) in table:
         return table[name]
-    found = [score for key, score in table.items() if _last_part(key) == model_name(run).lower()]
+    found = [score for key, score in table.items() if last_part(key) == model_name(run).lower()]
     return found[0] if len(found) == 1 else None
 
 
 def _retriever_name(run: Run) -> str:
     return run.results["settings"]["retriever"]["name"]
-
-
-def _last_part(name: str) -> str:
-    return name.rstrip("/").rpartition("/")[2]
 
 
 def _scores(run: Run) -> dict[str, float]:
@@ -106,11 +104,8 @@ def _scores(run: Run) -> dict[str, float]:
 
 
 def _by_setting(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    groups = collections.defaultdict(list)
-    for run in runs:
-        has_instructions = run.results["settings"]["instructions"]
-        groups["with instructions" if has_instructions else "without instructions"].append(run)
-    return groups
+    names = {True: "with instructions", False: "without instructions"}
+    return grouped(runs, lambda run: names[bool(run.results["settings"]["instructions"])])
 
 
 def _scatter(runs: Sequence[Run], x: Mapping[Path, float], label: str, scale: str) -> bytes:

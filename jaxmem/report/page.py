@@ -9,6 +9,7 @@ import jinja2
 
 import jaxmem
 from jaxmem.evaluate.runs import Run
+from jaxmem.evaluate.statistics import grouped
 from jaxmem.report.tables import Table
 
 _MAX_ROWS = 200  # So that a browser opens a page at once.
@@ -69,9 +70,9 @@ def render_page(title: str, blocks: Sequence[Block], subtitle: str = "") -> str:
     return page.encode(errors="replace").decode()  # Models can emit lone surrogates.
 
 
-def failures(label: str, header: Sequence[str], groups: Sequence[list[list[str]]]) -> Folded:
-    """The first failed items of each group. The last column is a number, and the others text."""
-    total = sum(map(len, groups))
+def failures(label: str, header: Sequence[str], failed: list[list[str]], by: int = 0) -> Folded:
+    """The first rows for each value of column `by`. The last column is a number."""
+    total, groups = len(failed), grouped(failed, lambda row: row[by]).values()
     rows = [row for group in groups for row in group[:_MAX_ROWS]]
     blocks: list[Block] = [Table(header, rows, len(header) - 1) if rows else "None failed."]
     if len(rows) < total:

@@ -1,9 +1,9 @@
 """The tables and plot of QA runs, and their part of a page."""
 
-import collections
 from collections.abc import Mapping, Sequence
 
 from jaxmem.evaluate.runs import Json, Run
+from jaxmem.evaluate.statistics import grouped
 from jaxmem.report import plots
 from jaxmem.report.labels import data_notes, episodic_notes, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, failures
@@ -38,10 +38,7 @@ def page_blocks(runs: Sequence[Run]) -> list[Block]:
 
 
 def _by_dataset(runs: Sequence[Run]) -> list[list[Run]]:
-    groups = collections.defaultdict(list)
-    for run in runs:
-        groups[run.results["settings"]["data"]["dataset"]].append(run)
-    return list(groups.values())
+    return list(grouped(runs, lambda run: run.results["settings"]["data"]["dataset"]).values())
 
 
 def _coverage(run: Json) -> str:
@@ -127,12 +124,13 @@ def _plot(runs: Sequence[Run], labels: Sequence[str]) -> bytes:
 
 
 def _failed(run: Run, label: str) -> Folded:
-    rows = collections.defaultdict(list)
+    rows = []
     for item in run.items():
         if not item["correct"] and not item["out_of_range"]:
             output = item["output"] + (" [cut off]" if item["truncated"] else "")
             score = percent(item["scores"][run.results["metric"]])
-            cells = [item["category"], item["question"], "\n".join(item["answers"]), output, score]
-            rows[item["category"]].append(cells)
+            rows.append(
+                [item["category"], item["question"], "\n".join(item["answers"]), output, score]
+            )
     header = ["Category", "Question", "Expected", "Reply", "Score"]
-    return failures(label, header, list(rows.values()))
+    return failures(label, header, rows)

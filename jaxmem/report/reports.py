@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxmem.errors import InputError
 from jaxmem.evaluate.runs import REPORT, Run, load_run
+from jaxmem.evaluate.statistics import grouped
 from jaxmem.files import user_path, write_atomically
 from jaxmem.report import lmeb, qa, srrm, strata
 from jaxmem.report.labels import run_labels, subtitle
@@ -104,12 +105,9 @@ def _mteb_path(runs: Sequence[Run], mteb: str | Path | None) -> Path | None:
 
 
 def _by_protocol(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    groups: dict[str, list[Run]] = {}
-    for run in runs:
-        if run.protocol not in _PROTOCOLS:
-            raise InputError(f"{run.path} holds {run.protocol}, which needs a report of its own")
-        groups.setdefault(run.protocol, []).append(run)
-    return groups
+    if other := next((run for run in runs if run.protocol not in _PROTOCOLS), None):
+        raise InputError(f"{other.path} holds {other.protocol}, which needs a report of its own")
+    return grouped(runs, lambda run: run.protocol)
 
 
 def _page(groups: dict[str, list[Run]]) -> str:

@@ -1,6 +1,5 @@
 """SRRM's tables, and its part of a page."""
 
-import collections
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, Run
@@ -121,13 +120,9 @@ def _asked(run: Run, task: str) -> list[Json]:
 
 
 def _failed_questions(run: Run, label: str) -> Folded:
-    rows = collections.defaultdict(list)
-    for item in _asked(run, "retrieval"):
-        if not item["correct"]:
-            cells = [item["question"], item["answer"], item["output"], str(item["load"])]
-            rows[item["load"]].append(cells)
-    header = ["Question", "Expected", "Reply", "Facts"]
-    return failures(f"{label}, questions", header, list(rows.values()))
+    wrong = (item for item in _asked(run, "retrieval") if not item["correct"])
+    rows = [[item["question"], item["answer"], item["output"], str(item["load"])] for item in wrong]
+    return failures(f"{label}, questions", ["Question", "Expected", "Reply", "Facts"], rows, by=-1)
 
 
 def _failed_recitals(run: Run, label: str) -> Folded:

@@ -1,6 +1,5 @@
 """STRATA's tables, and its part of a page."""
 
-import collections
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, Run
@@ -191,11 +190,11 @@ def _failed(run: Run, label: str) -> Folded:
     first: dict[tuple[int, int, int], Json] = {}
     for item in sorted(wrong, key=lambda item: item["age"]):
         first.setdefault(fact_key(item), item)
-    rows = collections.defaultdict(list)
+    rows = []
     for item in first.values():
         failure = "stale" if item["stale"] else "forgotten" if item["age"] else "not learnt"
         output = item["output"] + (" [cut off]" if item["truncated"] else "")
-        cells = [failure, item["kind"], item["question"], item["answer"], output, str(item["age"])]
-        rows[failure].append(cells)
+        asked = [item[key] for key in ("kind", "question", "answer")]
+        rows.append([failure, *asked, output, str(item["age"])])
     header = ["Failure", "Kind", "Question", "Expected", "Reply", "Age"]
-    return failures(label, header, list(rows.values()))
+    return failures(label, header, rows)

@@ -18,7 +18,7 @@ class Layout(enum.Enum):
     GROUP = (1, 2)
 
 
-class Dataset(NamedTuple):
+class LmebDataset(NamedTuple):
     name: str
     memory_type: str
     folder: str
@@ -27,31 +27,31 @@ class Dataset(NamedTuple):
     candidates: CandidateKey | None
 
 
-DATASETS = {
+LMEB_DATASETS = {
     dataset.name: dataset
     for dataset in [
-        Dataset("EPBench", "episodic", "EPBench", 54, Layout.GROUP, None),
-        Dataset("KnowMeBench", "episodic", "KnowMeBench", 15, Layout.GROUP, None),
-        Dataset("LoCoMo", "dialogue", "LoCoMo", 5, Layout.SHARED, "scene"),
-        Dataset("LongMemEval", "dialogue", "LongMemEval", 6, Layout.SHARED, "scene"),
-        Dataset("REALTALK", "dialogue", "REALTALK", 3, Layout.SHARED, "scene"),
-        Dataset("TMD", "dialogue", "TMD", 12, Layout.SHARED, "scene"),
-        Dataset("MemBench", "dialogue", "MemBench", 10, Layout.OWN, "scene"),
-        Dataset("ConvoMem", "dialogue", "ConvoMem", 6, Layout.OWN, "scene"),
-        Dataset("QASPER", "semantic", "QASPER", 1, Layout.FLAT, "query"),
-        Dataset("NovelQA", "semantic", "NovelQA", 7, Layout.SHARED, "query"),
-        Dataset("PeerQA", "semantic", "PeerQA", 1, Layout.FLAT, "query"),
-        Dataset("CovidQA", "semantic", "Covid-QA", 1, Layout.FLAT, "query"),
-        Dataset("ESGReports", "semantic", "ESG-Reports", 1, Layout.FLAT, "query"),
-        Dataset("MLDR", "semantic", "MLDR", 1, Layout.FLAT, "query"),
-        Dataset("LooGLE", "semantic", "LooGLE", 2, Layout.OWN, "query"),
-        Dataset("LMEB_SciFact", "semantic", "SciFact", 1, Layout.FLAT, None),
-        Dataset("Gorilla", "procedural", "Gorilla", 3, Layout.OWN, None),
-        Dataset("ToolBench", "procedural", "ToolBench", 1, Layout.FLAT, None),
-        Dataset("ReMe", "procedural", "ReMe", 9, Layout.GROUP, None),
-        Dataset("Proced_mem_bench", "procedural", "Proced_mem_bench", 3, Layout.SHARED, None),
-        Dataset("MemGovern", "procedural", "MemGovern", 48, Layout.OWN, None),
-        Dataset("DeepPlanning", "procedural", "DeepPlanning", 3, Layout.OWN, "query"),
+        LmebDataset("EPBench", "episodic", "EPBench", 54, Layout.GROUP, None),
+        LmebDataset("KnowMeBench", "episodic", "KnowMeBench", 15, Layout.GROUP, None),
+        LmebDataset("LoCoMo", "dialogue", "LoCoMo", 5, Layout.SHARED, "scene"),
+        LmebDataset("LongMemEval", "dialogue", "LongMemEval", 6, Layout.SHARED, "scene"),
+        LmebDataset("REALTALK", "dialogue", "REALTALK", 3, Layout.SHARED, "scene"),
+        LmebDataset("TMD", "dialogue", "TMD", 12, Layout.SHARED, "scene"),
+        LmebDataset("MemBench", "dialogue", "MemBench", 10, Layout.OWN, "scene"),
+        LmebDataset("ConvoMem", "dialogue", "ConvoMem", 6, Layout.OWN, "scene"),
+        LmebDataset("QASPER", "semantic", "QASPER", 1, Layout.FLAT, "query"),
+        LmebDataset("NovelQA", "semantic", "NovelQA", 7, Layout.SHARED, "query"),
+        LmebDataset("PeerQA", "semantic", "PeerQA", 1, Layout.FLAT, "query"),
+        LmebDataset("CovidQA", "semantic", "Covid-QA", 1, Layout.FLAT, "query"),
+        LmebDataset("ESGReports", "semantic", "ESG-Reports", 1, Layout.FLAT, "query"),
+        LmebDataset("MLDR", "semantic", "MLDR", 1, Layout.FLAT, "query"),
+        LmebDataset("LooGLE", "semantic", "LooGLE", 2, Layout.OWN, "query"),
+        LmebDataset("LMEB_SciFact", "semantic", "SciFact", 1, Layout.FLAT, None),
+        LmebDataset("Gorilla", "procedural", "Gorilla", 3, Layout.OWN, None),
+        LmebDataset("ToolBench", "procedural", "ToolBench", 1, Layout.FLAT, None),
+        LmebDataset("ReMe", "procedural", "ReMe", 9, Layout.GROUP, None),
+        LmebDataset("Proced_mem_bench", "procedural", "Proced_mem_bench", 3, Layout.SHARED, None),
+        LmebDataset("MemGovern", "procedural", "MemGovern", 48, Layout.OWN, None),
+        LmebDataset("DeepPlanning", "procedural", "DeepPlanning", 3, Layout.OWN, "query"),
     ]
 }
-TASKS = sum(dataset.subsets for dataset in DATASETS.values())
+TASKS = sum(dataset.subsets for dataset in LMEB_DATASETS.values())

@@ -61,7 +61,7 @@ class Collection:
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class CollectionFiles:
     """A collection that has been found but not yet read.
 
     Attributes:

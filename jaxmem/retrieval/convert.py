@@ -13,16 +13,18 @@ from pathlib import Path
 from jaxmem.data.datasets import locomo, longmemeval
 from jaxmem.data.formats.records import read_records
 from jaxmem.errors import InputError
-from jaxmem.retrieval.collection import Collection, Document, Source, Subset, assemble
+from jaxmem.retrieval.collection import Collection, CollectionFiles, Document, Subset, assemble
 
 
-def original_source(path: Path) -> Source:
+def original_source(path: Path) -> CollectionFiles:
     """Tells the two kinds of file apart by their first record."""
     fields = next((record.fields for record in read_records(path)), {})
     if {"conversation", "qa"} & fields.keys():
-        return Source("LoCoMo", "dialogue", "converted", [path], lambda _: _locomo(path))
+        return CollectionFiles("LoCoMo", "dialogue", "converted", [path], lambda _: _locomo(path))
     if {"haystack_sessions", "question_id"} & fields.keys():
-        return Source("LongMemEval", "dialogue", "converted", [path], lambda _: _longmemeval(path))
+        return CollectionFiles(
+            "LongMemEval", "dialogue", "converted", [path], lambda _: _longmemeval(path)
+        )
     raise InputError(
         f"{path} holds neither LoCoMo's conversations nor LongMemEval's questions; "
         "for data in LMEB's layout, name the folder"

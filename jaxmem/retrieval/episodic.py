@@ -19,7 +19,7 @@ from jaxmem.text.normalizing import normalize
 _BLOCK = 256
 
 
-class Recall:
+class EpisodicRetriever:
     """Gives each set of candidates a state that holds it all; a document is its best sentence."""
 
     def __init__(self, memory: EpisodicMemory) -> None:

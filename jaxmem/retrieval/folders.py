@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeVar
 from jaxmem.data.formats.records import Record, read_record_lines
 from jaxmem.data.formats.tables import split_rows
 from jaxmem.errors import InputError
-from jaxmem.retrieval.catalog import DATASETS, MEMORY_TYPES, CandidateKey, Layout
-from jaxmem.retrieval.collection import Collection, Document, Source, Subset, assemble
+from jaxmem.retrieval.catalog import LMEB_DATASETS, MEMORY_TYPES, CandidateKey, Layout
+from jaxmem.retrieval.collection import Collection, CollectionFiles, Document, Subset, assemble
 from jaxmem.text.decoding import read_text
 
 QUERIES, QRELS = "queries.jsonl", "qrels.tsv"
@@ -36,7 +36,7 @@ class _Home(NamedTuple):
     key: CandidateKey | None
 
 
-def folder_sources(root: Path) -> list[Source]:
+def folder_sources(root: Path) -> list[CollectionFiles]:
     """A source for each corpus that a `queries.jsonl` at or below the absolute `root` searches."""
     homes: dict[_Home, dict[str, Path]] = collections.defaultdict(dict)
     seen: dict[tuple[str, str], Path] = {}
@@ -66,7 +66,7 @@ def _is_hidden(name: str) -> bool:
 def _official_task(folder: Path) -> tuple[_Home, str] | None:
     """The task, if the folder lies where the layout of a data set of that name puts one."""
     lineage = [folder, *folder.parents]
-    for dataset in DATASETS.values():
+    for dataset in LMEB_DATASETS.values():
         corpus_depth, depth = dataset.layout.value
         if depth >= len(lineage) or lineage[depth].name != dataset.folder:
             continue
@@ -90,20 +90,20 @@ def _own_task(folder: Path, root: Path) -> tuple[_Home, str]:
     for above in (corpus_folder, *corpus_folder.parents):
         if above.is_relative_to(top) and above.parent.name.lower() in MEMORY_TYPES:
             top, memory_type = above, above.parent.name.lower()
-    name = f"{top.name} (own)" if top.name in DATASETS else top.name
+    name = f"{top.name} (own)" if top.name in LMEB_DATASETS else top.name
     subset = top.name if folder == top else folder.relative_to(top).as_posix()
     key: CandidateKey | None = "either" if (corpus_folder / CANDIDATES).exists() else None
     return _Home(name, memory_type, "own", corpus_folder, key), subset
 
 
-def _source(home: _Home, folders: Mapping[str, Path]) -> Source:
+def _source(home: _Home, folders: Mapping[str, Path]) -> CollectionFiles:
     files = [home.corpus_folder / name for name in ([CORPUS, CANDIDATES] if home.key else [CORPUS])]
     files += [folder / name for folder in folders.values() for name in (QUERIES, QRELS)]
     for file in files:
         if not file.is_file():
             raise InputError(f"{file} is missing, and {home.dataset} cannot be scored without it")
     load = functools.partial(_load, home, folders)
-    return Source(home.dataset, home.memory_type, home.origin, files, load)
+    return CollectionFiles(home.dataset, home.memory_type, home.origin, files, load)
 
 
 def _load(home: _Home, folders: Mapping[str, Path], in_order: bool) -> Collection:

@@ -11,8 +11,8 @@ from jaxmem.data.formats.records import read_record
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.evaluate.runs import Json, Run, open_run
 from jaxmem.files import hash_files
-from jaxmem.retrieval.catalog import DATASETS, Layout
-from jaxmem.retrieval.collection import Collection, Source
+from jaxmem.retrieval.catalog import LMEB_DATASETS, Layout
+from jaxmem.retrieval.collection import Collection, CollectionFiles
 from jaxmem.retrieval.convert import original_source
 from jaxmem.retrieval.folders import QUERIES, folder_sources
 from jaxmem.retrieval.metrics import CUTOFFS, METRICS
@@ -66,7 +66,7 @@ def run_lmeb(
     prompts = _read_instructions(Path(instructions), subsets) if instructions else {}
     settings = {
         "retriever": ranker.describe(),
-        "data": str(Path(data).resolve()),
+        "data": os.fspath(data),
         "data_sha256": hash_files(file for source in sources for file in source.files),
         "tasks": ["/".join(task) for task in subsets],
         "in_order": sorted(in_order),
@@ -92,7 +92,7 @@ def run_lmeb(
         return Run(folder.path, folder.finish(summarise(folder.items(), about)))
 
 
-def find_sources(path: Path) -> list[Source]:
+def find_sources(path: Path) -> list[CollectionFiles]:
     """The collections at a path, unread."""
     path = Path(os.path.abspath(path))  # noqa: PTH100  (A link's own name may be a data set's.)
     if not path.exists():
@@ -126,7 +126,7 @@ def _read_instructions(
 def _instruction_key(dataset: str, subset: str) -> str:
     if dataset == "MemGovern":
         return dataset
-    is_grouped = dataset in DATASETS and DATASETS[dataset].layout is Layout.GROUP
+    is_grouped = dataset in LMEB_DATASETS and LMEB_DATASETS[dataset].layout is Layout.GROUP
     return subset.rpartition("/")[2] if is_grouped else subset
 
 

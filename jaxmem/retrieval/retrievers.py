@@ -1,6 +1,5 @@
 """What ranks documents: BM25, any encoder by cosine, and a fusion of several."""
 
-import collections
 import dataclasses
 import secrets
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from jaxmem.errors import InputError
+from jaxmem.evaluate.statistics import grouped
 from jaxmem.retrieval.cache import EmbeddingCache
 from jaxmem.retrieval.ranking import Positions, Ranking, TopK, top_k
 
@@ -179,9 +179,7 @@ def _query_text(query: Query, prefix: str) -> str:
 
 def group_by_candidates(queries: Sequence[Query], size: int) -> list[tuple[Positions, list[int]]]:
     """Each array of candidates with the numbers of the queries that share it."""
-    rows = collections.defaultdict(list)
-    for row, query in enumerate(queries):
-        rows[id(query.candidates)].append(row)
+    rows = grouped(range(len(queries)), lambda row: id(queries[row].candidates))
     shared = [(queries[group[0]].candidates, group) for group in rows.values()]
     return [(np.arange(size) if array is None else array, group) for array, group in shared]
 

@@ -1,12 +1,12 @@
 """From queries' scores to LMEB's means: subset, data set, memory type, unweighted at each step."""
 
-import collections
+import operator
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
 from jaxmem.evaluate.runs import Json
-from jaxmem.evaluate.statistics import average_interval, mean_interval
-from jaxmem.retrieval.catalog import DATASETS, TASKS
+from jaxmem.evaluate.statistics import average_interval, grouped, mean_interval
+from jaxmem.retrieval.catalog import LMEB_DATASETS, TASKS
 from jaxmem.retrieval.metrics import METRICS
 
 _WITH_INTERVALS = ("ndcg_at_10", "capped_recall_at_10")
@@ -23,7 +23,7 @@ def summarise(items: Iterable[Json], about: Mapping[str, Json]) -> Json:
     ]
     official = [dataset for dataset in datasets if dataset["origin"] == "lmeb"]
     whole = [dataset for dataset in official if dataset["complete"]]
-    complete = len(whole) == len(DATASETS)
+    complete = len(whole) == len(LMEB_DATASETS)
     return {
         **_mean_of_means(datasets),
         "complete": complete,
@@ -47,7 +47,7 @@ def _dataset(name: str, queries: Sequence[Json], about: Json) -> Json:
     return {
         "name": name,
         **about,
-        "complete": about["origin"] == "lmeb" and len(subsets) == DATASETS[name].subsets,
+        "complete": about["origin"] == "lmeb" and len(subsets) == LMEB_DATASETS[name].subsets,
         **_mean_of_means(subsets),
         "subsets": subsets,
         "ages": _by_age(queries),
@@ -56,10 +56,8 @@ def _dataset(name: str, queries: Sequence[Json], about: Json) -> Json:
 
 def _by_age(queries: Sequence[Json]) -> list[Json]:
     """The mean over queries whose evidence is of age 0, 1, 2-3, 4-7 and so on."""
-    bands = collections.defaultdict(list)
-    for query in queries:
-        if query["age"] is not None:
-            bands[query["age"].bit_length()].append(query)
+    dated = (query for query in queries if query["age"] is not None)
+    bands = grouped(dated, lambda query: query["age"].bit_length())
     return [
         {"min_age": 2**bits // 2, "max_age": 2**bits - 1, **_mean_of_queries(members)}
         for bits, members in sorted(bands.items())
@@ -97,7 +95,4 @@ def _mean_of_types(datasets: Sequence[Json]) -> Json:
 
 
 def _group(rows: Iterable[Json], key: str) -> dict[str, list[Json]]:
-    groups = collections.defaultdict(list)
-    for row in rows:
-        groups[row[key]].append(row)
-    return groups
+    return grouped(rows, operator.itemgetter(key))

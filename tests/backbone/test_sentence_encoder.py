@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError, load_backbone
 from jaxmem.backbone.sentence_encoder import _batches
-from jaxmem.retrieval import Dense, load_encoder
+from jaxmem.retrieval import load_encoder
+from jaxmem.retrieval.retrievers import Dense
 from tests.retrieval.helpers import write_json, write_tiny_bert
 from tests.tiny import write_tiny_qwen
 

@@ -12,9 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxmem.data import STRATA_KINDS, UNKNOWN, StreamSpec, fact_list, generate_stream
+from jaxmem.data import StreamSpec, generate_stream
+from jaxmem.data.synthetic.fact_lists import fact_list
+from jaxmem.data.synthetic.generate import STRATA_KINDS
 from jaxmem.data.synthetic.lexicon import SPLITS, entries, language_file, split_of, without_article
 from jaxmem.errors import InputError
+from jaxmem.text.words import UNKNOWN
 
 ALL_KINDS = (*STRATA_KINDS, "cloze", "absent")
 PROSE = [

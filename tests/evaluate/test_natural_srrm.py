@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError
 from jaxmem.cli.main import run
-from jaxmem.data import Chunk, Fact, Stream, fact_list, open_dataset
-from jaxmem.data.statements import statements
+from jaxmem.data import Chunk, Fact, Stream, open_dataset
+from jaxmem.data.synthetic.fact_lists import fact_list
 from jaxmem.evaluate import run_srrm
 from jaxmem.evaluate.runs import load_run
 from jaxmem.evaluate.srrm.restatement import score_restatement
+from jaxmem.evaluate.srrm.statements import statements
 from tests.evaluate.oracles import Perfect, RecitesHalf
 
 ROWS = [

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError
-from jaxmem.data import Chunk, Fact, fact_list
+from jaxmem.data import Chunk, Fact
+from jaxmem.data.synthetic.fact_lists import fact_list
 from jaxmem.evaluate import Reply, run_srrm
 from jaxmem.evaluate.runs import load_run
 from jaxmem.evaluate.srrm import run as srrm

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from jaxmem import InputError
-from jaxmem.data import STRATA_KINDS, Chunk, Fact, Stream, StreamSpec, generate_stream
-from jaxmem.evaluate import AGES, OtherStream, Reader, Reply, run_strata
+from jaxmem.data import Chunk, Fact, Stream, StreamSpec, generate_stream
+from jaxmem.data.synthetic.generate import STRATA_KINDS
+from jaxmem.evaluate import OtherStream, Reader, Reply, run_strata
 from jaxmem.evaluate.runs import load_run
+from jaxmem.evaluate.strata.run import AGES
 from tests.evaluate.oracles import (
     KeepsFirstValue,
     LastChunks,

@@ -8,7 +8,7 @@ from jaxmem import InputError
 from jaxmem.data.formats import records
 from jaxmem.report.lmeb import text_blocks
 from jaxmem.retrieval import run_lmeb
-from jaxmem.retrieval.catalog import DATASETS, Layout
+from jaxmem.retrieval.catalog import LMEB_DATASETS, Layout
 from tests.retrieval.helpers import (
     BagOfWords,
     write_corpus,
@@ -34,7 +34,7 @@ def score(tmp_path_factory):
 def download(tmp_path_factory):
     """All 193 tasks. The evidence is first among the candidates, and second in the corpus."""
     root = tmp_path_factory.mktemp("LMEB")
-    for dataset in DATASETS.values():
+    for dataset in LMEB_DATASETS.values():
         top = root / "eval_data" / dataset.memory_type.capitalize() / dataset.folder
         for number in range(dataset.subsets):
             corpus, queries = {
@@ -51,9 +51,9 @@ def download(tmp_path_factory):
 
 def test_the_catalog_adds_up_as_published():
     tasks = collections.Counter()
-    for dataset in DATASETS.values():
+    for dataset in LMEB_DATASETS.values():
         tasks[dataset.memory_type] += dataset.subsets
-    assert len(DATASETS) == 22
+    assert len(LMEB_DATASETS) == 22
     assert tasks == {"episodic": 69, "dialogue": 42, "semantic": 15, "procedural": 67}
 
 

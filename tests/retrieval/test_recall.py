@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from jaxmem.cli.main import run
-from jaxmem.retrieval import Query, Recall
+from jaxmem.retrieval import EpisodicRetriever
+from jaxmem.retrieval.retrievers import Query
 from tests.retrieval.helpers import write_task
 
 DOCUMENTS = ["Bo sings. The vault code is 7391.", "", "Ada rows.", "Cy paints.", "Ada rows."]
 
 
 def scores(episodic, documents, query):
-    [ranking] = Recall(episodic).search(documents, [query], len(documents))
+    [ranking] = EpisodicRetriever(episodic).search(documents, [query], len(documents))
     return dict(zip(ranking.positions.tolist(), ranking.scores.tolist(), strict=True))
 
 

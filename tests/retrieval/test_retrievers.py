@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from jaxmem import InputError
-from jaxmem.retrieval import BM25, Dense, Fusion, Query, Ranking, retrievers
+from jaxmem.retrieval import BM25, retrievers
+from jaxmem.retrieval.ranking import Ranking
+from jaxmem.retrieval.retrievers import Dense, Fusion, Query
 from tests.retrieval.helpers import DOCUMENTS, BagOfWords
 
 TEXTS = list(DOCUMENTS.values())

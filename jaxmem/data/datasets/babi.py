@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxmem.data.datasets.books import books_of_split
-from jaxmem.data.datasets.dataset import Contents, Entry, LazyChunks, Notes
+from jaxmem.data.datasets.dataset import Entry, LazyChunks, Loaded, Notes
 from jaxmem.data.datasets.download import Download
 from jaxmem.data.datasets.haystack import hide, length_name
 from jaxmem.data.datasets.passages import count_words, split_words
@@ -57,7 +57,7 @@ def load(
     tasks: Sequence[str] = (),
     lengths: Sequence[int] = (0,),
     books: Path | None = None,
-) -> Contents:
+) -> Loaded:
     split, files = _choose_files(path, split, tasks)
     volumes = books_of_split(books, split) if any(lengths) else []
     maker = functools.partial(_stream, _read_books(volumes, chunk_words), chunk_words)
@@ -85,7 +85,7 @@ def load(
         "books": [volume.name for volume in volumes],
         "seed": seed,
     }
-    return Contents(entries, source)
+    return Loaded(entries, source)
 
 
 def _stream(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download, hub_url
 from jaxmem.data.datasets.haystack import length_name, parse_length
 from jaxmem.data.datasets.indexing import IndexedFile
@@ -52,7 +52,7 @@ def load(
     notes: Notes,
     tasks: Sequence[str] = (),
     lengths: Sequence[int] = (),
-) -> Contents:
+) -> Loaded:
     files, entries = _choose_files(path, tasks, lengths), []
     for file in files:
         rows = IndexedFile(_read_rows, file.path)
@@ -60,7 +60,7 @@ def load(
             id_ = f"{file.task}/{file.length}/{number}"
             build = functools.partial(_stream, rows, number, id_, file, chunk_words)
             entries.append(Entry(build, {id_: f"{file.task} at {file.length}"}))
-    return Contents(entries, {"files": [f"{f.task}/{f.path.name}" for f in files]})
+    return Loaded(entries, {"files": [f"{f.task}/{f.path.name}" for f in files]})
 
 
 def _read_rows(path: Path) -> Iterator[_Row]:

@@ -23,7 +23,7 @@ from jaxmem.data.datasets import (
     qed,
     squad,
 )
-from jaxmem.data.datasets.dataset import Contents, Dataset, Notes
+from jaxmem.data.datasets.dataset import Dataset, Loaded, Notes
 from jaxmem.data.datasets.download import advice, data_dir, fetch
 from jaxmem.data.datasets.haystack import parse_length
 from jaxmem.data.synthetic.lexicon import SPLITS
@@ -106,7 +106,7 @@ def open_dataset(
 
 def _load(
     name: str, place: Path, chunk_words: int, options: dict[str, Any], *, may_fetch: bool
-) -> tuple[Contents, Notes]:
+) -> tuple[Loaded, Notes]:
     module, notes = DATASETS[name], Notes()
     choosing = inspect.signature(module.downloads).parameters
     wanted = module.downloads(**{key: options[key] for key in choosing if key in options})

@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     categories: Mapping[str, str]
 
 
-class Contents(NamedTuple):
+class Loaded(NamedTuple):
     """What a data set's `load` finds; see `Dataset`."""
 
     entries: Sequence[Entry]

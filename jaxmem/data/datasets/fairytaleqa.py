@@ -4,7 +4,7 @@ import collections
 import re
 from pathlib import Path
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download
 from jaxmem.data.datasets.passages import Cited, Passage, entry_of
 from jaxmem.data.formats.records import Record
@@ -26,11 +26,11 @@ def downloads() -> list[Download]:
     return [Download(url, "data-by-train-split")]
 
 
-def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Loaded:
     files = _question_files(path, split)
     entries = [_entry(file, chunk_words, notes) for file in files]
     splits = [name for name, folder in _FOLDERS.items() if folder == files[0].parent.name]
-    return Contents(entries, {"stories": len(files), "split": next(iter(splits), None)})
+    return Loaded(entries, {"stories": len(files), "split": next(iter(splits), None)})
 
 
 def _entry(file: Path, chunk_words: int, notes: Notes) -> Entry:

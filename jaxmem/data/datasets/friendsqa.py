@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download, locate
 from jaxmem.data.datasets.passages import Cited, Passage, entry_of, fact_of
 from jaxmem.data.formats.records import Record, read_record
@@ -34,12 +34,12 @@ def downloads() -> list[Download]:
     return [_FILE]
 
 
-def load(path: Path, chunk_words: int, notes: Notes) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes) -> Loaded:
     items = read_record(path := locate(path, _FILE.target)).children("data")
     scenes = [(item.text("title"), x) for item in items for x in item.children("paragraphs")]
     groups = (scenes[start : start + _SCENES] for start in range(0, len(scenes), _SCENES))
     entries = [_entry(group, chunk_words, notes) for group in groups]
-    return Contents([entry for entry in entries if entry.categories], {"file": path.name})
+    return Loaded([entry for entry in entries if entry.categories], {"file": path.name})
 
 
 def detokenize(text: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download, locate
 from jaxmem.data.datasets.passages import Cited, Passage, entry_of, written_date
 from jaxmem.data.formats.records import Record, read_records
@@ -53,9 +53,9 @@ def downloads() -> list[Download]:
     return [_FILE]
 
 
-def load(path: Path, chunk_words: int, notes: Notes) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes) -> Loaded:
     conversations = read_records(path := locate(path, _FILE.target))
-    return Contents([_entry(x, chunk_words, notes) for x in conversations], {"files": [path.name]})
+    return Loaded([_entry(x, chunk_words, notes) for x in conversations], {"files": [path.name]})
 
 
 def category_of(fact: Fact) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download, hub_url, locate
 from jaxmem.data.datasets.indexing import IndexedFile
 from jaxmem.data.datasets.passages import Cited, Passage, build_stream, written_date
@@ -58,7 +58,7 @@ def downloads(variant: str = "oracle") -> list[Download]:
     return [Download(hub_url(f"xiaowu0162/longmemeval-cleaned/resolve/main/{name}"), name)]
 
 
-def load(path: Path, chunk_words: int, notes: Notes, variant: str | None = None) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes, variant: str | None = None) -> Loaded:
     if variant and not path.is_dir():
         raise InputError(f"a variant is chosen from a folder, and {path} is a file")
     names = [downloads(variant)[0].target] if variant else VARIANTS.values()
@@ -73,7 +73,7 @@ def load(path: Path, chunk_words: int, notes: Notes, variant: str | None = None)
         notes["questions_without_evidence_turn"] += not any(turn.has_answer for turn in turns)
         build = functools.partial(_stream, instances, number, chunk_words)
         entries.append(Entry(build, {instance.id: instance.question_type}))
-    return Contents(entries, {"files": [path.name]})
+    return Loaded(entries, {"files": [path.name]})
 
 
 def read_instances(path: Path) -> Iterator[Instance]:

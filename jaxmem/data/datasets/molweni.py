@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download, locate
 from jaxmem.data.datasets.passages import Cited, Passage, entry_of, fact_of
 from jaxmem.data.datasets.squad import Question, parse_question
@@ -32,7 +32,7 @@ def downloads(split: str = "test") -> list[Download]:
     return [Download(f"{_HOME}/MRC(withDiscourse)/{name}", name, sha256)]
 
 
-def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Loaded:
     """A file is taken whole. Dialogues share no stream, since questions do not say which."""
     path = locate(path, downloads(split or "test")[0].target, any_name=False)
     if path.name.removesuffix(".gz") == _FILES["train"][0]:
@@ -41,7 +41,7 @@ def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -
         split = "train"
     dialogues = enumerate(read_record(path).child("data").children("dialogues"), 1)
     entries = [_entry(dialogue, number, chunk_words, notes) for number, dialogue in dialogues]
-    return Contents([x for x in entries if x.categories], {"file": path.name, "split": split})
+    return Loaded([x for x in entries if x.categories], {"file": path.name, "split": split})
 
 
 def _entry(dialogue: Record, number: int, chunk_words: int, notes: Notes) -> Entry:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download, locate
 from jaxmem.data.datasets.passages import Cited, Passage, entry_of, fact_of
 from jaxmem.data.formats.records import Record, read_record_lines
@@ -23,13 +23,13 @@ def downloads() -> list[Download]:
     return [_FILE]
 
 
-def load(path: Path, chunk_words: int, notes: Notes) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes) -> Loaded:
     examples = list(read_record_lines(path := locate(path, _FILE.target)))
     entries = [
         _entry(examples[start : start + _PARAGRAPHS], start + 1, chunk_words, notes)
         for start in range(0, len(examples), _PARAGRAPHS)
     ]
-    return Contents(entries, {"file": path.name})
+    return Loaded(entries, {"file": path.name})
 
 
 def _entry(examples: Sequence[Record], first: int, chunk_words: int, notes: Notes) -> Entry:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmem.data.datasets.dataset import Contents, Entry, Notes
+from jaxmem.data.datasets.dataset import Entry, Loaded, Notes
 from jaxmem.data.datasets.download import Download
 from jaxmem.data.datasets.passages import Cited, Passage, entry_of, fact_of
 from jaxmem.data.formats.records import Record, read_record
@@ -33,7 +33,7 @@ def downloads(split: str = "test") -> list[Download]:
     return [Download(f"{_HOME}/{name}", name, _SHA256[name])]
 
 
-def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Contents:
+def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -> Loaded:
     """A file is taken whole. Of a folder, `split` chooses the file and its articles."""
     if path.is_dir():
         split = split or "test"
@@ -46,7 +46,7 @@ def load(path: Path, chunk_words: int, notes: Notes, split: str | None = None) -
         if split in (None, "test") or (number % _VALIDATION_EVERY == 0) == (split == "validation")
     ]
     split = split or ("train" if path.name.startswith("train-v") else None)
-    return Contents([x for x in entries if x.categories], {"file": path.name, "split": split})
+    return Loaded([x for x in entries if x.categories], {"file": path.name, "split": split})
 
 
 def parse_question(record: Record) -> Question:

@@ -17,7 +17,7 @@ from jaxmem.errors import InputError
 from jaxmem.text.decoding import MAX_FILE_BYTES, decode_text, read_text
 from jaxmem.text.normalizing import normalize
 
-# A file up to this size is read whole, in any encoding. A larger one is streamed, as UTF-8.
+# A file up to this size is read whole, in any encoding. A larger one is read bit by bit, as UTF-8.
 _SMALL_FILE_BYTES = 16 * 2**20
 _GZIP = b"\x1f\x8b"
 _KINDS = {dict: "an object", list: "a list", int: "a whole number"}
@@ -105,7 +105,7 @@ def read_records(path: Path) -> Iterator[Record]:
     with _open(path) as file:
         gzipped = file.peek(2).startswith(_GZIP)
         if gzipped or not _is_small(path):
-            values = _stream_list(gzip.GzipFile(fileobj=file) if gzipped else file, path)
+            values = _lazy_list(gzip.GzipFile(fileobj=file) if gzipped else file, path)
         else:
             values = _parse(read_text(path), path, 1)
             if not isinstance(values, list):
@@ -127,7 +127,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         if file.peek(2).startswith(_GZIP):
             lines = _unzip(file, path).split("\n")
         else:
-            lines = read_text(path).split("\n") if _is_small(path) else _stream_lines(file, path)
+            lines = read_text(path).split("\n") if _is_small(path) else _lazy_lines(file, path)
         yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
@@ -164,7 +164,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         raise InputError(f"{path}, line {first_line}: cannot read this JSON ({error})") from None
 
 
-def _stream_lines(file: io.BufferedIOBase, path: Path) -> Iterator[str]:
+def _lazy_lines(file: io.BufferedIOBase, path: Path) -> Iterator[str]:
     for number, line in enumerate(file, 1):
         try:
             yield line.decode("utf-8-sig").rstrip("\r\n")
@@ -172,7 +172,7 @@ def _stream_lines(file: io.BufferedIOBase, path: Path) -> Iterator[str]:
             raise InputError(f"{path}, line {number}: not UTF-8") from None
 
 
-def _stream_list(file: io.BufferedIOBase, path: Path) -> Iterator[Any]:
+def _lazy_list(file: io.BufferedIOBase, path: Path) -> Iterator[Any]:
     done = 0
     try:
         start = file.read(4096)

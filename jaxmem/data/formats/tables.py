@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxmem.data.formats.records import Record
 from jaxmem.errors import InputError
@@ -89,7 +89,7 @@ def split_rows(
     lines: Sequence[str], delimiter: str, path: Path, skipped: int = 0, quoted: bool = True
 ) -> list[Row]:
     """The rows, but for blank ones, of the lines that follow the first `skipped` of a file."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     parser = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )

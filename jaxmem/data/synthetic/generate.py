@@ -8,15 +8,15 @@ import random
 from collections.abc import Iterator, Sequence
 
 from jaxmem.data.stream import Chunk, Stream
-from jaxmem.data.synthetic.author import Author, Passage, cloze_passage
 from jaxmem.data.synthetic.cloze import ClozeMaker
+from jaxmem.data.synthetic.facts import FactSampler, Passage, cloze_passage
 from jaxmem.data.synthetic.lexicon import SPLITS, load_lexicon, pick
 from jaxmem.data.synthetic.relations import load_catalogue
 from jaxmem.errors import InputError, unknown_name
 
 STRATA_KINDS = ("stable", "updated", "multi_hop", "once")
 
-_GAPS = (1, 1, 2, 2, 3, 4, 6)  # Chunks from one passage of an episode to the next.
+_GAPS = (1, 1, 2, 2, 3, 4, 6)  # Chunks from one passage of a thread to the next.
 _PROSE_FILLER_WORDS = 20
 
 
@@ -145,11 +145,11 @@ class _GeneratedChunks:
         )
         splits = {"known": ("train",), "new": (spec.split,), "all": ("train", spec.split)}
         catalogue = load_catalogue(splits[spec.relations], spec.phrasings or spec.split, spec.plain)
-        author = Author(rng, catalogue, load_lexicon(spec.split), reversible=spec.reverse > 0)
+        sampler = FactSampler(rng, catalogue, load_lexicon(spec.split), reversible=spec.reverse > 0)
         prose = _Prose(prose_rng, self.prose)
         groups = itertools.chain(
             ([] for _ in range(spec.lead)),
-            _interleave(_episodes(spec, rng, author, prose), spec.facts_per_chunk, layout_rng),
+            _interleave(_threads(spec, rng, sampler, prose), spec.facts_per_chunk, layout_rng),
             ([] for _ in range(spec.tail)),
         )
         for index, passages in enumerate(groups):
@@ -158,7 +158,7 @@ class _GeneratedChunks:
                     passages += prose.take(_PROSE_FILLER_WORDS)
                 else:
                     similar = spec.filler == "similar"
-                    passages.append(author.similar_filler() if similar else author.filler())
+                    passages.append(sampler.similar_filler() if similar else sampler.filler())
             if spec.prose_words:
                 padding = prose.take(spec.prose_words)
                 whole = len(padding) - (padding[-1].text[-1].isalnum())
@@ -167,48 +167,48 @@ class _GeneratedChunks:
             yield _chunk(index, passages)
 
 
-def _episodes(
-    spec: StreamSpec, rng: random.Random, author: Author, prose: _Prose
+def _threads(
+    spec: StreamSpec, rng: random.Random, sampler: FactSampler, prose: _Prose
 ) -> list[list[Passage]]:
     kinds = list(itertools.islice(itertools.cycle(spec.kinds), spec.facts))
     unwritten = collections.Counter(kinds)
     make_cloze = ClozeMaker(rng, load_lexicon(spec.split))
-    episodes = []
+    threads = []
     for kind in kinds:
         if not unwritten[kind]:
             continue  # Sentences that state several facts have used up this kind's share.
         if kind == "cloze":
-            episode = [prose.cloze(make_cloze)]
+            thread = [prose.cloze(make_cloze)]
         elif kind != "once":
-            episode = getattr(author, kind)()
+            thread = getattr(sampler, kind)()
         elif rng.random() < spec.reverse:
-            episode = author.reverse()
+            thread = sampler.reverse()
         else:
-            episode = author.once(max_asked=unwritten[kind] if spec.split == "train" else 1)
-        unwritten[kind] -= sum(claim.asked for claim in episode[-1].claims)
-        episodes.append(episode)
-    return episodes
+            thread = sampler.once(max_asked=unwritten[kind] if spec.split == "train" else 1)
+        unwritten[kind] -= sum(claim.asked for claim in thread[-1].claims)
+        threads.append(thread)
+    return threads
 
 
 def _interleave(
-    episodes: list[list[Passage]], per_chunk: int, rng: random.Random
+    threads: list[list[Passage]], per_chunk: int, rng: random.Random
 ) -> Iterator[list[Passage]]:
-    """Each chunk's passages: those that are due, then the openings of further episodes."""
-    waiting = collections.deque(enumerate(episodes))
+    """Each chunk's passages: those that are due, then the openings of further threads."""
+    waiting = collections.deque(enumerate(threads))
     started: list[tuple[int, int, list[Passage]]] = []
     chunk = 0
     while waiting or started:
         passages: list[Passage] = []
         while len(passages) < per_chunk:
             if started and started[0][0] <= chunk:
-                _, number, episode = heapq.heappop(started)
+                _, number, thread = heapq.heappop(started)
             elif waiting:
-                number, episode = waiting.popleft()
+                number, thread = waiting.popleft()
             else:
                 break
-            passages.append(episode[0])
-            if episode[1:]:
-                heapq.heappush(started, (chunk + pick(rng, _GAPS), number, episode[1:]))
+            passages.append(thread[0])
+            if thread[1:]:
+                heapq.heappush(started, (chunk + pick(rng, _GAPS), number, thread[1:]))
         yield passages
         chunk += 1
 

@@ -77,7 +77,7 @@ def _agree(verb: str, pronoun: str) -> str:
     return re.sub(r"(?<=ss|sh|ch|go)es$|(?<=x)es$|s$", "", re.sub(r"(?<=\w\w)ies$", "y", verb))
 
 
-class Writer:
+class WordingSampler:
     """Draws the wording of statements and questions."""
 
     def __init__(self, rng: random.Random, catalogue: Catalogue, lexicon: Lexicon) -> None:

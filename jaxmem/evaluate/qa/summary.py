@@ -47,7 +47,7 @@ def _by_tag(items: Sequence[Json], scoring: Scoring) -> Json:
 
 def _figures(asked: Sequence[Json], scoring: Scoring) -> Json:
     items = [item for item in asked if not item["out_of_range"]]
-    # A resumed run may have items from before a metric was added.
+    # The stored items of a resumed run may lack a metric.
     names = (name for name in scoring.metrics if all(name in item["scores"] for item in items))
     scores = {name: [item["scores"][name] for item in items] for name in names}
     means = {name: statistics.fmean(values) if items else None for name, values in scores.items()}

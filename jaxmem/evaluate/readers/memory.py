@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxmem.evaluate.readers.prompting import describe_backbone
 from jaxmem.evaluate.readers.reader import Reader, Reply
 
 if TYPE_CHECKING:
@@ -45,14 +46,11 @@ class MemoryReader(Reader[Any]):
         return self._memory.state_bytes
 
     def describe(self) -> dict[str, Any]:
-        backbone = self._memory.backbone
+        memory = self._memory
         return {
-            "model": backbone.name,
-            "revision": backbone.revision,
-            "weights_digest": backbone.full_digest,
-            "dtype": str(backbone.decoder.dtype),
-            **self._memory.decoding,
-            "memory": self._memory.describe(),
+            **describe_backbone(memory.backbone),
+            **memory.decoding,
+            "memory": memory.describe(),
         }
 
     def occupancy(self, state: Any) -> float | None:

@@ -83,12 +83,7 @@ class Prompter:
         return self._backbone.count_tokens(text)
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "model": self._backbone.name,
-            "revision": self._backbone.revision,
-            "weights_digest": self._backbone.full_digest,
-            "dtype": str(self._backbone.decoder.embeddings.dtype),
-        }
+        return describe_backbone(self._backbone)
 
     def ask(
         self, template: str, pairs: Sequence[tuple[str, str]], max_tokens: int, *, together: bool
@@ -148,6 +143,15 @@ class Prompter:
 
     def _ids(self, text: str) -> list[int]:
         return self._backbone.tokenizer.chat(text, self._system)
+
+
+def describe_backbone(backbone: "Backbone") -> dict[str, Any]:
+    return {
+        "model": backbone.name,
+        "revision": backbone.revision,
+        "weights_digest": backbone.full_digest,
+        "dtype": str(backbone.decoder.dtype),
+    }
 
 
 def _common_length(rows: Sequence[Sequence[int]]) -> int:

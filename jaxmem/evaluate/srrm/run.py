@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from jaxmem.data import Chunk, Dataset, Stream, fact_list
-from jaxmem.data.statements import statements
+from jaxmem.data import Chunk, Dataset, Stream
+from jaxmem.data.synthetic.fact_lists import fact_list
 from jaxmem.errors import InputError
 from jaxmem.evaluate.answers import Gold
 from jaxmem.evaluate.readers.reader import Reader, Reply, checked_replies, checked_write, identity
 from jaxmem.evaluate.runs import Json, open_run
 from jaxmem.evaluate.srrm.reconstruction import Reconstruction, score_reconstruction
 from jaxmem.evaluate.srrm.restatement import score_restatement
+from jaxmem.evaluate.srrm.statements import statements
 from jaxmem.evaluate.srrm.summary import summarise_srrm
 from jaxmem.evaluate.timing import Stopwatch
 

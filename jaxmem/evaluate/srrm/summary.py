@@ -1,16 +1,15 @@
 """SRRM's figures, from its items."""
 
-import collections
 import statistics
 from collections.abc import Callable, Sequence
 
 from jaxmem.evaluate.runs import Json
 from jaxmem.evaluate.statistics import (
     average_interval,
+    grouped,
     ratio_interval,
-    share,
-    share_interval,
     student_interval,
+    with_interval,
 )
 from jaxmem.evaluate.timing import spending
 
@@ -61,7 +60,7 @@ def _load(load: int, items: Sequence[Json]) -> Json:
     for name, (task, hits_of) in _SHARES.items():
         hits = [hit for item in asked[task] for hit in hits_of(item)]
         trials = [item["trial"] for item in asked[task] for _ in hits_of(item)]
-        shares |= {name: share(hits), f"{name}_interval": share_interval(hits, trials)}
+        shares |= with_interval(name, hits, trials)
     return {
         "facts": load,
         **shares,
@@ -76,9 +75,7 @@ def _load(load: int, items: Sequence[Json]) -> Json:
 
 def _cost(items: Sequence[Json]) -> Json:
     """The totals, and the means for a trial: one list at each load, with its questions."""
-    by_trial = collections.defaultdict(list)
-    for item in items:
-        by_trial[item["trial"]].append(item)
+    by_trial = grouped(items, lambda item: item["trial"])
     cost = spending(items)
     for name in ("tokens", "seconds"):
         each = [spent for trial in by_trial.values() if (spent := spending(trial)[name])]

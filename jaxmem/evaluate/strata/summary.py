@@ -1,13 +1,12 @@
 """STRATA's figures, from its items."""
 
-import collections
 import itertools
 import math
 import statistics
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json
-from jaxmem.evaluate.statistics import share, share_interval
+from jaxmem.evaluate.statistics import grouped, share, with_interval
 from jaxmem.evaluate.timing import spending
 
 
@@ -18,16 +17,12 @@ def summarise_strata(items: Sequence[Json], ages: Sequence[int]) -> Json:
     is nothing in them to forget.
     """
     stated = [item for item in items if item["kind"] != "absent"]
-    kinds, tags = collections.defaultdict(list), collections.defaultdict(list)
-    for item in items:
-        kinds[item["kind"]].append(item)
-    for item in stated:
-        for tag in set(item["tags"]):
-            tags[tag].append(item)
+    kinds = grouped(items, lambda item: item["kind"])
+    tags = sorted({tag for item in stated for tag in item["tags"]})
     return {
         **_curve(stated, ages),
         "kinds": {kind: _curve(kinds[kind], ages) for kind in sorted(kinds)},
-        "tags": {tag: _curve(tags[tag], ages) for tag in sorted(tags)},
+        "tags": {tag: _curve([x for x in stated if tag in x["tags"]], ages) for tag in tags},
         "probes": len(items),
         "truncated": sum(item["truncated"] for item in items),
         **spending(items),
@@ -40,10 +35,8 @@ def fact_key(item: Json) -> tuple[int, int, int]:
 
 def _curve(items: Sequence[Json], ages: Sequence[int]) -> Json:
     learnt = {fact_key(item) for item in items if item["age"] == 0 and item["correct"]}
-    by_age = collections.defaultdict(list)
-    for item in items:
-        by_age[item["age"]].append(item)
-    rows = [_row(age, by_age[age], learnt) for age in ages]
+    by_age = grouped(items, lambda item: item["age"])
+    rows = [_row(age, by_age.get(age, []), learnt) for age in ages]
     initial = rows[0]["accuracy"]
     known = [row for row in rows if row["retention"] is not None]
     return {
@@ -81,9 +74,7 @@ def _row(age: int, probed: Sequence[Json], learnt: set[tuple[int, int, int]]) ->
 
 
 def _score(name: str, items: Sequence[Json], field: str) -> Json:
-    hits = [item[field] for item in items]
-    interval = share_interval(hits, [item["stream"] for item in items])
-    return {name: share(hits), f"{name}_interval": interval}
+    return with_interval(name, [item[field] for item in items], [item["stream"] for item in items])
 
 
 def _half_life_interval(rows: Sequence[Json]) -> list[int | None]:

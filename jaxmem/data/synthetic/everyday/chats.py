@@ -3,9 +3,9 @@
 import re
 
 from jaxmem.data.synthetic.everyday import grammar
-from jaxmem.data.synthetic.everyday.grammar import YOU, I, Subject
+from jaxmem.data.synthetic.everyday.grammar import YOU, I, NounPhrase
+from jaxmem.data.synthetic.everyday.sampler import SceneSampler
 from jaxmem.data.synthetic.everyday.scene import Passage, Scene, Sentence, joined, marked
-from jaxmem.data.synthetic.everyday.teller import Teller
 from jaxmem.data.synthetic.everyday.topics import Topic
 
 _NAMES = "<given>; <given>; <given>; <first>; <given> <surname>"
@@ -17,14 +17,14 @@ _PREPOSITION = re.compile(r"\b(in|at|on) \{v\}$")
 class _Chat:
     """Two speakers' turns. Each exchange is opened by `a` and may be answered by `b`."""
 
-    def __init__(self, t: Teller, scene: Scene, dated: bool) -> None:
+    def __init__(self, t: SceneSampler, scene: Scene, dated: bool) -> None:
         self.t, self.scene = t, scene
         names = _HANDLES if t.chance(0.2) else _NAMES
         self.a, self.b = (grammar.named(t.unique(names, strictly=True)) for _ in range(2))
         self.date = t.unique(_DATES) if dated else ""
         self.lines: list[Passage] = []
 
-    def turn(self, speaker: Subject, sentence: Sentence, padded: bool = True) -> Sentence:
+    def turn(self, speaker: NounPhrase, sentence: Sentence, padded: bool = True) -> Sentence:
         t, said = self.t, [sentence]
         if padded:
             before = [t.sentence(t.say("small_talk")) for _ in range(t.pick((0, 0, 1, 1, 2)))]
@@ -38,7 +38,9 @@ class _Chat:
         both = grammar.named(" ".join(sorted((self.a.text, self.b.text))))
         return self.t.topics("person", both, changing=changing, own=True)[0]
 
-    def ask(self, topic: Topic, who: Subject, other: Subject, sources: list[Sentence]) -> None:
+    def ask(
+        self, topic: Topic, who: NounPhrase, other: NounPhrase, sources: list[Sentence]
+    ) -> None:
         self.scene.ask(self.t.question(topic, who), sources, "speakers")
         if self.t.chance(0.35):
             self.scene.ask_absent(self.t.question(topic, other), sources, "speakers")
@@ -153,7 +155,7 @@ _EXCHANGES = (
 )
 
 
-def conversation(t: Teller, scene: Scene) -> None:
+def conversation(t: SceneSampler, scene: Scene) -> None:
     chat = _Chat(t, scene, dated=t.chance(0.35))
     if t.chance(0.3):
         chat.turn(chat.b, t.sentence(t.say("greeting")), padded=False)
@@ -164,7 +166,7 @@ def conversation(t: Teller, scene: Scene) -> None:
     scene.write(*(chat.lines if t.chance(0.3) else [joined(chat.lines, "\n")]))
 
 
-def with_assistant(t: Teller, scene: Scene) -> None:
+def with_assistant(t: SceneSampler, scene: Scene) -> None:
     """The user is the stream's one "I", and asks in the first person."""
     user, assistant = t.pick((("user", "assistant"), ("user", "assistant"), ("User", "Assistant")))
     prefix = f"({t.unique(_DATES)}) " if t.chance(0.25) else ""

@@ -12,7 +12,7 @@ _CONTRACTIONS = {"cannot": "can't", "will not": "won't", "I am": "I'm", "you are
 _PLAIN_START = re.compile(r"(\W{0,3})([a-z])(?=[a-z]*(?:[ ,:'!?]|\.?$|\x03[ ,]))")
 
 
-class Subject(NamedTuple):
+class NounPhrase(NamedTuple):
     """Someone or something, in the three forms that a sentence may need."""
 
     text: str
@@ -24,18 +24,18 @@ class Subject(NamedTuple):
         return not self.possessive.startswith(self.text) or self.text in ("it", "you")
 
 
-I = Subject("I", "me", "my")  # noqa: E741
-YOU = Subject("you", "you", "your")
-HE = Subject("he", "him", "his")
-SHE = Subject("she", "her", "her")
-IT = Subject("it", "it", "its")
+I = NounPhrase("I", "me", "my")  # noqa: E741
+YOU = NounPhrase("you", "you", "your")
+HE = NounPhrase("he", "him", "his")
+SHE = NounPhrase("she", "her", "her")
+IT = NounPhrase("it", "it", "its")
 
 
-def named(text: str) -> Subject:
-    return Subject(text, text, f"{text}'s")
+def named(text: str) -> NounPhrase:
+    return NounPhrase(text, text, f"{text}'s")
 
 
-def slots(subject: Subject, past: bool = False) -> dict[str, str]:
+def slots(subject: NounPhrase, past: bool = False) -> dict[str, str]:
     """What a template's slots hold for this subject."""
     was = _agree("was", subject)
     return {
@@ -50,12 +50,12 @@ def slots(subject: Subject, past: bool = False) -> dict[str, str]:
     }
 
 
-def affirmed(subject: Subject, predicate: str) -> str:
+def affirmed(subject: NounPhrase, predicate: str) -> str:
     verb, rest = predicate.split(" ", 1)
     return f"{subject.text} {verb.split('/')[0] if '/' in verb else _agree(verb, subject)} {rest}"
 
 
-def denied(subject: Subject, predicate: str, negation: str = "not") -> str:
+def denied(subject: NounPhrase, predicate: str, negation: str = "not") -> str:
     """With `not`, or with `no longer` or `never` where the tense allows it."""
     verb = predicate.split(" ", 1)[0]
     auxiliary, rest = _split(subject, predicate)
@@ -68,7 +68,7 @@ def denied(subject: Subject, predicate: str, negation: str = "not") -> str:
     return f"{subject.text} {auxiliary} not {rest}".replace(" can not ", " cannot ")
 
 
-def inverted(subject: Subject, predicate: str) -> str:
+def inverted(subject: NounPhrase, predicate: str) -> str:
     auxiliary, rest = _split(subject, predicate)
     return f"{auxiliary} {subject.text} {rest}"
 
@@ -92,14 +92,14 @@ def capitalised(text: str) -> str:
     return start[1] + start[2].upper() + text[start.end() :] if start else text
 
 
-def _split(subject: Subject, predicate: str) -> tuple[str, str]:
+def _split(subject: NounPhrase, predicate: str) -> tuple[str, str]:
     verb, rest = predicate.split(" ", 1)
     if verb in _AUXILIARIES:
         return _agree(verb, subject), rest
     return "did" if "/" in verb else _agree("does", subject), infinitive(predicate)
 
 
-def _agree(verb: str, subject: Subject) -> str:
+def _agree(verb: str, subject: NounPhrase) -> str:
     if subject.text not in _AGREEMENT:
         return verb
     base = re.sub(r"(?<=ss|sh|ch|go|do)es$|s$", "", re.sub(r"(?<=\w\w)ies$", "y", verb))

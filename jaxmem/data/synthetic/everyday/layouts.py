@@ -1,8 +1,8 @@
 """Scenes in which a heading, a header or a column says what a value is about."""
 
 from jaxmem.data.synthetic.everyday import grammar
+from jaxmem.data.synthetic.everyday.sampler import THINGS, SceneSampler
 from jaxmem.data.synthetic.everyday.scene import Passage, Scene, Sentence, joined, marked
-from jaxmem.data.synthetic.everyday.teller import THINGS, Teller
 from jaxmem.data.synthetic.lexicon import without_article
 
 _KINDS = ("person", "person", "project", "project", "server", "event", *THINGS)
@@ -17,7 +17,7 @@ def _title(text: str) -> str:
     return grammar.capitalised(without_article(text))
 
 
-def sections(t: Teller, scene: Scene) -> None:
+def sections(t: SceneSampler, scene: Scene) -> None:
     kind = t.pick(_KINDS)
     subjects = [t.subject(kind) for _ in range(t.pick((2, 2, 3)))]
     topics = t.topics(kind, subjects[0], t.pick((2, 3, 4)))
@@ -50,7 +50,7 @@ def sections(t: Teller, scene: Scene) -> None:
     )
 
 
-def table_rows(t: Teller, scene: Scene) -> None:
+def table_rows(t: SceneSampler, scene: Scene) -> None:
     kind = t.pick(_KINDS)
     *subjects, absent = (t.subject(kind) for _ in range(t.pick((3, 4, 5))))
     topics = t.topics(kind, absent, t.pick((2, 3)))
@@ -69,7 +69,7 @@ def table_rows(t: Teller, scene: Scene) -> None:
     scene.write(joined([header, "|" + t.pick(("---|", " --- |")) * len(labels), *rows], "\n"))
 
 
-def changelog(t: Teller, scene: Scene) -> None:
+def changelog(t: SceneSampler, scene: Scene) -> None:
     product = t.unique("<label>", strictly=True)
     major, minor = t.fill("<0-9>"), int(t.fill("<0-20>"))
     versions = [f"{major}.{minor + i}.{t.fill('<0-4>')}" for i in range(t.pick((2, 3)))]
@@ -95,13 +95,13 @@ def changelog(t: Teller, scene: Scene) -> None:
     scene.write(joined(lines, "\n"))
 
 
-def mail(t: Teller, scene: Scene) -> None:
+def mail(t: SceneSampler, scene: Scene) -> None:
     sender, reader, copied = (t.unique("<given> <surname>", strictly=True) for _ in range(3))
     matter = t.phrase("mail_subject")
     values = {"From": sender, "To": reader, "Cc": copied, "Date": t.fill("<date>")}
     headers = {
         name: Sentence(f"{name}: {marked(value)}")
-        for name, value in (values | {"Subject": grammar.capitalised(matter)}).items()
+        for name, value in (values | {"NounPhrase": grammar.capitalised(matter)}).items()
         if name != "Cc" or t.chance(0.4)
     }
     if t.chance(0.4):
@@ -109,13 +109,13 @@ def mail(t: Teller, scene: Scene) -> None:
     name = t.pick(list(values))
     question = t.styled(t.say(f"mail_{name.lower()}", x=matter))
     if name in headers:
-        scene.ask(question, [headers["Subject"], headers[name]], "mail")
+        scene.ask(question, [headers["NounPhrase"], headers[name]], "mail")
     else:
-        scene.ask_absent(question, [headers["Subject"], headers["To"]], "mail")
+        scene.ask_absent(question, [headers["NounPhrase"], headers["To"]], "mail")
     author = grammar.named(sender)
     if t.chance(0.25):
         question = t.styled(t.say("mail_topic", **grammar.slots(author)))
-        scene.ask(question, [headers["From"], headers["Subject"]], "mail")
+        scene.ask(question, [headers["From"], headers["NounPhrase"]], "mail")
     # The topic is taken from the stream's own "I", who could otherwise be mistaken for the sender.
     kind = t.pick(("person", "event", "order", "project"))
     spoken = grammar.I if kind == "person" else t.subject(kind)
@@ -130,7 +130,7 @@ def mail(t: Teller, scene: Scene) -> None:
     scene.write(joined([joined(list(headers.values()), "\n"), opening, body, closing], "\n\n"))
 
 
-def action_items(t: Teller, scene: Scene) -> None:
+def action_items(t: SceneSampler, scene: Scene) -> None:
     form, bullet = t.say("action"), t.pick(("- ", "* ", "- [ ] "))
     lines: list[str | Passage] = [t.say("action_heading")]
     for _ in range(t.pick((2, 3, 4))):

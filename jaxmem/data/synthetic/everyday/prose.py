@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from jaxmem.data.synthetic.everyday import grammar
-from jaxmem.data.synthetic.everyday.grammar import Subject
+from jaxmem.data.synthetic.everyday.grammar import NounPhrase
 from jaxmem.data.synthetic.everyday.phrases import table
+from jaxmem.data.synthetic.everyday.sampler import MODIFIERS, THINGS, ExhaustedError, SceneSampler
 from jaxmem.data.synthetic.everyday.scene import Scene, Sentence, joined, marked
-from jaxmem.data.synthetic.everyday.teller import MODIFIERS, THINGS, ExhaustedError, Teller
 from jaxmem.data.synthetic.everyday.topics import own_topics
 
 _CONTRASTS = ("north south east", "red blue green", "first second third", "old new spare")
 
 
-def _spread(t: Teller, scene: Scene, sentences: Sequence[Sentence]) -> None:
+def _spread(t: SceneSampler, scene: Scene, sentences: Sequence[Sentence]) -> None:
     """Writes sentences as one chunk, or each on its own somewhere in the stream."""
     if t.chance(0.35):
         scene.write(joined(sentences, " "))
@@ -21,7 +21,7 @@ def _spread(t: Teller, scene: Scene, sentences: Sequence[Sentence]) -> None:
             scene.write([sentence])
 
 
-def exact(t: Teller, scene: Scene) -> None:
+def exact(t: SceneSampler, scene: Scene) -> None:
     kind = t.pick((*MODIFIERS, *MODIFIERS, "server", "order", "person", "person", "file", "thing"))
     subject = t.subject(kind)
     *stated, last = t.topics(kind, subject, t.pick((1, 2, 2, 3)))
@@ -35,7 +35,7 @@ def exact(t: Teller, scene: Scene) -> None:
     _spread(t, scene, said)
 
 
-def _similar_numbers(t: Teller) -> list[str]:
+def _similar_numbers(t: SceneSampler) -> list[str]:
     number = t.fill("[<10-99>|<100-999>|<1000-9999>|<1000-9999>|<10000-99999>]")
     near = {number[:-2] + number[-1] + number[-2], number + t.fill("<0-9>")}
     for place in (-1, -1, -2, 0):
@@ -45,7 +45,7 @@ def _similar_numbers(t: Teller) -> list[str]:
     return [number, *t.shuffled(sorted(near - {number}))]
 
 
-def _lookalikes(t: Teller, kind: str) -> list[Subject]:
+def _lookalikes(t: SceneSampler, kind: str) -> list[NounPhrase]:
     pattern = t.unique(table("names")["twins"][kind])
     variations = {
         "{n}": lambda: _similar_numbers(t),
@@ -61,7 +61,7 @@ def _lookalikes(t: Teller, kind: str) -> list[Subject]:
     return [grammar.named(name) for name in t.shuffled(names)]
 
 
-def twins(t: Teller, scene: Scene) -> None:
+def twins(t: SceneSampler, scene: Scene) -> None:
     kind = t.pick((*table("names")["twins"], "person", "person", "order", "room"))
     subjects = _lookalikes(t, kind)
     (topic,) = t.topics(kind, subjects[0])
@@ -76,7 +76,7 @@ def twins(t: Teller, scene: Scene) -> None:
         scene.ask_absent(t.question(topic, subjects[2]), said, "twins")
 
 
-def denial(t: Teller, scene: Scene) -> None:
+def denial(t: SceneSampler, scene: Scene) -> None:
     kind, subject = t.anyone()
     (topic,) = t.topics(kind, subject, many=kind == "person" and t.chance(0.3))
     value, wrong = t.value(topic), t.value(topic)
@@ -103,7 +103,7 @@ def denial(t: Teller, scene: Scene) -> None:
     _spread(t, scene, said)
 
 
-def unasserted(t: Teller, scene: Scene) -> None:
+def unasserted(t: SceneSampler, scene: Scene) -> None:
     kind, subject = t.anyone()
     (topic,) = t.topics(kind, subject)
     other = t.value(topic)
@@ -124,7 +124,7 @@ def unasserted(t: Teller, scene: Scene) -> None:
     _spread(t, scene, said[::-1] if t.chance(0.7) else said)
 
 
-def update(t: Teller, scene: Scene) -> None:
+def update(t: SceneSampler, scene: Scene) -> None:
     kind, subject = t.anyone()
     (topic,) = t.topics(kind, subject, changing=True)
     values = [t.value(topic) for _ in range(t.pick((2, 2, 3)))]
@@ -157,7 +157,7 @@ def update(t: Teller, scene: Scene) -> None:
         scene.ask(t.whether(topic, subject, value), said, "yes_no", "updated", answer)
 
 
-def several(t: Teller, scene: Scene) -> None:
+def several(t: SceneSampler, scene: Scene) -> None:
     kind = t.pick(("person",) * 7 + ("team", "project", "event", "event", "company", "order"))
     subject = grammar.I if kind == "person" and t.chance(0.2) else t.subject(kind)
     (topic,) = t.topics(kind, subject, many=True)
@@ -192,7 +192,7 @@ def several(t: Teller, scene: Scene) -> None:
     scene.ask(question, said, "several", "several")
 
 
-def first_person(t: Teller, scene: Scene) -> None:
+def first_person(t: SceneSampler, scene: Scene) -> None:
     (topic,) = t.topics("person", grammar.I)
     *people, stranger = t.shuffled([grammar.I, t.subject("relative"), t.subject("relative")])
     said = [t.statement(topic, person) for person in people]
@@ -204,7 +204,7 @@ def first_person(t: Teller, scene: Scene) -> None:
         scene.ask_absent(t.question(topic, stranger), said, "first_person")
 
 
-def _referent(t: Teller, kind: str) -> tuple[Subject, Subject]:
+def _referent(t: SceneSampler, kind: str) -> tuple[NounPhrase, NounPhrase]:
     """A subject, and a shorter way to refer back to it."""
     if kind == "person":
         name = t.unique("<given> <surname>; <full_name>", strictly=True)
@@ -217,7 +217,7 @@ def _referent(t: Teller, kind: str) -> tuple[Subject, Subject]:
     return subject, grammar.IT if t.chance(0.45) else grammar.named(f"the {noun.get(kind, kind)}")
 
 
-def reference(t: Teller, scene: Scene) -> None:
+def reference(t: SceneSampler, scene: Scene) -> None:
     kind = t.pick(("person",) * 7 + ("building",) * 3 + ("company",) * 2 + THINGS)
     pairs = [_referent(t, kind) for _ in range(t.pick((1, 1, 2)))]
     first, *rest = t.topics(kind, pairs[0][0], t.pick((2, 2, 3)), own=True)
@@ -238,7 +238,7 @@ def reference(t: Teller, scene: Scene) -> None:
         scene.ask_absent(t.question(rest[0], t.subject(kind)), said[:2], "reference")
 
 
-def yes_or_no(t: Teller, scene: Scene) -> None:
+def yes_or_no(t: SceneSampler, scene: Scene) -> None:
     kind, subject = t.anyone()
     (topic,) = t.topics(kind, subject, many=kind == "person" and t.chance(0.3), own=True)
     value, other = t.value(topic), t.value(topic)
@@ -260,7 +260,7 @@ def yes_or_no(t: Teller, scene: Scene) -> None:
     _spread(t, scene, t.shuffled(said))
 
 
-def two_hops(t: Teller, scene: Scene) -> None:
+def two_hops(t: SceneSampler, scene: Scene) -> None:
     kind, subject = t.anyone()
     count = 1 if subject == grammar.I else len(own_topics(kind))
     bridges = [
@@ -275,7 +275,7 @@ def two_hops(t: Teller, scene: Scene) -> None:
     (topic,) = t.topics(bridge.value, middle, own=True)
     if bridge.refer and not subject.is_pronoun and t.chance(0.5):
         described = t.fill(t.pick(bridge.refer), **grammar.slots(subject))
-        asked = Subject(described, described, f"{t.attribute(bridge, subject)}'s")
+        asked = NounPhrase(described, described, f"{t.attribute(bridge, subject)}'s")
     else:
         asked = grammar.named(t.attribute(bridge, subject))
     said = [t.statement(topic, decoy), t.statement(bridge, subject, middle.text)]
@@ -288,7 +288,7 @@ def two_hops(t: Teller, scene: Scene) -> None:
     _spread(t, scene, t.shuffled(said))
 
 
-def filler(t: Teller, scene: Scene) -> None:
+def filler(t: SceneSampler, scene: Scene) -> None:
     """A chunk that nothing asks about."""
     kind = t.pick(("person", *THINGS))
     subject = t.subject(kind)

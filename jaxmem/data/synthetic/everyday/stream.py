@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from jaxmem.data.stream import Chunk, Evidence, Fact, Stream
 from jaxmem.data.synthetic.everyday import chats, layouts, prose
 from jaxmem.data.synthetic.everyday.phrases import table
+from jaxmem.data.synthetic.everyday.sampler import ExhaustedError, SceneSampler
 from jaxmem.data.synthetic.everyday.scene import CLOSE, OPEN, Passage, Scene, Sentence, unmarked
-from jaxmem.data.synthetic.everyday.teller import ExhaustedError, Teller
 from jaxmem.data.synthetic.lexicon import load_lexicon
 
 _SPLITS = ("train", "validation")
@@ -40,7 +40,7 @@ def everyday_stream(split: str, seed: int) -> Stream:
     if split not in _SPLITS:
         raise ValueError(f"the split must be one of {_SPLITS}, not {split!r}")
     name = f"everyday-{split}-{seed}"
-    t = Teller(random.Random(name), load_lexicon(split))
+    t = SceneSampler(random.Random(name), load_lexicon(split))
     scenes = _scenes(t)
     texts: list[str] = []
     places: dict[Sentence, Evidence] = {}
@@ -59,7 +59,7 @@ def everyday_stream(split: str, seed: int) -> Stream:
     return Stream(name, tuple(map(Chunk, texts, map(tuple, facts))))
 
 
-def _scenes(t: Teller) -> list[Scene]:
+def _scenes(t: SceneSampler) -> list[Scene]:
     cases = [case for case, weight in _WEIGHTS.items() for _ in range(weight)]
     scenes, questions, chunks = [], 0, 0
     while chunks < _MIN_CHUNKS or (questions < _QUESTIONS and chunks < _MAX_CHUNKS):
@@ -82,13 +82,13 @@ def _has_reserved_word(scene: Scene) -> bool:
     return not set(table("names")["reserved"].split()).isdisjoint(re.findall(r"\w+", text.lower()))
 
 
-def _interleaved(t: Teller, scenes: list[Scene]) -> Iterator[Passage]:
+def _interleaved(t: SceneSampler, scenes: list[Scene]) -> Iterator[Passage]:
     turns = [runs for scene in scenes for runs in [iter(scene.runs)] * len(scene.runs)]
     for runs in t.shuffled(turns):
         yield from next(runs)
 
 
-def _roughened(t: Teller, passage: Passage) -> Passage:
+def _roughened(t: SceneSampler, passage: Passage) -> Passage:
     """Sometimes in lower case, or without the full stops that end its lines."""
     style = t.rng.random()
     for piece, following in zip(passage, [*passage[1:], "\n"], strict=True):

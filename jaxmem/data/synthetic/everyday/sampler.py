@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from jaxmem.data.synthetic.everyday import grammar
-from jaxmem.data.synthetic.everyday.grammar import Subject
+from jaxmem.data.synthetic.everyday.grammar import NounPhrase
 from jaxmem.data.synthetic.everyday.phrases import expand, options, table
 from jaxmem.data.synthetic.everyday.scene import Sentence, marked, unmarked
 from jaxmem.data.synthetic.everyday.topics import Topic, borrowed_topics, catalogue, own_topics
 from jaxmem.data.synthetic.lexicon import Lexicon, pick, without_article
-from jaxmem.data.synthetic.templates import Writer
+from jaxmem.data.synthetic.templates import WordingSampler
 
 _T = TypeVar("_T")
 _TRIES = 30
@@ -30,13 +30,13 @@ class ExhaustedError(Exception):
     """The stream has used up what a scene needs, so the scene is left out."""
 
 
-class Teller:
+class SceneSampler:
     """The draws of one stream."""
 
     def __init__(self, rng: random.Random, lexicon: Lexicon) -> None:
         self.rng = rng
         self._lexicon = lexicon
-        self._writer = Writer(rng, catalogue(), lexicon)
+        self._wording = WordingSampler(rng, catalogue(), lexicon)
         self._shared = set(table("names")["shared"].split())
         self._words: set[str] = set()
         self._phrases: set[str] = set()
@@ -81,11 +81,11 @@ class Teller:
     def phrase(self, frame: str) -> str:
         return self.unique(table("wording")[frame])
 
-    def subject(self, kind: str) -> Subject:
+    def subject(self, kind: str) -> NounPhrase:
         text = self.unique(table("names")["subjects"][kind], strictly=True)
-        return Subject(text, text, text) if kind in MODIFIERS else grammar.named(text)
+        return NounPhrase(text, text, text) if kind in MODIFIERS else grammar.named(text)
 
-    def anyone(self) -> tuple[str, Subject]:
+    def anyone(self) -> tuple[str, NounPhrase]:
         """A type of subject, and a subject of it."""
         kind = self.pick(("person",) * 7 + THINGS + MODIFIERS)
         if kind == "person" and self.chance(0.25):
@@ -95,7 +95,7 @@ class Teller:
     def topics(
         self,
         kind: str,
-        subject: Subject,
+        subject: NounPhrase,
         count: int = 1,
         *,
         many: bool = False,
@@ -121,7 +121,7 @@ class Teller:
             return self.subject(topic.value).text
         return self.unique(topic.value)
 
-    def attribute(self, topic: Topic, subject: Subject) -> str:
+    def attribute(self, topic: Topic, subject: NounPhrase) -> str:
         """Such as "Ann's rent" or "the port of db-2"."""
         noun = self.pick(topic.nouns)
         is_thing = subject.text != subject.possessive and not subject.is_pronoun
@@ -129,16 +129,16 @@ class Teller:
             return self.say("noun_subject", n=noun, **grammar.slots(subject))
         return f"{subject.possessive} {noun}"
 
-    def parts(self, topic: Topic, subject: Subject, value: str) -> tuple[Subject, str]:
+    def parts(self, topic: Topic, subject: NounPhrase, value: str) -> tuple[NounPhrase, str]:
         """A grammatical subject and a predicate that together state the value."""
         if topic.verbs and (topic.many or self.chance(0.75)):
             return subject, self.fill(self.pick(topic.verbs), v=value)
         return grammar.named(self.attribute(topic, subject)), f"is {value}"
 
-    def clause(self, topic: Topic, subject: Subject, value: str) -> str:
+    def clause(self, topic: Topic, subject: NounPhrase, value: str) -> str:
         value = marked(value)
         if topic.source and not subject.is_pronoun and self.chance(0.5):
-            template = self._writer.statement(topic.source, subject.text)
+            template = self._wording.statement(topic.source, subject.text)
             return template.replace("{s}", subject.text).replace("{v}", value)
         if topic.say and self.chance(0.6 if topic.what == "who" and topic.many else 0.25):
             return self.fill(self.pick(topic.say), v=value, **grammar.slots(subject))
@@ -149,12 +149,14 @@ class Teller:
         return Sentence(grammar.capitalised(text if text[-1] in ".?!" else f"{text}."))
 
     def statement(
-        self, topic: Topic, subject: Subject, value: str = "", frame: str = "plain"
+        self, topic: Topic, subject: NounPhrase, value: str = "", frame: str = "plain"
     ) -> Sentence:
         clause = self.clause(topic, subject, value or self.value(topic))
         return self.sentence(self.say(frame, x=clause))
 
-    def denial(self, topic: Topic, subject: Subject, value: str, later: bool = False) -> Sentence:
+    def denial(
+        self, topic: Topic, subject: NounPhrase, value: str, later: bool = False
+    ) -> Sentence:
         """`later` takes back what has been said."""
         parts = self.parts(topic, subject, marked(value))
         if not later and self.chance(0.12):
@@ -164,7 +166,7 @@ class Teller:
         clause = grammar.denied(*parts, adverb if is_adverb else "not")
         return self.sentence(self.say("retracted" if later else "denied", x=clause))
 
-    def update(self, topic: Topic, subject: Subject, old: str, new: str) -> Sentence:
+    def update(self, topic: Topic, subject: NounPhrase, old: str, new: str) -> Sentence:
         if self.chance(0.6):
             return self.statement(topic, subject, new, "update")
         if topic.moves and self.chance(0.75):
@@ -173,7 +175,7 @@ class Teller:
         attribute = self.attribute(topic, subject)
         return self.sentence(self.say("changed", s=attribute, v=marked(new), old=old))
 
-    def wh(self, topic: Topic, subject: Subject, past: bool = False) -> str:
+    def wh(self, topic: Topic, subject: NounPhrase, past: bool = False) -> str:
         """A whole question, without its capital and its question mark."""
         slots = grammar.slots(subject, past)
         asks = [ask for ask in topic.ask if not past or "{do}" in ask or "{be}" in ask]
@@ -184,10 +186,10 @@ class Teller:
             return self.say("plural_question", what=topic.what, n=noun, **slots)
         return f"{topic.what} {slots['is']} {self.attribute(topic, subject)}"
 
-    def question(self, topic: Topic, subject: Subject) -> str:
+    def question(self, topic: Topic, subject: NounPhrase) -> str:
         """Also as a request, or as one would type it into a search box."""
         if topic.source and self.chance(0.5):
-            return self._writer.question(topic.source, subject.text)
+            return self._wording.question(topic.source, subject.text)
         if self.chance(0.05) and not subject.is_pronoun:
             bare = grammar.slots(subject) | {"s": without_article(subject.text)}
             return self.say("fragment", n=self.pick(topic.nouns), **bare).lower()
@@ -198,7 +200,7 @@ class Teller:
             text = self.wh(topic, subject)
         return self.styled(text, "?" if _QUESTION.match(text) else ".")
 
-    def whether(self, topic: Topic, subject: Subject, value: str) -> str:
+    def whether(self, topic: Topic, subject: NounPhrase, value: str) -> str:
         return self.styled(grammar.inverted(*self.parts(topic, subject, value)))
 
     def styled(self, question: str, stop: str = "?") -> str:

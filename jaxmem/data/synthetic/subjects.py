@@ -21,7 +21,7 @@ class Subject:
     topics: set[str] = dataclasses.field(default_factory=set)
 
 
-class Cast:
+class SubjectPool:
     """Hands out subjects, relations and values, never the same topic twice for one subject."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Episodes: the one to three passages that make up a fact of each kind."""
+"""Threads: the one to three passages that make up a fact of each kind."""
 
 import dataclasses
 import random
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxmem.data.stream import Evidence, Fact
-from jaxmem.data.synthetic.cast import Cast, Subject
 from jaxmem.data.synthetic.cloze import Cloze
 from jaxmem.data.synthetic.lexicon import Lexicon, pick
 from jaxmem.data.synthetic.relations import Catalogue, Relation
-from jaxmem.data.synthetic.templates import Writer
+from jaxmem.data.synthetic.subjects import Subject, SubjectPool
+from jaxmem.data.synthetic.templates import WordingSampler
 from jaxmem.text.words import UNKNOWN
 
 _COMPOUND_SHARE = 0.16
@@ -71,8 +71,8 @@ def _tags(*relations: Relation, answer_first: bool = False) -> tuple[str, ...]:
     return ("answer_first",) * answer_first + ("new_relation",) * new
 
 
-class Author:
-    """Invents the episodes of one stream. In each, only the last passage has an asked claim."""
+class FactSampler:
+    """Invents the threads of one stream. In each, only the last passage has an asked claim."""
 
     def __init__(
         self, rng: random.Random, catalogue: Catalogue, lexicon: Lexicon, reversible: bool
@@ -80,20 +80,20 @@ class Author:
         self._rng = rng
         self._catalogue = catalogue
         self._training = lexicon.split == "train"
-        self._cast = Cast(rng, catalogue, lexicon, track_values=reversible)
-        self._writer = Writer(rng, catalogue, lexicon)
+        self._subjects = SubjectPool(rng, catalogue, lexicon, track_values=reversible)
+        self._wording = WordingSampler(rng, catalogue, lexicon)
         self._asked_topics: list[tuple[Subject, Relation]] = []
 
     def filler(self) -> Passage:
         """One or more facts about a subject, none of them asked."""
-        return self._about(*self._cast.new_topic())
+        return self._about(*self._subjects.new_topic())
 
     def similar_filler(self) -> Passage:
         original, relation = pick(self._rng, self._asked_topics)
-        return self._state(self._cast.near_miss(original), relation)
+        return self._state(self._subjects.near_miss(original), relation)
 
     def once(self, max_asked: int) -> list[Passage]:
-        passage = self._about(*self._asked(*self._cast.new_topic()))
+        passage = self._about(*self._asked(*self._subjects.new_topic()))
         self._rng.shuffle(passage.claims)
         for claim in passage.claims[:max_asked]:
             claim.asked = True
@@ -101,17 +101,17 @@ class Author:
         return [passage]
 
     def reverse(self) -> list[Passage]:
-        subject, relation = self._cast.new_topic(
+        subject, relation = self._subjects.new_topic(
             lambda relation: relation.value in _NAMED_VALUES and bool(relation.wording.predicates)
         )
-        value = self._cast.exclusive_value(relation)
-        template = self._writer.statement(relation, subject.name)
+        value = self._subjects.exclusive_value(relation)
+        template = self._wording.statement(relation, subject.name)
         if "{s}" not in template:  # A pronoun makes no answer.
             return self.reverse()
         self._asked(subject, relation)
-        text, spans = self._writer.sentence(template, {"s": subject.name, "v": value}, False)
+        text, spans = self._wording.sentence(template, {"s": subject.name, "v": value}, False)
         passage = Passage(text)
-        question = self._writer.reverse_question(relation, value, subject.type == "person")
+        question = self._wording.reverse_question(relation, value, subject.type == "person")
         tags = (*_tags(relation, answer_first=spans["s"] < spans["v"]), "reverse")
         span = Span(passage, *spans["s"])
         inverse = f"{relation.name} reversed"
@@ -119,14 +119,14 @@ class Author:
         return [passage]
 
     def stable(self) -> list[Passage]:
-        subject, relation = self._asked(*self._cast.new_topic())
-        value = self._cast.value(relation)
+        subject, relation = self._asked(*self._subjects.new_topic())
+        value = self._subjects.value(relation)
         return _versions([self._state(subject, relation, value) for _ in range(3)], "stable")
 
     def updated(self) -> list[Passage]:
-        subject, relation = self._asked(*self._cast.new_topic(lambda option: not option.fixed))
-        old = self._cast.value(relation)
-        new = self._cast.value(relation, other_than=old)
+        subject, relation = self._asked(*self._subjects.new_topic(lambda option: not option.fixed))
+        old = self._subjects.value(relation)
+        new = self._subjects.value(relation, other_than=old)
         passages = [self._state(subject, relation, old), self._state(subject, relation, new, old)]
         return _versions(passages, "updated")
 
@@ -134,11 +134,11 @@ class Author:
         second = None
         while second is None:
             first = pick(self._rng, self._catalogue.bridges)
-            bridge = Subject(self._cast.exclusive_value(first), first.value.strip("<>"))
-            second = self._cast.another_relation(bridge)
-        subject, _ = self._asked(self._cast.introduce(first), first)
+            bridge = Subject(self._subjects.exclusive_value(first), first.value.strip("<>"))
+            second = self._subjects.another_relation(bridge)
+        subject, _ = self._asked(self._subjects.introduce(first), first)
         hops = [self._state(subject, first, bridge.name), self._state(bridge, second)]
-        question = self._writer.question(second, self._writer.reference(first, subject.name))
+        question = self._wording.question(second, self._wording.reference(first, subject.name))
         spans = tuple(hop.claims[0].spans[0] for hop in hops)
         self._rng.shuffle(hops)
         tags = _tags(first, second)
@@ -147,18 +147,18 @@ class Author:
 
     def absent(self) -> list[Passage]:
         """A statement, and a question that it comes close to answering."""
-        subject, relation = self._asked(*self._cast.new_topic())
+        subject, relation = self._asked(*self._subjects.new_topic())
         passage = self._state(subject, relation)
         chance = self._rng.random()
-        if chance < 0.35 and (other := self._cast.another_relation(subject)):
+        if chance < 0.35 and (other := self._subjects.another_relation(subject)):
             relation = other
         elif chance < 0.6:
-            subject = self._cast.near_miss(subject)
+            subject = self._subjects.near_miss(subject)
         else:
             if chance < 0.85:
                 relation = self._catalogue.draw(self._rng) or relation
-            subject = self._cast.new_subject(pick(self._rng, relation.subjects))
-        question = self._writer.question(relation, subject.name)
+            subject = self._subjects.new_subject(pick(self._rng, relation.subjects))
+        question = self._wording.question(relation, subject.name)
         passage.claims.append(Claim(question, (), "absent", subject.name, True, _tags(relation)))
         return [passage]
 
@@ -168,15 +168,15 @@ class Author:
 
     def _about(self, subject: Subject, relation: Relation) -> Passage:
         """A statement of this relation, and sometimes of others in the same breath."""
-        if self._writer.embellishes(_COMPOUND_SHARE):
+        if self._wording.embellishes(_COMPOUND_SHARE):
             if passage := self._idiom(subject, relation):
                 return passage
             count = 1 if self._rng.random() < 0.75 else 2
-            others = [self._cast.another_relation(subject) for _ in range(count)]
+            others = [self._subjects.another_relation(subject) for _ in range(count)]
             relations = [relation, *filter(None, others)]
             is_person = subject.type == "person"
             if len(relations) > 1 and (
-                template := self._writer.joined(relations, subject.name, is_person)
+                template := self._wording.joined(relations, subject.name, is_person)
             ):
                 slots = [f"v{index}" for index in range(len(relations))]
                 return self._compound(subject, template, slots, relations)
@@ -198,14 +198,14 @@ class Author:
     def _compound(
         self, subject: Subject, template: str, slots: Sequence[str], relations: Sequence[Relation]
     ) -> Passage:
-        values = {slot: self._cast.value(r) for slot, r in zip(slots, relations, strict=True)}
+        values = {slot: self._subjects.value(r) for slot, r in zip(slots, relations, strict=True)}
         return self._passage(subject, template, values, relations, verbatim=False)
 
     def _state(
         self, subject: Subject, relation: Relation, value: str = "", replaces: str = ""
     ) -> Passage:
-        choose = self._writer.update if replaces else self._writer.statement
-        values = {"v": value or self._cast.value(relation), "old": replaces}
+        choose = self._wording.update if replaces else self._wording.statement
+        values = {"v": value or self._subjects.value(relation), "old": replaces}
         template = choose(relation, subject.name)
         return self._passage(subject, template, values, [relation], verbatim=bool(value))
 
@@ -217,10 +217,10 @@ class Author:
         relations: Sequence[Relation],
         verbatim: bool,
     ) -> Passage:
-        text, spans = self._writer.sentence(template, {"s": subject.name} | values, verbatim)
+        text, spans = self._wording.sentence(template, {"s": subject.name} | values, verbatim)
         passage = Passage(text)
         for slot, relation in zip(values, relations, strict=False):
-            question = self._writer.question(relation, self._name_in_question(subject))
+            question = self._wording.question(relation, self._name_in_question(subject))
             tags = _tags(relation, answer_first="s" in spans and spans[slot] < spans["s"])
             span = Span(passage, *spans[slot])
             claim = Claim(question, (span,), "once", subject.name, False, tags, relation.name)
@@ -232,7 +232,7 @@ class Author:
         named = subject.type in ("person", "project", "company")
         if self._training and named and self._rng.random() < 0.08:
             found = _SHORTENED.fullmatch(subject.name)
-            if found and self._cast.claim(short := found[1] or found[2]):
+            if found and self._subjects.claim(short := found[1] or found[2]):
                 return short
         return subject.name
 
