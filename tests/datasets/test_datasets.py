@@ -146,7 +146,7 @@ def test_passages_lose_no_text_and_a_span_is_the_answer(texts, answer):
 @given(st.integers(0, len(files.QUESTIONS)), st.integers(0, 9), st.text('",\n 1', max_size=3))
 def test_a_damaged_table_is_read_or_refused(tmp_path_factory, at, cut, new):
     text = files.QUESTIONS[:at] + new + files.QUESTIONS[at + cut :]
-    folder = tmp_path_factory.getbasetemp() / "damaged"
+    folder = tmp_path_factory.getbasetemp() / "damaged story"
     write(folder / "a-story.csv", "section,text\n1,A goose.\n")
     try:
         [stream] = open_dataset("fairytaleqa", write(folder / "a-questions.csv", text))

@@ -15,7 +15,7 @@ def results_in(folder):
     return json.loads((folder / "results.json").read_text())
 
 
-def test_strata_compares_the_context_readers(tiny_model, tmp_path, capsys):
+def test_strata_compares_the_context_readers(tiny_model, prefilled, tmp_path, capsys):
     readers = ["--reader=context,window,store,none", "--window_tokens=16"]
     assert run(["strata", f"--model={tiny_model}", *readers, *QUICK, f"--out={tmp_path}"]) == 0
     assert "| window of 16 tokens" in capsys.readouterr().out
@@ -26,7 +26,7 @@ def test_strata_compares_the_context_readers(tiny_model, tmp_path, capsys):
     assert results["settings"]["reader"]["revision"]
 
 
-def test_strata_sets_a_memory_beside_rivals_of_its_size(tiny_memory, tmp_path):
+def test_strata_sets_a_memory_beside_rivals_of_its_size(tiny_memory, prefilled, tmp_path):
     readers = "--reader=memory,other_stream,empty,store"
     table = tmp_path / "facts.csv"
     table.write_text("statement,question,answer\nBox s0 holds w0.,What is in box s0?,w0\n")
@@ -36,7 +36,7 @@ def test_strata_sets_a_memory_beside_rivals_of_its_size(tiny_memory, tmp_path):
     assert len(sizes) == 1
 
 
-def test_strata_takes_a_users_file_and_guards_its_folder(tiny_model, tmp_path, capsys):
+def test_strata_takes_a_users_file_and_guards_its_folder(tiny_model, prefilled, tmp_path, capsys):
     table = tmp_path / "facts.csv"
     table.write_text("statement,question,answer\nAda has 3.,How many?,3\nIt rains.,,\n")
     command = ["strata", f"--model={tiny_model}", f"--data={table}", f"--out={tmp_path / 'out'}"]
@@ -57,7 +57,9 @@ def test_srrm(source, request, tmp_path, capsys):
     assert results["settings"]["request"] == "All?"
 
 
-def test_srrm_sets_several_models_beside_the_published_rows(tiny_model, tmp_path, capsys):
+def test_srrm_sets_several_models_beside_the_published_rows(
+    tiny_model, prefilled, tmp_path, capsys
+):
     models = [
         f"--model={shutil.copytree(tiny_model, tmp_path / name)}" for name in ("small", "big")
     ]

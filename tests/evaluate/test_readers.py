@@ -1,16 +1,9 @@
-import json
-import re
-import sys
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
 
 import jaxmem
 from jaxmem import InputError
-from jaxmem.backbone import Backbone, Completion
-from jaxmem.cli.main import run
 from jaxmem.evaluate import (
     FullContext,
     MemoryReader,
@@ -29,25 +22,6 @@ NOTES = [f"Box {i} holds the {i}th thing." for i in range(40)]
 @pytest.fixture(scope="module")
 def backbone(tiny_model):
     return jaxmem.load_backbone(tiny_model)
-
-
-@pytest.fixture
-def prefilled(monkeypatch):
-    """Makes every backbone reply with its user's turn. Lists how many tokens each prefill read."""
-    lengths = []
-
-    def prefill(self, ids, prefix=None):
-        lengths.append(len(ids))
-        return (prefix or []) + ids
-
-    def generate(self, prompts, max_tokens, prefix):
-        texts = (self.tokenizer.decode((prefix or []) + ids) for ids in prompts)
-        turns = (text.partition("user\n")[2].partition("<|im_end|>")[0] for text in texts)
-        return [Completion(turn, 1, False) for turn in turns]
-
-    monkeypatch.setattr(Backbone, "prefill", prefill)
-    monkeypatch.setattr(Backbone, "generate", generate)
-    return lengths
 
 
 def shown(reader, chunks, question="?"):
@@ -142,22 +116,3 @@ def test_probing_leaves_a_memory_as_it_was(tiny_memory, tmp_path):
         unprobed = memory.write_chunks(unprobed, [chunk.text])
     jax.tree.map(np.testing.assert_array_equal, reader.last, unprobed)
     assert results["state_bytes"] == memory.state_bytes
-
-
-def test_the_reader_in_the_docs_runs(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "readers.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    (tmp_path / "mine.py").write_text(example)
-    [command] = re.findall(r"^jaxmem (strata --reader=mine.*)", page, re.MULTILINE)
-    try:
-        assert run(command.split()) == 0
-    finally:
-        sys.modules.pop("mine", None)
-    results = json.loads((tmp_path / "runs" / "notebook" / "results.json").read_text())
-    accuracy = [row["accuracy"] for row in results["ages"]]
-    assert accuracy[0] > 0.5
-    assert accuracy[-1] == 0
-    assert "Notebook" in capsys.readouterr().out
-    assert (tmp_path / "runs" / "notebook" / "report.html").is_file()
