@@ -241,13 +241,13 @@ def test_training_clozes_also_swap_names_and_blank_plain_words():
 
 
 def test_a_long_stream_is_not_held_in_memory():
-    chunks = generate_stream(StreamSpec(tail=1000), 0).chunks
+    chunks = generate_stream(StreamSpec(tail=2000), 0).chunks
     collections.deque(chunks, maxlen=0)  # Loads the language.
     tracemalloc.start()
     collections.deque(chunks, maxlen=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1000 * 300  # A chunk takes about 800 bytes; only names are remembered.
+    assert peak < 2000 * 300  # A chunk takes about 800 bytes; only names are remembered.
 
 
 @pytest.mark.parametrize(
