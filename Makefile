@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNEL := $(wildcard jaxmem/ops/kernels/cpu/*.cc jaxmem/ops/kernels/cpu/*.h)
+KERNEL := $(wildcard $(addprefix jaxmem/ops/kernels/*/*.,cc cu h))
 
 .PHONY: demo test test-real test-long lint
 
@@ -23,7 +23,7 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(KERNEL)
+	$(BIN)/clang-format --dry-run --Werror $(KERNEL) tests/ops/*.cc
 
 # Installing compiles the kernel.
 .venv/.installed: pyproject.toml hatch_build.py $(KERNEL)

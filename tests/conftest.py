@@ -4,7 +4,6 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
-import loky
 import pytest
 from hypothesis import settings
 
@@ -12,8 +11,6 @@ from hypothesis import settings
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if version("jaxlib").startswith("0.10."):  # Later ones lack the flag, and refuse unknown flags.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-# With one thread in XLA's pool, Pallas's GPU interpreter waits for itself.
-os.environ.setdefault("PJRT_NPROC", str(max(loky.cpu_count(), 2)))
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -11,11 +11,11 @@ from jaxtyping import Array
 
 from jaxmem.errors import InputError
 from jaxmem.ops import xla
+from jaxmem.ops.kernels.gpu import gated_delta as gpu
+from jaxmem.ops.kernels.gpu import launcher
 from jaxmem.ops.operands import Operands, Options, Results
 
 IMPLEMENTATIONS = ("tpu", "gpu", "tpu_interpreted", "gpu_interpreted")
-
-_HOPPER = "9.0"
 
 
 def gated_delta(operands: Operands, options: Options, implementation: str) -> Results:
@@ -27,8 +27,6 @@ def gated_delta(operands: Operands, options: Options, implementation: str) -> Re
     if not interpreted:
         operands = operands._replace(beta=operands.beta * _guard().bind(kernel=kernel))
     if kernel == "gpu":
-        from jaxmem.ops.kernels.gpu import gated_delta as gpu
-
         if not gpu.takes(operands, options):
             return xla.gated_delta(operands, options)
         return gpu.gated_delta(operands, options, bool(interpreted))
@@ -45,7 +43,7 @@ def gated_delta(operands: Operands, options: Options, implementation: str) -> Re
 
 def kernel_for(device: Any) -> str | None:
     """The implementation that this device can run, if any."""
-    if getattr(device, "compute_capability", None) == _HOPPER:
+    if launcher.describe(device):
         return "gpu"
     return "tpu" if device.platform == "tpu" else None
 
@@ -66,9 +64,9 @@ def _eagerly(kernel: str) -> Array:
 
 
 def _lower(context: mlir.LoweringRuleContext, kernel: str) -> Any:
-    platform, needs = ("tpu", "TPUs") if kernel == "tpu" else ("cuda", "Hopper GPUs (H100, H200)")
+    platform, needs = ("tpu", "TPUs") if kernel == "tpu" else ("cuda", "Ampere and later GPUs")
     # With no GPU here, it is being lowered for another machine.
-    other_gpu = kernel == jax.default_backend() == "gpu" and not kernel_for(jax.devices()[0])
+    other_gpu = kernel == jax.default_backend() == "gpu" and not launcher.local_gpus()
     if other_gpu or set(context.platforms or context.module_context.platforms) != {platform}:
         raise InputError(
             f"implementation={kernel!r} runs on {needs} only; leave it out, "
