@@ -49,7 +49,9 @@ def _division(operands: Operands, size: int) -> tuple[int, int, int]:
         return -(-length // (_CHUNKS_OF_OPEN_SIZES * size)), _CHUNKS_OF_OPEN_SIZES, size
     size = min(size, length)
     count = -(-length // size)
-    most = max(1, BLOCK_ENTRIES // (batch * heads * size * max(key_dim, value_dim, size)))
+    # A decay for each channel needs several faded copies of the keys.
+    width = max(key_dim, value_dim, size, 4 * operands.log_decay.shape[3])
+    most = max(1, BLOCK_ENTRIES // (batch * heads * size * width))
     blocks = -(-count // most)
     return blocks, -(-count // blocks), size
 
@@ -65,7 +67,8 @@ def _block(
     values, probes = beta * v, beta * from_start * k
     if k.shape[-2] > 1:
         inverse = solve(k, log_decay, beta, product)
-        values, probes = product(inverse, values), product(inverse, probes)
+        # In float32 too: on near-equal keys the inverse takes differences of much larger sums.
+        values, probes = matmul(inverse, values), matmul(inverse, probes)
 
     def step(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
         values, probes, keys, decay = chunk

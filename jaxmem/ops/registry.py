@@ -1,4 +1,4 @@
-"""Rules by name: our own, those of installed packages, and classes that this process was given.
+"""Rules by name: those in `RULES`, and those of installed packages.
 
 A name may come from a stored file, so it only ever chooses among these. It is never imported.
 """
@@ -17,11 +17,10 @@ ENTRY_POINTS = "jaxmem.rules"
 DIMENSIONS = ("size", "key_dim", "value_dim")
 
 RULES: dict[str, type[Rule[Any]]] = {"delta": Delta, "ridge": Ridge, "slots": Slots}
-_GIVEN: dict[str, type[Rule[Any]]] = {}
 
 
 def find_rule(name: str) -> type[Rule[Any]]:
-    return RULES.get(name) or _GIVEN.get(name) or _installed(name)
+    return RULES.get(name) or _installed(name)
 
 
 def name_rule(rule: type[Rule[Any]]) -> str:
@@ -36,9 +35,10 @@ def name_rule(rule: type[Rule[Any]]) -> str:
     ]
     if names:
         return names[0]
-    if rule.__name__ in RULES:
+    # A class that is defined again, as in a notebook, takes its own place.
+    if RULES.get(rule.__name__, rule).__name__ != rule.__name__:
         raise InputError(f"there is a rule named {rule.__name__} already; rename the class")
-    _GIVEN[rule.__name__] = rule
+    RULES[rule.__name__] = rule
     return rule.__name__
 
 
@@ -57,7 +57,7 @@ def check_rule_class(rule: Any) -> None:
 def _installed(name: str) -> type[Rule[Any]]:
     entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
     if not (found := {entry.value: entry for entry in entries.select(name=name)}):
-        error = unknown_name("rule", name, {*RULES, *_GIVEN, *entries.names})
+        error = unknown_name("rule", name, {*RULES, *entries.names})
         raise InputError(
             f"{error} (for another, install its package, or give Memory.load its class)"
         )

@@ -41,6 +41,10 @@ def inputs(
     return {name: x.astype(np.float32) for name, x in arrays.items()}
 
 
+def in_bfloat16(arrays):
+    return arrays | {name: arrays[name].astype(jnp.bfloat16) for name in "qkv"}
+
+
 def for_accelerators(**arguments):
     with accelerator_forms():
         return gated_delta(**arguments)

@@ -2,7 +2,7 @@
 
 Everything is a matrix. A token's scalars are a row where they lie in memory, and a column where
 they scale its vectors. `factors` is the dtype of the factors of products, but for those that sum
-decays or invert the triangular system, which are always float32.
+decays or solve the triangular system, which are always float32.
 """
 
 import functools
@@ -65,7 +65,7 @@ def backward(
     attention = dot(q, k, 1, 1) * between
 
     d_corrections = dot(attention, d_out, 0, 0) + dot(to_end * k, d_after)
-    d_weighted = dot(inverse, d_corrections, 0, 0)  # Of beta * errors.
+    d_weighted = _dot(inverse, d_corrections, 0, 0)  # Of beta * errors.
     d_v = beta * d_weighted
     d_attention = dot(d_out, corrections, 1, 1)
     d_lower = jnp.where(s < t, -dot(d_weighted, corrections, 1, 1), 0)
@@ -104,7 +104,7 @@ def _solve(chunk: Chunk, state: Float[Array, "K V"], factors: DTypeLike) -> _Sol
     overlaps = jnp.where(s < t, dot(chunk.k, chunk.k, 1, 1) * between, 0)
     inverse = _invert_unit_lower(beta * overlaps)
     errors = chunk.v - dot(from_start * chunk.k, state)
-    corrections = dot(inverse, beta * errors)
+    corrections = _dot(inverse, beta * errors)
     return _Solved(from_start, to_end, whole, between, overlaps, inverse, errors, corrections)
 
 
