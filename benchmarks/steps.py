@@ -24,7 +24,7 @@ TOKENS, CHUNK = 8192, 32
 
 
 class Loop(NamedTuple):
-    """`steps` counts all runs of the loop, and is None if the data decides, and so the host waits."""
+    """`steps` counts all runs of the loop. It is None if the data decides the length."""
 
     steps: int | None
     products: int

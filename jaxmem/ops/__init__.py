@@ -1,6 +1,6 @@
 """State-update rules on plain arrays. Nothing here knows of text or models."""
 
-from jaxmem.ops.delta import Delta, DeltaState
+from jaxmem.ops.delta import Delta
 from jaxmem.ops.gated import gated_delta
 from jaxmem.ops.reference import (
     delta_reference,
@@ -9,7 +9,7 @@ from jaxmem.ops.reference import (
     slots_reference,
 )
 from jaxmem.ops.registry import RULES
-from jaxmem.ops.ridge import Ridge, RidgeState
+from jaxmem.ops.ridge import Ridge
 from jaxmem.ops.rule import (
     Recall,
     Rule,
@@ -20,18 +20,15 @@ from jaxmem.ops.rule import (
     scan_writes,
     state_bytes,
 )
-from jaxmem.ops.slots import Slots, SlotsState
+from jaxmem.ops.slots import Slots
 
 __all__ = [
     "RULES",
     "Delta",
-    "DeltaState",
     "Recall",
     "Ridge",
-    "RidgeState",
     "Rule",
     "Slots",
-    "SlotsState",
     "Traits",
     "Writes",
     "checked_chunk",

@@ -75,7 +75,7 @@ def _block(
         corrections = values - product(probes, state)
         return decay * state + product(keys, corrections), (state, corrections)
 
-    chunks = values, probes, (to_end * k).mT, from_start[..., -1, :, None]
+    chunks: tuple[Array, ...] = values, probes, (to_end * k).mT, from_start[..., -1, :, None]
     state, (states, corrections) = jax.lax.scan(step, state, chunks)
     if q.shape[2] == 0:
         return state, block[2][:, :, :, :0]
