@@ -1,6 +1,7 @@
 """Every form of the C++ kernel that this processor runs. `.ci/kernel` adds sanitizers."""
 
 import functools
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +12,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jaxmem.ops.dense import FEATURE_EPSILON, key_features
 from jaxmem.ops.kernels.cpu import native, primitive
 from jaxmem.ops.linalg import QK_EPSILON
-from jaxmem.ops.operands import Operands
+from jaxmem.ops.operands import Operands, Options
 from tests.ops.gated_cases import assert_close, exact, inputs, results_and_gradients
 
 pytestmark = pytest.mark.usefixtures("needs_kernel")
 
 
 @functools.cache
-def kernel(instructions, threads=0, queries=True):
+def kernel(instructions, threads=0, queries=True, highest=True):
     def run(q, k, v, log_decay, beta, state, scale=1.0, normalize_qk=False):
-        options = primitive.Options(32, QK_EPSILON * normalize_qk, True, instructions, threads)
+        epsilon = QK_EPSILON * normalize_qk
+        options = Options(32, epsilon, True, instructions, threads, highest=highest)
         gates = (x.reshape(*beta.shape, -1) for x in (log_decay, beta))
         q = q if queries else q[:, :, :0]
         operands = Operands(q, k, v, *gates, state, jnp.full(len(k), scale, jnp.float32))
@@ -59,6 +61,46 @@ def test_values_and_gradients_on_odd_shapes(seed):
             assert_close(actual, expected)
 
 
+@pytest.mark.parametrize("widths", [(16, 32), (7, 21)])
+def test_long_heads_take_turns(widths):
+    arrays = inputs(1100, decay=0.002, batch=1, widths=widths)
+    arrays["beta"] *= 0.01  # So that the state lasts from one turn to the next.
+    actual = results_and_gradients(kernel("", 2), arrays)
+    assert_close(actual, results_and_gradients(exact, arrays))
+
+
+def in_bfloat16(arrays, names="qkv"):
+    return arrays | {name: arrays[name].astype(jnp.bfloat16) for name in names}
+
+
+@pytest.mark.parametrize(
+    ("length", "widths", "per_channel", "normalize_qk"),
+    [
+        (150, (64, 64), False, False),
+        (33, (131, 150), False, True),
+        (75, (37, 7), True, False),
+        (18, (1, 48), False, False),
+    ],
+)
+def test_bfloat16_factors_cost_a_step_or_two(length, widths, per_channel, normalize_qk):
+    arrays = inputs(length, key_spread=1, widths=widths, per_channel=per_channel, resets=0.01)
+    arrays, options = in_bfloat16(arrays), {"normalize_qk": normalize_qk}
+    actual = results_and_gradients(kernel("", 7, highest=False), arrays, **options)
+    assert_close(actual, results_and_gradients(exact, arrays, **options), 2**-7)
+
+
+def test_factors_are_rounded_only_if_all_are_bfloat16_and_the_processor_gains():
+    def rounds(names, highest):
+        arrays = in_bfloat16(inputs(40), names)
+        state = kernel("", highest=highest)(**arrays)[1]
+        return not np.allclose(state, exact_state(**arrays), rtol=0, atol=2e-5)
+
+    assert not any([rounds("qkv", True), *(rounds(two, False) for two in ("qk", "qv", "kv"))])
+    processor = Path("/proc/cpuinfo")
+    if processor.exists():
+        assert rounds("qkv", False) == ("avx512_bf16" in processor.read_text())
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("zero_keys", [False, True])
 def test_the_state_alone_with_padding_at_the_end(per_channel, zero_keys):
@@ -78,7 +120,7 @@ def test_the_state_alone_with_padding_at_the_end(per_channel, zero_keys):
 @pytest.mark.parametrize("key_spread", [10, 1e-3], ids=["random", "near_equal"])
 def test_keys_that_are_products_of_the_given_ones(length, width, size, columns, key_spread):
     def by_kernel(instructions, threads, q, k, v, log_decay, beta, state):
-        options = primitive.Options(32, FEATURE_EPSILON, True, instructions, threads, products=True)
+        options = Options(32, FEATURE_EPSILON, True, instructions, threads, products=True)
         gates = log_decay[..., None], beta[..., None]
         return primitive.gated_delta(
             Operands(q[:, :, :0], k, v, *gates, state, jnp.ones(3)), options
@@ -134,12 +176,13 @@ def test_beta_up_to_two():
 
 
 def test_a_spoilt_row_leaves_nothing_behind_for_the_next():
-    arrays = inputs(70, widths=(5, 5))
+    arrays = in_bfloat16(inputs(71, widths=(5, 5)))
     spoilt = {name: np.stack([np.full_like(x[0], np.nan), x[1]]) for name, x in arrays.items()}
     for instructions in native.instruction_sets():
-        both = (results_and_gradients(kernel(instructions, 1), x) for x in (spoilt, arrays))
+        run = kernel(instructions, 1, highest=False)
+        both = (results_and_gradients(run, x) for x in (spoilt, arrays))
         for actual, expected in zip(*map(jax.tree.leaves, both), strict=True):
-            assert np.isnan(actual[0]).any()
+            assert jnp.isnan(actual[0]).any()
             assert_array_equal(actual[1], expected[1])
 
 

@@ -57,6 +57,7 @@ class Backward : public Worker {
       step.before = place ? step.room : head.Readable(head.Checkpoint(block), step.room);
       if (place) steps_[place - 1]->chunk.Advance(head, steps_[place - 1]->before, step.room);
       step.chunk.Prepare(head, block * kBlock + place * kChunk);
+      if (!step.chunk.per_channel) step.chunk.FadeProbes();
       step.chunk.Solve(step.before, head.columns, false);
     }
   }
@@ -68,9 +69,7 @@ class Backward : public Worker {
     // A row of `d_misses` holds the gradient of the correction until its turn comes.
     MultiplyDeep({chunk.writing, d_after, p_.key_dim, d_misses}, n, columns);
     if (p_.has_queries) {
-      for (Index t = 0; t < n; ++t) {
-        Read(p_.out, head.Row(chunk.start + t), head.first_column, columns, head.scale, d_outs[t]);
-      }
+      Read(head.Values(p_.out, chunk.start, n), d_outs, head.scale);
       for (Index t = 0; t < n; t += 4) {
         const Product outs = {chunk.overlaps.From(n + t), d_outs.From(t), n - t, d_misses,
                               d_misses};
@@ -85,8 +84,8 @@ class Backward : public Worker {
       const float d_beta = -Dot(d_misses[t], chunk.results[t], columns);
       *p_.gradients.beta.At<float>(head.ShareRow(token)) = d_beta;
       Scale(-chunk.beta[t], d_misses[t], d_misses[t], columns);
-      Write(p_.gradients.v, head.Row(token), head.first_column, columns, -1.f, d_misses[t]);
     }
+    Write(head.Values(p_.gradients.v, chunk.start, n), d_misses, -1);
   }
 
   // The products with the state. Those that sum over its columns are done with a token to a lane.
@@ -174,30 +173,27 @@ class Backward : public Worker {
     if (to.width == 1) {
       *to.At<float>(head.ShareRow(token)) = Sum(Load(d_log_decays_[t]));
     } else {
-      Write(to, head.ShareRow(token), 0, to.width, 1.f, d_log_decays_[t]);
+      Write(head.Shares(to, token, 1), d_log_decays_.From(t));
     }
   }
 
   void WriteShares(const Head& head, const Chunk& chunk) {
-    for (Index i = 0; i < chunk.rows; ++i) {
-      const bool is_key = i < chunk.n;
-      const Index token = chunk.start + (is_key ? i : i - chunk.n);
-      float *d_probe = d_probes_[i], factor = 1;
-      if (p_.epsilon > 0) {
-        const float along = Dot(d_probe, chunk.probes[i], p_.key_dim);
-        for (Index c = 0; c < p_.key_dim; c += kLanes) {
-          Store(d_probe + c, Load(d_probe + c) - along * Load(chunk.probes[i] + c));
-        }
-        factor = chunk.shrink[i];
+    const Index n = chunk.n;
+    for (Index i = 0; p_.epsilon > 0 && i < chunk.rows; ++i) {
+      float *d_probe = d_probes_[i], *probe = chunk.probes[i];
+      const float along = Dot(d_probe, probe, p_.key_dim);
+      for (Index c = 0; c < p_.key_dim; c += kLanes) {
+        Store(d_probe + c, chunk.shrink[i] * (Load(d_probe + c) - along * Load(probe + c)));
       }
-      if (!is_key && chunk.beta[i - chunk.n] == 0) {  // What counted as zero has no gradient.
-        Read(p_.in.q, head.KeyRow(token), 0, p_.key_dim, 1.f, d_reading_[i]);
-        Tame(d_reading_[i], d_probe, p_.key_dim);
-      }
-      const Tensor& to = is_key ? p_.gradients.k : p_.gradients.q;
-      Write(to, head.ShareRow(token), 0, p_.key_dim, factor, d_probe);
-      if (is_key) WriteLogDecay(head, token, i);
     }
+    for (Index t = 0; t < n; ++t) {
+      WriteLogDecay(head, chunk.start + t, t);
+      if (!p_.has_queries || chunk.beta[t] != 0) continue;
+      Read(head.Keys(p_.in.q, chunk.start + t, 1), d_reading_);
+      Tame(d_reading_[0], d_probes_[n + t], p_.key_dim);  // What counted as zero has no gradient.
+    }
+    Write(head.Shares(p_.gradients.k, chunk.start, n), d_probes_);
+    if (p_.has_queries) Write(head.Shares(p_.gradients.q, chunk.start, n), d_probes_.From(n));
   }
 
   // For the padding that was left off the end.

@@ -1,16 +1,6 @@
 // The two operations of a decoding step that are bound by reading memory. Each reads it once, as
 // it is stored, and all arithmetic is float32.
 
-using Half = std::uint16_t;  // The bits of a bfloat16.
-
-inline Vector Load(const Half* from) {
-  std::uint32_t bits[kLanes];
-  for (int i = 0; i < kLanes; ++i) bits[i] = std::uint32_t{from[i]} << 16;
-  Vector vector;
-  std::memcpy(&vector, bits, sizeof vector);
-  return vector;
-}
-
 // The processor's own prefetching stops at every page. Past an array's end this is harmless.
 inline void Prefetch(const void* place, Index bytes_ahead) {
   __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(place) + bytes_ahead),

@@ -142,13 +142,19 @@ bool RunBackward(ffi::ThreadPool& pool, Index threads, const Passes& passes, Pro
   shares.Redirect(p.gradients.log_decay, tokens * p.heads, p.parts);
   shares.Redirect(p.gradients.beta, tokens * p.heads, p.parts);
   const Index pieces = Min(threads, CeilDiv(shares.size, kWorkForAThread));
-  return RunTasks(pool, threads, p.batch * p.heads * p.parts, [&] { return passes.backward(p); }) &&
+  return RunTasks(pool, threads, p.Tasks(), [&] { return passes.backward(p); }) &&
          RunTasks(pool, threads, pieces, [&] { return new Summer(shares, pieces); });
 }
 
 bool RunForward(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem& p) {
   Divide(p, threads);
-  return RunTasks(pool, threads, p.batch * p.heads * p.parts, [&] { return passes.forward(p); });
+  // Rounding the state pays only when many tokens read it.
+  const Passes::Hire hire = p.may_round && p.length >= kChunk ? passes.rounded : passes.forward;
+  // A few long tasks take turns, or the faster thread would wait for the slower one's last.
+  const Index tokens = std::max<Index>(512, p.length * p.Tasks() / (16 * threads));
+  p.turn_length = p.has_queries ? RoundUp(tokens, kChunk) : p.length;
+  const Index turns = CeilDiv(p.length, p.turn_length);
+  return RunTasks(pool, threads, p.Tasks(), [&] { return hire(p); }, turns);
 }
 
 bool RunTall(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem& p) {
@@ -176,6 +182,8 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remai
   ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, tall, epsilon);
   if (described.has_error()) return described.error();
   Problem& p = described.value();
+  const bool highest = !options.contains("highest") || *options.get<bool>("highest");
+  p.may_round = !highest && p.in.q.bfloat16 && p.in.k.bfloat16 && p.in.v.bfloat16;
   if (threads < 1) {
     const Index work = 3 * p.batch * p.heads * p.length * p.key_dim * p.value_dim;
     threads = std::max<Index>(1, Min(pool.num_threads(), work / kWorkForAThread));
@@ -197,12 +205,9 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remai
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_gated_delta, jaxmem::Handle,
-                              xla::ffi::Ffi::Bind()
-                                  .Ctx<xla::ffi::ThreadPool>()
-                                  .RemainingArgs()
-                                  .RemainingRets()
-                                  .Attrs());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxmem_gated_delta, jaxmem::Handle,
+    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
 
 // The name of the form at `index`, best first, or null past the last.
 extern "C" const char* jaxmem_form(size_t index) {

@@ -18,5 +18,5 @@ Worker* Hire(const Problem& problem) {
   return new Pass(problem);
 }
 
-constexpr Passes kPasses = {Hire<Forward>, Hire<Backward>, Hire<Recall>,
-                            Hire<Correct>, Project,        Attend};
+constexpr Passes kPasses = {Hire<Forward<Exact>>, Hire<Backward>, Hire<Recall>,
+                            Hire<Correct>,        Project,        Attend};

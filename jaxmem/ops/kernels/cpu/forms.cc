@@ -25,6 +25,9 @@ JAXMEM_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma")
 namespace jaxmem::avx512 {
 constexpr int kLanes = 16, kTileRows = 8;
 #include "form.h"
+#if !defined(JAXMEM_EMULATE)
+#include "rounded.h"
+#endif
 }  // namespace jaxmem::avx512
 JAXMEM_END_TARGET
 
@@ -54,6 +57,11 @@ const std::vector<Form>& Forms() {
     if (JAXMEM_SUPPORTS("avx512f") && JAXMEM_SUPPORTS("avx512bw") && JAXMEM_SUPPORTS("avx512dq") &&
         JAXMEM_SUPPORTS("avx512vl")) {
       found.push_back({"avx512", avx512::kPasses});
+#if !defined(JAXMEM_EMULATE)
+      if (JAXMEM_SUPPORTS("avx512bf16")) {
+        found.back().passes.rounded = avx512::Hire<avx512::Forward<avx512::Rounded>>;
+      }
+#endif
     }
     if (JAXMEM_SUPPORTS("avx2") && JAXMEM_SUPPORTS("fma")) {
       found.push_back({"avx2", avx2::kPasses});

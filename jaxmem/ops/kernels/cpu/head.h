@@ -1,36 +1,46 @@
 // Where one task's numbers lie in XLA's arrays, and how they are read and written.
 
-// `count` numbers times `factor`, then zeros up to a whole vector.
-inline void Read(const Tensor& from, Index row, Index column, Index count, float factor,
-                 float* __restrict to) {
-  if (count % kLanes) Store(to + count - count % kLanes, Vector{});
-  if (from.bfloat16) {
-    const std::uint16_t* halves = from.At<std::uint16_t>(row, column);
-    for (Index i = 0; i < count; ++i) {
-      const std::uint32_t bits = std::uint32_t{halves[i]} << 16;
-      float number;
-      std::memcpy(&number, &bits, 4);
-      to[i] = factor * number;
-    }
-  } else {
-    const float* numbers = from.At<float>(row, column);
+// `count` rows of a tensor, `step` apart, from `first` on: `columns` numbers of each.
+struct Rows {
+  const Tensor& tensor;
+  Index first, step, count, column, columns;
+};
+
+template <typename Element>
+void ReadAs(const Rows& rows, Matrix to, float factor) {
+  const Index step = rows.step * rows.tensor.width, columns = rows.columns, count = rows.count;
+  const Element* from = rows.tensor.At<Element>(rows.first, rows.column);
+  for (Index t = 0; t < count; ++t) {
     Index i = 0;
-    for (; i + kLanes <= count; i += kLanes) Store(to + i, factor * Load(numbers + i));
-    for (; i < count; ++i) to[i] = factor * numbers[i];
+    for (; i + kLanes <= columns; i += kLanes) Store(to[t] + i, factor * Load(from + t * step + i));
+    if (i == columns) continue;
+    Element rest[kLanes] = {};
+    std::memcpy(rest, from + t * step + i, sizeof(Element) * (columns - i));
+    Store(to[t] + i, factor * Load(rest));
   }
 }
 
-inline void Write(const Tensor& to, Index row, Index column, Index count, float factor,
-                  const float* __restrict from) {
-  if (to.bfloat16) {
-    std::uint16_t* halves = to.At<std::uint16_t>(row, column);
-    for (Index i = 0; i < count; ++i) halves[i] = ToBfloat16(factor * from[i]);
-  } else {
-    float* numbers = to.At<float>(row, column);
+template <typename Element>
+void WriteAs(const Rows& rows, Matrix from, float factor) {
+  const Index step = rows.step * rows.tensor.width, columns = rows.columns, count = rows.count;
+  Element* to = rows.tensor.At<Element>(rows.first, rows.column);
+  for (Index t = 0; t < count; ++t) {
     Index i = 0;
-    for (; i + kLanes <= count; i += kLanes) Store(numbers + i, factor * Load(from + i));
-    for (; i < count; ++i) numbers[i] = factor * from[i];
+    for (; i + kLanes <= columns; i += kLanes) Store(to + t * step + i, factor * Load(from[t] + i));
+    if (i == columns) continue;
+    Element rest[kLanes];
+    Store(rest, factor * Load(from[t] + i));
+    std::memcpy(to + t * step + i, rest, sizeof(Element) * (columns - i));
   }
+}
+
+// The numbers times `factor`, then zeros up to a whole vector.
+inline void Read(const Rows& rows, Matrix to, float factor = 1) {
+  (rows.tensor.bfloat16 ? ReadAs<Half> : ReadAs<float>)(rows, to, factor);
+}
+
+inline void Write(const Rows& rows, Matrix from, float factor = 1) {
+  (rows.tensor.bfloat16 ? WriteAs<Half> : WriteAs<float>)(rows, from, factor);
 }
 
 // Padding may hold anything. So where a token's beta is 0, an entry of its q, k or v that is NaN,
@@ -82,6 +92,17 @@ struct Head {
   Index KeyRow(Index token) const { return first_key_row_ + token * p.key_heads; }
   Index ShareRow(Index token) const { return Row(token) * p.parts + part; }
 
+  // Of `count` tokens, in a tensor laid out as k, as v, or with a share for each task.
+  Rows Keys(const Tensor& tensor, Index token, Index count) const {
+    return {tensor, KeyRow(token), p.key_heads, count, 0, tensor.width};
+  }
+  Rows Values(const Tensor& tensor, Index token, Index count) const {
+    return {tensor, Row(token), p.heads, count, first_column, columns};
+  }
+  Rows Shares(const Tensor& tensor, Index token, Index count) const {
+    return {tensor, ShareRow(token), p.heads * p.parts, count, 0, tensor.width};
+  }
+
   Matrix State(const Tensor& states) const { return StateAt(states, index); }
   Matrix Checkpoint(Index block) const {
     return block ? StateAt(p.checkpoints, index * p.num_checkpoints + block - 1)
@@ -94,9 +115,7 @@ struct Head {
   // `state` itself if that is whole, or else a copy of it in `spare`.
   Matrix Readable(Matrix state, Matrix spare) const {
     if (IsWhole()) return state;
-    for (Index row = 0; row < p.key_dim; ++row) {
-      Read({state[row]}, 0, 0, columns, 1.f, spare[row]);
-    }
+    Read({{state.data, state.stride}, 0, 1, p.key_dim, 0, columns}, spare);
     return spare;
   }
 

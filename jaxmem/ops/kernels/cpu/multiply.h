@@ -8,65 +8,96 @@ struct Product {
   const float* kept = nullptr;
 };
 
-// A tile of the result that stays in registers. With kTransposed, `a` is read as its transpose.
-template <bool kTransposed, int kRows, int kVectors>
-[[gnu::always_inline]] inline void MultiplyTile(const Product& p, Index row, Index column) {
-  Vector sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 8
-    for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = p.onto.data ? Load(p.onto[row + i] + column + j * kLanes) : Vector{};
-      if (p.kept) sums[i][j] *= p.kept[row + i];
-    }
-  }
-  const float *a = kTransposed ? p.a.data + row : p.a[row], *b = p.b.data + column;
-  const Index across = kTransposed ? 1 : p.a.stride, along = kTransposed ? p.a.stride : 1;
-#pragma GCC unroll 2
-  for (Index step = p.depth; step > 0; --step, a += along, b += p.b.stride) {
+// How a product holds its factors. These stay float32, where they lie; rounded.h has the other way.
+struct Exact {
+  static constexpr Index kInALane = 1;
+  Exact(Index, Index) {}
+  static Vector MultiplyAdd(float a, Vector b, Vector sum) { return sum + a * b; }
+  Matrix PairColumns(Matrix matrix, Index, Index) const { return matrix; }
+  Matrix PairRows(Matrix matrix, Index, Index) const { return matrix; }
+};
+
+// Part of a result, which stays in registers.
+template <int kRows, int kVectors>
+struct Tile {
+  // Calls `visit(row, column, sum)`, row by row.
+  template <typename Visit>
+  [[gnu::always_inline]] void ForEach(Visit visit) {
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 8
-      for (int j = 0; j < kVectors; ++j) sums[i][j] += a[i * across] * Load(b + j * kLanes);
+      for (int j = 0; j < kVectors; ++j) visit(i, j * kLanes, sums[i][j]);
     }
   }
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 8
-    for (int j = 0; j < kVectors; ++j) Store(p.into[row + i] + column + j * kLanes, sums[i][j]);
+
+  // Adds a b. With kTransposed, `a` is read as its transpose.
+  template <bool kTransposed, typename Factors>
+  [[gnu::always_inline]] void Add(Matrix a, Matrix b, Index depth) {
+    const Index across = kTransposed ? 1 : a.stride, along = kTransposed ? a.stride : 1;
+#pragma GCC unroll 2
+    for (; depth > 0; --depth, a.data += along, b.data += b.stride) {
+      ForEach([&](int i, int c, Vector& sum) {
+        sum = Factors::MultiplyAdd(a.data[i * across], Load(b.data + c), sum);
+      });
+    }
   }
+
+  Vector sums[kRows][kVectors];
+};
+
+template <bool kTransposed, typename Factors, int kRows, int kVectors>
+[[gnu::noinline, gnu::flatten]] void MultiplyTile(const Product& p, Index row, Index column) {
+  Tile<kRows, kVectors> tile;
+  tile.ForEach([&](int i, int c, Vector& sum) {
+    sum = p.onto.data ? Load(p.onto.From(row, column)[i] + c) : Vector{};
+    if (p.kept) sum *= p.kept[row + i];
+  });
+  const Matrix a = kTransposed ? p.a.From(0, row) : p.a.From(row), into = p.into.From(row, column);
+  tile.template Add<kTransposed, Factors>(a, p.b.From(0, column), p.depth);
+  tile.ForEach([&](int i, int c, Vector& sum) { Store(into[i] + c, sum); });
 }
 
 // kRows rows, from `column` on. Fewer rows get a wider tile, to keep as many sums in flight.
-template <bool kTransposed, int kRows, int kVectors = (kRows >= 4 ? 2 : 8 / kRows)>
-[[gnu::noinline]] void MultiplyStrip(const Product& p, Index row, Index column, Index columns) {
+template <bool kTransposed, int kRows, typename Factors = Exact,
+          int kVectors = (kRows >= 4 ? 2 : 8 / kRows)>
+void MultiplyStrip(const Product& p, Index row, Index column, Index columns) {
+  if constexpr (kRows == 8 && kVectors == 2) {  // A square tile loads the least.
+    for (; column + 3 * kLanes < columns; column += 4 * kLanes) {
+      for (Index i = 0; i < 8; i += 4) MultiplyTile<kTransposed, Factors, 4, 4>(p, row + i, column);
+    }
+  }
   for (; column + (kVectors - 1) * kLanes < columns; column += kVectors * kLanes) {
-    MultiplyTile<kTransposed, kRows, kVectors>(p, row, column);
+    MultiplyTile<kTransposed, Factors, kRows, kVectors>(p, row, column);
   }
   if constexpr (kVectors > 1) {
-    if (column < columns) MultiplyStrip<kTransposed, kRows, kVectors / 2>(p, row, column, columns);
+    MultiplyStrip<kTransposed, kRows, Factors, kVectors / 2>(p, row, column, columns);
   }
 }
 
 // Rows `first` to `last` of the result. The columns are rounded up to whole vectors.
-template <bool kTransposed = false>
+template <bool kTransposed = false, typename Factors = Exact>
 void Multiply(const Product& p, Index first, Index last, Index columns) {
   Index row = first;
   // Two tiles of 4 rows beat one of 6 and one of 2.
   for (; last - row >= kTileRows && (kTileRows != 6 || last - row != 8); row += kTileRows) {
-    MultiplyStrip<kTransposed, kTileRows>(p, row, 0, columns);
+    MultiplyStrip<kTransposed, kTileRows, Factors>(p, row, 0, columns);
   }
-  for (; last - row >= 4; row += 4) MultiplyStrip<kTransposed, 4>(p, row, 0, columns);
-  for (; last - row >= 2; row += 2) MultiplyStrip<kTransposed, 2>(p, row, 0, columns);
-  if (row < last) MultiplyStrip<kTransposed, 1>(p, row, 0, columns);
+  for (; last - row >= 4; row += 4) MultiplyStrip<kTransposed, 4, Factors>(p, row, 0, columns);
+  for (; last - row >= 2; row += 2) MultiplyStrip<kTransposed, 2, Factors>(p, row, 0, columns);
+  if (row < last) MultiplyStrip<kTransposed, 1, Factors>(p, row, 0, columns);
 }
 
 // A deep product, by slices of `b` that stay in the first cache while all rows of `a` pass.
-inline void MultiplyDeep(Product p, Index rows, Index columns) {
-  const Index slice = 16 * CeilDiv(256, RoundUp(columns, 16) + 16), depth = p.depth;
-  for (Index done = 0; done < depth; done += slice) {
-    const Product part = {p.a.From(0, done), p.b.From(done), Min(slice, depth - done), p.into,
-                          done ? p.into : p.onto};
-    Multiply(part, 0, rows, columns);
+// `factors` takes each slice of `b`, and `a` must be held as it holds them.
+template <typename Factors = Exact>
+void MultiplyDeep(const Product& p, Index rows, Index columns, const Factors& factors = {0, 0}) {
+  constexpr Index kInALane = Factors::kInALane;
+  const Index slice = kInALane * 16 * CeilDiv(256, RoundUp(columns, 16) + 16);
+  for (Index done = 0; done < p.depth; done += slice) {
+    const Index depth = Min(slice, p.depth - done);
+    const Matrix a = p.a.From(0, done / kInALane),
+                 b = factors.PairRows(p.b.From(done), depth, columns);
+    const Product part = {a, b, CeilDiv(depth, kInALane), p.into, done ? p.into : p.onto};
+    Multiply<false, Factors>(part, 0, rows, columns);
   }
 }

@@ -102,6 +102,7 @@ def _pass_by_kernel(*arrays: Array, step: Pass) -> Sequence[Array]:
     call = functools.partial(
         native.call,
         epsilon=options.epsilon,
+        highest=options.highest,
         instructions=options.instructions,
         threads=options.threads,
     )

@@ -13,6 +13,7 @@
 namespace jaxmem {
 
 using Index = std::int64_t;
+using Half = std::uint16_t;  // The bits of a bfloat16.
 
 constexpr Index kChunk = 16;      // Tokens that are solved together.
 constexpr Index kTallChunk = 32;  // The same, in tall.h.
@@ -59,9 +60,12 @@ struct Problem {
   Tensor out, last_state;  // In the backward pass, their gradients.
   Tensor checkpoints;      // [B, H, N, K, V]: the states before blocks 1 to N. N may be 0.
   Index num_checkpoints;
+  bool may_round = false;  // The factors of products, to bfloat16.
 
   // Columns of a state never meet, so a head can be divided into parts, a task for each.
   Index parts = 1, part_width = 0;
+  Index Tasks() const { return batch * heads * parts; }
+  Index turn_length = 0;  // The tokens that a forward task does before it lets another go on.
 
   // Every task writes its own share of the gradients of q, k, log_decay and beta, so those are
   // [B, T, H, parts, width] here.
@@ -99,6 +103,7 @@ struct Passes {
   Hire forward, backward, recall, correct;
   void (*project)(const Projection&, Index task);
   void (*attend)(const Attention&, Index task);
+  Hire rounded = forward;  // With bfloat16 factors, where the processor multiplies those.
 };
 
 // The kernel, compiled for one instruction set.

@@ -17,8 +17,8 @@ class TallPass : public Worker {
   template <typename Work>
   void ForEachSlice(const Head& head, Index task, Index n, Work work) {
     const Index width = p_.in.k.width, part = task % p_.row_parts;
+    Read(head.Keys(p_.in.k, p_.start, n), keys_);
     for (Index t = 0; t < n; ++t) {
-      Read(p_.in.k, head.KeyRow(p_.start + t), 0, width, 1, keys_[t]);
       // With no outputs, nothing of such a token counts, and it may hold anything.
       if (IsZero(p_.in.beta, head.Row(p_.start + t))) std::memset(keys_[t], 0, 4 * width);
     }

@@ -1,12 +1,29 @@
 // Vectors, and matrices whose rows are whole vectors.
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));
+using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
 typedef float Quad __attribute__((vector_size(16), aligned(4)));
 
 inline Vector Load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
 inline void Store(float* to, Vector vector) { *reinterpret_cast<Unaligned*>(to) = vector; }
 inline Vector Splat(float x) { return x - Vector{}; }
+
+inline Vector Load(const Half* from) {
+  std::uint32_t bits[kLanes];
+  for (int i = 0; i < kLanes; ++i) bits[i] = std::uint32_t{from[i]} << 16;
+  Vector vector;
+  std::memcpy(&vector, bits, sizeof vector);
+  return vector;
+}
+
+// To the nearest, ties to even.
+inline void Store(Half* to, Vector vector) {
+  typedef Half Halves __attribute__((vector_size(2 * kLanes), aligned(2)));
+  const Bits bits = (Bits)vector, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  *reinterpret_cast<Halves*>(to) =
+      __builtin_convertvector(vector == vector ? rounded : Bits{} + 0x7fc0, Halves);
+}
 
 inline float Sum(Vector vector) {
   Quad quads[kLanes / 4];
@@ -17,7 +34,6 @@ inline float Sum(Vector vector) {
 
 // Good to one unit in the last place. It is exactly 1 at 0, and 0 from -87 down.
 inline Vector Exp(Vector x) {
-  using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
   constexpr float kRounder = 12582912.f;  // Adding it leaves the nearest integer in the low bits.
   x = x > 88.f ? Splat(88.f) : x;
   const Vector rounded = x * 1.44269504f + kRounder, twos = rounded - kRounder;
