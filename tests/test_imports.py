@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xfail(reason="memory/ and train/ are being rebuilt")
 # Each may import only from those before it.
 ORDER = [
     *("errors", "importing", "digests", "files", "buckets", "settings", "sharding"),
-    *("ops", "text", "backbone", "data", "memory", "evaluate", "retrieval", "train", "study"),
+    *("ops", "nn", "text", "backbone", "data", "memory", "evaluate", "retrieval", "train", "study"),
     *("report", "demo", "cli", "__main__"),
 ]
 KINDS = {"associative", "episodic"}

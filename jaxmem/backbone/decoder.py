@@ -18,9 +18,8 @@ from jaxmem.backbone.attention import SharedContext, attend
 from jaxmem.backbone.cache import Cache, KeyValues
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.errors import InputError
+from jaxmem.nn.linear import Linear, project
 from jaxmem.ops.kernels.cpu import decoding
-
-_FEW_ROWS = 64
 
 
 class View(NamedTuple):
@@ -30,17 +29,6 @@ class View(NamedTuple):
     sin: Float[Array, "B 1 T K"]
     visible: Bool[Array, "B T S"]
     cursor: Int[Array, ""] | int
-
-
-class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, *, bias: bool = False) -> None:
-        self.weight = nnx.Param(jnp.zeros((outputs, inputs), dtype))
-        self.bias = nnx.Param(jnp.zeros(outputs, dtype)) if bias else None
-
-    def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
-        """The result is float32 whatever the weights are."""
-        y = _project(x, self.weight[...])
-        return y if self.bias is None else y + self.bias[...]
 
 
 class RMSNorm(nnx.Module):
@@ -124,7 +112,7 @@ class Decoder(nnx.Module):
 
     def head(self, normed: Float[Array, "... D"]) -> Float[Array, "... V"]:
         """Float32 logits from the output of `final_norm`."""
-        return _project(normed, self.head_weights)
+        return project(normed, self.head_weights)
 
     def init_cache(self, batch: int, length: int, shared: Cache | None = None) -> Cache:
         """An empty cache of `length` slots a row, whose tokens will follow those of `shared`."""
@@ -203,23 +191,6 @@ class Decoder(nnx.Module):
 # With this jit, one layer is traced, differentiated and lowered for all of them.
 # A backward pass recomputes each layer, and so keeps only its input.
 _apply = jax.jit(jax.checkpoint(Layer.__call__))
-
-
-def _project(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:
-    return decoding.project(_product, x.astype(weight.dtype), weight)
-
-
-def _product(x: Float[Array, "... I"], weight: Float[Array, "O I"]) -> Float[Array, "... O"]:
-    rows = math.prod(x.shape[:-1])
-    if rows == 1 and x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
-        # For one row, XLA's CPU backend would first copy all the weights to float32.
-        return _product(jnp.stack([x, x]), weight)[0]
-    if 1 < rows <= _FEW_ROWS and jax.default_backend() == "cpu":
-        # XLA's CPU kernel repacks its right operand at every call, so the small one goes there.
-        # The barrier keeps the compiler from swapping the two back.
-        y = jnp.einsum("oi,ni->on", weight, x.reshape(rows, -1), preferred_element_type=jnp.float32)
-        return jax.lax.optimization_barrier(y).T.reshape(*x.shape[:-1], -1)
-    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=jnp.float32)
 
 
 def _shared_context(cache: Cache | None, layer: int) -> SharedContext | None:

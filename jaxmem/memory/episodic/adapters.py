@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxmem.backbone.decoder import Layer, Linear
+from jaxmem.backbone.decoder import Layer
+from jaxmem.nn.linear import Linear
 
 _MATRICES = ("qkv", "out", "down")  # One on the wide `gate_up` would add a fifth to each step.
 _REACH = 0.25
