@@ -70,7 +70,7 @@ class Trial:
             conversation.turn(text, lambda _: self.log("done", action, note))
             return
         file.write_text(text)
-        argument = str(file) if action == "write" else f"--source={note}"
+        argument = str(file) if action == "write" else f"--source={file}"
         failed = run([action, f"--state={self.state}", "--memory=tiny", argument])
         self.log("failed" if failed else "done", action, note)
 
@@ -193,7 +193,7 @@ def main(_: Sequence[str]) -> int:
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         (model := Path(scratch) / "model").mkdir()
         backbone = load_backbone(str(write_tiny_qwen(model)))
-        # Room for all that is written, since an eviction would count as a loss.
+        # Room for all that is written, since a refusal would count as a fault.
         size = 2**16 + 2**12 * (given.kills + given.aimed)
         config = episodic_config(backbone.name, f"memory.state_bytes={size}").memory
         network = jax.jit(EpisodicNetwork, static_argnums=0)(config, backbone.decoder)

@@ -16,19 +16,27 @@ from jaxmem.errors import InputError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path to write, which takes the place of `path` if the block succeeds."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yields a scratch path to write, which takes the place of `path` if the block succeeds.
+
+    A file keeps its mode. A `private` one keeps its owner too, and is made for that owner alone.
+    """
     path = path.resolve()  # Write through a symbolic link, not over it.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
-    scratch.touch(0o600 if path.exists() else 0o666, exist_ok=False)
+    scratch.touch(0o600 if private or path.exists() else 0o666, exist_ok=False)
     try:
-        mode = (path if path.exists() else scratch).stat().st_mode
+        made, old = scratch.stat(), (path if path.exists() else scratch).stat()
         scratch.chmod(0o600)  # A kill leaves it behind, so nobody else may read it.
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        scratch.chmod(mode)
+        if private and (old.st_uid, old.st_gid) != (made.st_uid, made.st_gid):
+            try:
+                os.chown(scratch, old.st_uid, old.st_gid)
+            except PermissionError:
+                raise InputError(f"{path} is another user's or group's; work on a copy") from None
+        scratch.chmod(old.st_mode)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -36,10 +44,15 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Waits for other writers of `path`, then deletes the scratch files that killed ones left."""
+    """Waits for other writers of `path`, then deletes the scratch files that killed ones left.
+
+    A read-only file is refused, although replacing it would need only its folder's leave.
+    """
     import filelock  # It imports asyncio, which `--help` should not wait for.
 
     path = path.resolve()
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise InputError(f"{path} is read-only")
     lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
     try:
         turn = lock.acquire(blocking=False)
@@ -52,8 +65,8 @@ def sole_writer(path: Path) -> Iterator[None]:
         yield
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    with replacing(path) as scratch:
+def write_atomically(path: Path, content: str | bytes, *, private: bool = False) -> None:
+    with replacing(path, private=private) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 

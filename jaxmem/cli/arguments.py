@@ -1,19 +1,12 @@
 """What several commands' command lines share."""
 
 import math
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
 from jaxmem.errors import InputError
-from jaxmem.files import user_path
-
-if TYPE_CHECKING:
-    from jaxmem.memory import Memory
-
-Kind = TypeVar("Kind", bound="Memory")
 
 
 def define_config_flags(values: flags.FlagValues, module: str) -> None:
@@ -46,34 +39,3 @@ def config_overrides(arguments: Sequence[str]) -> list[str]:
 def refuse_arguments(arguments: Sequence[str]) -> None:
     if arguments:
         raise InputError(f"unexpected argument {arguments[0]!r}; write flags as --name=value")
-
-
-def define_state_flags(values: flags.FlagValues, module: str) -> None:
-    common: dict[str, Any] = {"flag_values": values, "module_name": module}
-    flags.DEFINE_string("state", None, "The state file.", required=True, **common)
-    flags.DEFINE_string(
-        "memory",
-        None,
-        "A shipped memory's name, an exported folder or a training workdir. By default, the "
-        "shipped memory that wrote the state, or `episodic` for a new one.",
-        **common,
-    )
-    flags.DEFINE_string("backbone", None, "Where the memory's backbone is, if it moved.", **common)
-
-
-def state_path(values: flags.FlagValues, *, must_exist: bool = False) -> Path:
-    if not values.state:
-        raise InputError("--state is empty")
-    if (path := user_path(values.state)).is_dir():
-        raise InputError(f"{path} is a folder; --state names a file")
-    if must_exist and not path.exists():
-        raise InputError(f"there is no state file at {path}")
-    return path
-
-
-def memory_for_state(values: flags.FlagValues, load: Callable[..., Kind], **loading: Any) -> Kind:
-    """The memory that opens `--state`, by the flags of `define_state_flags`."""
-    from jaxmem.memory import weights
-
-    name = values.memory or weights.for_state(state_path(values))
-    return load(name, backbone=values.backbone, **loading)

@@ -12,13 +12,15 @@ from typing import Any
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments
+from jaxmem.cli import states
+from jaxmem.cli.arguments import refuse_arguments
 from jaxmem.cli.showing import one_printable_line, printable
 from jaxmem.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_state_flags(values, __name__)
+    states.define_state_flags(values, __name__)
+    states.define_room_flags(values, __name__)
     common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
     model = "The chat model: a Hugging Face name or a folder. By default SmolLM2-360M-Instruct."
     flags.DEFINE_string("model", None, model, **common)
@@ -36,17 +38,18 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
         )
 
     from jaxmem.backbone import ServedModel, load_backbone
-    from jaxmem.memory import EpisodicMemory
     from jaxmem.memory.conversation import Conversation
     from jaxmem.memory.episodic.chat import DEFAULT_MODEL
 
-    memory = memory_for_state(values, EpisodicMemory.load)
+    memory = states.episodic_memory(values)
     model = (
         load_backbone(values.model or DEFAULT_MODEL, values.dtype)
         if values.endpoint is None
         else ServedModel(values.endpoint, values.model)
     )
-    conversation = Conversation(memory, values.state, model, values.max_tokens)
+    conversation = Conversation(
+        memory, states.state_path(values), model, values.max_tokens, **states.room(values)
+    )
     show = _shown_as(printable if sys.stdin.isatty() else one_printable_line)
     for turn in _turns():
         try:

@@ -10,17 +10,18 @@ from typing import Any
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments, state_path
-from jaxmem.cli.showing import printable
+from jaxmem.cli import states
+from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.showing import counted, printable
 from jaxmem.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_state_flags(values, __name__)
+    states.define_state_flags(values, __name__)
     common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
-    flags.DEFINE_multi_string("source", [], "All that came from this file or source.", **common)
+    flags.DEFINE_multi_string("source", [], "All from this file, folder or source.", **common)
     flags.DEFINE_multi_string("id", [], "The sentences with these ids, such as 4 or 4,7.", **common)
 
 
@@ -32,13 +33,15 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     for word in words:
         if not word.isdecimal() or len(word) > 10:
             raise InputError(f"--id takes ids such as 4 or 4,7, not {word!r:.40}")
-    path = state_path(values, must_exist=True)
+    path = states.state_path(values, must_exist=True)
 
-    from jaxmem.cli.forgetting import forget_in_file
-    from jaxmem.memory import EpisodicMemory
+    from jaxmem.memory.sources import name_or_path
 
-    memory = memory_for_state(values, EpisodicMemory.load)
-    gone = forget_in_file(memory, path, list(map(int, words)), values.source)
-    sources = ", ".join(dict.fromkeys(episode.source for episode in gone if episode.source))
-    what = f"{len(gone)} sentence{'s' * (len(gone) > 1)}{' from ' * bool(sources)}{sources}"
+    memory = states.episodic_memory(values)
+    held = memory.sources(memory.load_state(path))
+    sources = [name_or_path(typed, held) for typed in values.source]
+    gone = memory.forget_in_file(path, map(int, words), sources)
+    names = {episode.source for episode in gone if episode.source}
+    origin = counted(len(names), "source") if len(names) > 1 else "".join(names)
+    what = counted(len(gone), "sentence") + f" from {origin}" * bool(origin)
     logger.info("Forgot %s.", printable(what))

@@ -1,23 +1,23 @@
 """jaxmem mcp --state=FILE
 
 Offers an episodic state to an MCP client, over standard input and output, as the tools remember,
-recall, ask and forget. It opens no port, and the other commands can use the file meanwhile.
+recall, ask, list and forget. It opens no port, and other commands can use the file meanwhile.
 """
 
-import contextlib
+import functools
 import importlib
-import sys
 from collections.abc import Sequence
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state, refuse_arguments
+from jaxmem.cli import states
+from jaxmem.cli.arguments import refuse_arguments
 from jaxmem.errors import InputError
-from jaxmem.files import user_path
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_state_flags(values, __name__)
+    states.define_state_flags(values, __name__)
+    states.define_room_flags(values, __name__)
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
@@ -31,8 +31,6 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
         ) from error
 
     from jaxmem.cli.mcp_tools import server_for
-    from jaxmem.memory import EpisodicMemory
 
-    with contextlib.redirect_stdout(sys.stderr):  # Whatever a library prints is not protocol.
-        server = server_for(memory_for_state(values, EpisodicMemory.load), user_path(values.state))
-    server.run("stdio")
+    load = functools.partial(states.episodic_memory, values)
+    server_for(load, states.state_path(values), **states.room(values)).run("stdio")

@@ -1,7 +1,11 @@
 """Users' text, episodes and answers, as people and programs are shown them."""
 
 import dataclasses
+import json
+import math
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,9 +25,26 @@ def one_printable_line(text: str) -> str:
 
 
 def episode_line(episode: "Episode") -> str:
-    labels = ", ".join(filter(None, (episode.source, episode.time, episode.speaker)))
-    text = " ".join(episode.text.split())
-    return one_printable_line(f"[{episode.id}] {labels}{': ' * bool(labels)}{text}")
+    """A file under the working folder is named from there."""
+    source = (episode.source or "").removeprefix(f"{Path.cwd().as_posix()}/")
+    labels = ", ".join(filter(None, (source, episode.time, episode.speaker)))
+    return one_printable_line(f"[{episode.id}] {labels}{': ' * bool(labels)}{episode.text}")
+
+
+def print_episodes(episodes: Sequence["Episode"], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([dataclasses.asdict(episode) for episode in episodes]))
+    else:
+        for episode in episodes:
+            print(episode_line(episode))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def fullness(occupancy: float | None) -> str:
+    return "" if occupancy is None else f", which is {math.floor(100 * occupancy)}% full"
 
 
 def answer_record(answer: "Answer") -> dict[str, Any]:

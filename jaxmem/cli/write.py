@@ -1,74 +1,65 @@
-"""jaxmem write --state=FILE [--speaker=NAME] [--time=DATE] [TEXT_FILE...]
+"""jaxmem write --state=FILE [--speaker=NAME] [--time=DATE] [PATH...]
 
-Adds text files to a state file, which it makes if need be. With no file, or `-`, it reads
-standard input. Once a state is full, writing evicts some of what it held, and says so.
+Adds files, and the documents in folders, to a state file, which it makes if need be. With no path,
+or `-`, it reads standard input. Each file is its own source, under its whole path.
 
-In an episodic state, a file's name is its source: its path from the state's folder if it is in
-there, or else its whole path.
+An episodic state loses nothing unless you say so. A write that does not fit needs --state_bytes or
+--evict, and a file that has lost sentences since it was written needs --replace or --append.
 """
 
 import logging
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
-from jaxmem.cli.arguments import define_state_flags, memory_for_state
-from jaxmem.cli.showing import printable
+from jaxmem.cli import states
+from jaxmem.cli.showing import counted, fullness, printable
 from jaxmem.errors import InputError
-from jaxmem.files import user_path
 
 logger = logging.getLogger(__name__)
 
+_EPISODIC_FLAGS = ("speaker", "time", "source", "state_bytes", "replace")
+
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_state_flags(values, __name__)
+    states.define_state_flags(values, __name__)
+    states.define_room_flags(values, __name__)
     common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
     flags.DEFINE_string("speaker", None, "Who said or wrote it.", **common)
     flags.DEFINE_string("time", None, "When: a date with its year, such as 2025-03-14.", **common)
     flags.DEFINE_string("source", None, "A name to cite it by, in place of a file's.", **common)
-    flags.DEFINE_integer("state_bytes", None, "The size of a new episodic state.", 1, **common)
+    flags.DEFINE_bool("replace", False, "Forget what the source no longer has.", **common)
+    flags.DEFINE_bool("append", False, "Keep what a file no longer has.", **common)
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
-    if not arguments and sys.stdin.isatty():
-        raise InputError("name some text files, or pipe text in")
-    texts = [(name, _read(name)) for name in arguments or ["-"]]
-    words = sum(len(text.split()) for _, text in texts)
-    if not words:
-        raise InputError("there is no text to write")
+    from jaxmem.memory.sources import LabelledText, read_files
 
-    from jaxmem.cli.sources import source_of
-    from jaxmem.memory import EpisodicMemory, Memory
-
-    load = EpisodicMemory.load if values.state_bytes else Memory.load
-    memory = memory_for_state(values, load, state_bytes=values.state_bytes)
-    if values.state_bytes and user_path(values.state).exists():
-        raise InputError(f"--state_bytes sizes a new state, and {values.state} already has a size")
-
-    def source(name: str) -> str | None:
-        is_file = name != "-" and user_path(name).is_file()  # A pipe's name means nothing later.
-        if values.source is None and is_file and isinstance(memory, EpisodicMemory):
-            return source_of(user_path(name), user_path(values.state))
-        return values.source
-
-    def written(state: Any) -> Any:
-        for name, text in texts:
-            state = memory.write(state, text, values.speaker, values.time, source(name))
-        return state
-
-    share = memory.occupancy(memory.update_file(values.state, written))
-    fullness = "" if share is None else f", which is {math.floor(100 * share)}% full"
-    logger.info("Wrote %d words to %s%s.", words, printable(values.state), fullness)
+    path, labels = states.state_path(values), (values.speaker, values.time, values.source)
+    texts = read_files([name for name in arguments if name != "-"], *labels)
+    if "-" in arguments or not (arguments or sys.stdin.isatty()):
+        before = arguments.index("-") if arguments else 0
+        texts.insert(before, LabelledText(_standard_input(), *labels))
+    # Resizing needs no text, and nor does replacing a file that is now empty.
+    changes = path.exists() and (values.state_bytes or (values.replace and arguments))
+    if not changes and not any(each.text.strip() for each in texts):
+        raise InputError("there is no text to write; name some files or folders, or pipe text in")
+    is_episodic = states.any_given(values, _EPISODIC_FLAGS)
+    memory = states.episodic_memory(values) if is_episodic else states.any_memory(values)
+    edits = {"replace": values.replace, "append": values.append}
+    state, ids, _ = memory.add_to_file(path, texts, **edits, **states.room(values))
+    words = sum(len(each.text.split()) for each in texts)
+    what = counted(words, "word") if ids is None else counted(len(ids), "sentence")
+    logger.info(
+        "Wrote %s to %s%s.", what, printable(values.state), fullness(memory.occupancy(state))
+    )
 
 
-def _read(name: str) -> str:
-    from jaxmem.text.decoding import MAX_FILE_BYTES, decode_text, read_text
+def _standard_input() -> str:
+    from jaxmem.text.decoding import MAX_FILE_BYTES, decode_text
 
-    if name != "-":
-        return read_text(user_path(name))
     if len(data := sys.stdin.buffer.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise InputError(f"standard input is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     return decode_text(data, "standard input")

@@ -4,6 +4,7 @@ import collections
 import datetime
 import gc
 import os
+from typing import Unpack
 
 from jaxmem.backbone.tokenizer import Message
 from jaxmem.errors import InputError
@@ -11,7 +12,7 @@ from jaxmem.memory.episodic.chat import REPLY_TOKENS, Listener, Model, prompt_ro
 from jaxmem.memory.episodic.memory import EpisodicMemory
 from jaxmem.memory.episodic.notes import USER
 from jaxmem.memory.episodic.prompt import EARLIER_MESSAGES
-from jaxmem.memory.memory import State
+from jaxmem.memory.memory import State, WriteOptions
 from jaxmem.text.normalizing import normalize
 
 SOURCE = "chat"
@@ -26,10 +27,12 @@ class Conversation:
         path: str | os.PathLike[str],
         model: Model = None,
         max_tokens: int = REPLY_TOKENS,
+        **options: Unpack[WriteOptions],
     ) -> None:
         if not isinstance(memory, EpisodicMemory):
             raise InputError("only an episodic memory can chat; use the memory `episodic`")
         self._memory, self._path, self._max_tokens = memory, path, max_tokens
+        self._options = options
         self._model = memory.chatter.model(model)
         prompt_room(self._model, max_tokens)  # Refused now, and not after a turn is written.
         self._earlier: collections.deque[Message] = collections.deque(maxlen=EARLIER_MESSAGES)
@@ -57,7 +60,9 @@ class Conversation:
 
         def change(state: State) -> State:
             before.append(state)
-            return self._memory.write(state, text, USER, datetime.date.today(), SOURCE)
+            return self._memory.write(
+                state, text, USER, datetime.date.today(), SOURCE, **self._options
+            )
 
         self._memory.update_file(self._path, change)
         return before[0]

@@ -1,12 +1,14 @@
 """`Memory`, the interface that both kinds implement: text in, answers out."""
 
 import abc
+import contextlib
 import dataclasses
+import datetime
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, TypedDict, Unpack, cast
 
 import numpy as np
 
@@ -15,12 +17,37 @@ from jaxmem.backbone import Backbone, Completion
 from jaxmem.errors import InputError
 from jaxmem.files import sole_writer, user_path
 from jaxmem.memory import storage, weights
+from jaxmem.memory.sources import LabelledText, read_files
 from jaxmem.text.words import UNKNOWN
 
 State = Any
 """A pytree of arrays of a fixed size. No method changes one."""
 
 PathLike = str | os.PathLike[str]
+
+
+class WriteOptions(TypedDict, total=False):
+    """Without these, an episodic memory refuses a write that would lose anything.
+
+    Attributes:
+        evict: Lets a full state forget what is least worth keeping.
+        state_bytes: The size that the state is to have from now on.
+        replace: Forgets what the state holds from the same source and the new text lacks.
+        append: Keeps what an edited file no longer has.
+    """
+
+    evict: bool
+    state_bytes: int | None
+    replace: bool
+    append: bool
+
+
+class Written(NamedTuple):
+    """A state after a write, with the ids of the new episodes and the number evicted, if known."""
+
+    state: State
+    ids: list[int] | None = None
+    evicted: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -113,16 +140,47 @@ class Memory(abc.ABC):
     def empty(self) -> State:
         """The state before anything is written."""
 
-    @abc.abstractmethod
     def write(
         self,
         state: State,
         text: str,
         speaker: str | None = None,
-        time: Any = None,
+        time: str | datetime.date | None = None,
         source: str | None = None,
+        **options: Unpack[WriteOptions],
     ) -> State:
-        """The state after `text`, of any length, with one update for each sentence."""
+        """The state after `text`, of any length, sentence by sentence.
+
+        An episodic memory keeps the labels, or else takes them from lines like "Ann: ...".
+
+        Args:
+            time: A date, or text that spells one with its year.
+            source: Any name, by which the text can be cited and forgotten.
+        """
+        return self.add(state, [LabelledText(_text(text), speaker, time, source)], **options).state
+
+    def write_chunks(
+        self, state: State, texts: Iterable[str], **options: Unpack[WriteOptions]
+    ) -> State:
+        """The state after each of `texts` in turn."""
+        return self.add(
+            state, [LabelledText(text) for text in checked_texts(texts)], **options
+        ).state
+
+    def write_files(self, state: State, *paths: PathLike, **options: Unpack[WriteOptions]) -> State:
+        """The state after files, and the documents in folders. Each file is its own source."""
+        return self.add(state, read_files(paths), **options).state
+
+    @abc.abstractmethod
+    def add(
+        self,
+        state: State,
+        texts: Sequence[LabelledText],
+        *,
+        state_file: Path | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Written:
+        """Writes all of `texts` or none. `state_file` is where the state was loaded from."""
 
     @abc.abstractmethod
     def feed(self, state: State, chunks: Iterable[str]) -> State:
@@ -130,11 +188,6 @@ class Memory(abc.ABC):
 
         A full state forgets, and nothing is logged. Evaluations and training write this way.
         """
-
-    def write_chunks(self, state: State, texts: Iterable[str]) -> State:
-        if isinstance(texts, str):
-            raise InputError("write_chunks takes a list of texts; for one text, use write")
-        return self.feed(state, texts)
 
     def fits(self, text: str) -> bool:
         """Whether `text` is fed whole, and not divided among several updates."""
@@ -174,15 +227,25 @@ class Memory(abc.ABC):
 
     def update_file(self, path: PathLike, change: Callable[[State], State]) -> State:
         """Applies `change` to a state file, new or not. Writers take turns, so none loses text."""
-        with sole_writer(file := user_path(path).resolve()):
-            state = change(self.load_state(file) if file.exists() else self.empty())
-            self._save_state(state, file)
+        with self._writing(path) as (file, state):
+            self._save_state(state := change(state), file)
         return state
 
-    def write_to_file(self, path: PathLike, texts: Iterable[str]) -> State:
-        """Adds texts to a state file, as `update_file` does."""
-        texts = [texts] if isinstance(texts, str) else texts
-        return self.update_file(path, lambda state: functools.reduce(self.write, texts, state))
+    def add_to_file(
+        self, path: PathLike, texts: Sequence[LabelledText], **options: Unpack[WriteOptions]
+    ) -> Written:
+        """`add`, for a state file, as `update_file` does it."""
+        with self._writing(path) as (file, state):
+            written = self.add(state, texts, state_file=file, **options)
+            self._save_state(written.state, file)
+        return written
+
+    def write_to_file(
+        self, path: PathLike, texts: Iterable[str], **options: Unpack[WriteOptions]
+    ) -> State:
+        """Writes each of `texts` to a state file."""
+        each = checked_texts([texts] if isinstance(texts, str) else texts)
+        return self.add_to_file(path, list(map(LabelledText, each)), **options).state
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -196,6 +259,11 @@ class Memory(abc.ABC):
             "fingerprint": self.fingerprint,
             "state_bytes": self.state_bytes,
         }
+
+    @contextlib.contextmanager
+    def _writing(self, path: PathLike) -> Iterator[tuple[Path, State]]:
+        with sole_writer(file := user_path(path).resolve()):
+            yield file, self.load_state(file) if file.exists() else self.empty()
 
     def _save_state(self, state: State, file: Path) -> None:
         arrays, header = self._to_file(self._checked(state))
@@ -237,3 +305,15 @@ class Memory(abc.ABC):
 
     @abc.abstractmethod
     def _from_file(self, arrays: storage.Arrays, header: dict[str, Any], path: Path) -> State: ...
+
+
+def _text(text: str) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"write takes text, not {type(text).__name__}")
+    return text
+
+
+def checked_texts(texts: Iterable[str]) -> Iterator[str]:
+    if isinstance(texts, str):
+        raise InputError("write_chunks takes a list of texts; for one text, use write")
+    return map(_text, texts)

@@ -13,9 +13,9 @@ from jaxmem.digests import digest
 from jaxmem.errors import InputError
 from jaxmem.files import write_atomically
 
-FORMAT_VERSION = 1
-# Older weights lack this array, and zeros in its place leave them as they were. Zeros are never
-# stored, so those weights keep their fingerprints too.
+_VERSIONS = {"memory": (1,), "state": (1, 2)}
+# A file may lack this array, which is then zeros. Zeros are never stored, so that such weights
+# keep their fingerprint.
 _ADDED = "basis.numerals"
 
 Tree = TypeVar("Tree")
@@ -39,27 +39,30 @@ def fill(template: Tree, arrays: Arrays, path: Path) -> Tree:
 
 
 def save(path: Path, kind: str, arrays: Arrays, header: dict[str, Any]) -> None:
-    header = {"kind": kind, "format_version": FORMAT_VERSION, **header}
+    header = {"kind": kind, "format_version": 1, **header}
     metadata = {"jaxmem": json.dumps({**header, "checksum": digest(arrays, header)})}
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    write_atomically(path, safetensors.numpy.save(contiguous, metadata))
+    write_atomically(path, safetensors.numpy.save(contiguous, metadata), private=kind == "state")
 
 
 def load(path: Path, kind: str) -> tuple[Arrays, dict[str, Any]]:
     if not path.is_file():
         raise InputError(f"there is no {kind} file at {path}")
     try:
+        path.open("rb").close()  # safetensors reports any failure to open as a missing file.
         with safetensors.safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {}).get("jaxmem", "{}"))
             if not isinstance(header, dict) or header.get("kind") != kind:
                 raise InputError(f"{path} is not a jaxmem {kind} file")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise InputError(f"{path} is cut short, damaged or not a {kind} file ({error})") from error
-    if header.get("format_version") != FORMAT_VERSION:
+    if header.get("format_version") not in _VERSIONS[kind]:
         raise InputError(
             f"{path} has format version {header.get('format_version')}, and this jaxmem reads "
-            f"version {FORMAT_VERSION}; upgrade jaxmem"
+            f"up to version {_VERSIONS[kind][-1]}; upgrade jaxmem"
         )
     if header.pop("checksum", None) != digest(arrays, header):
         raise InputError(f"{path} is damaged: its checksum does not match")

@@ -1,6 +1,7 @@
 """The MCP server, through the SDK's own client."""
 
 import asyncio
+import datetime
 import os
 import sys
 
@@ -22,7 +23,7 @@ def test_the_tools_share_a_file_with_the_commands(episodic, episodic_folder, tmp
     notes.write_text("The vault code is 7391.")
 
     async def session():
-        async with Client(server_for(episodic, state)) as client:
+        async with Client(server_for(lambda: episodic, state)) as client:
             assert (await call(client, "ask", question="Who?"))["answer"] == "unknown"
             assert not state.exists()
             flags = [f"--memory={episodic_folder}", f"--state={state}", "--state_bytes=9000"]
@@ -32,7 +33,7 @@ def test_the_tools_share_a_file_with_the_commands(episodic, episodic_folder, tmp
                 call(client, "remember", text="Bo sings.", source="chat"),
             )
             [found] = (await call(client, "recall", query="vault code", limit=1))["episodes"]
-            assert (found["text"], found["source"]) == ("The vault code is 7391.", "notes.txt")
+            assert (found["text"], found["source"]) == ("The vault code is 7391.", str(notes))
 
             before = state.read_bytes()
             for tool, arguments, cause in [
@@ -42,14 +43,41 @@ def test_the_tools_share_a_file_with_the_commands(episodic, episodic_folder, tmp
                 ("remember", {"text": " "}, "no text"),
                 ("remember", {"text": "Cy paints.", "time": "soon"}, "date with its year"),
                 ("recall", {"query": "Ada", "limit": 0}, "at least 1"),
+                ("recall", {"query": "Ada", "sorce": "chat"}, "sorce"),
+                ("remember", {"text": "Cy paints. " * 99}, "does not fit"),
+                ("forget", {"source": "notes.txt"}, "did you mean"),
             ]:
                 result = await client.call_tool(tool, arguments)
                 assert result.is_error and cause in result.content[0].text
             assert state.read_bytes() == before
 
+            page = await call(client, "list", source="chat", offset=1)
+            assert (page["total"], page["episodes"][0]["id"]) == (2, 3)
+            assert page["episodes"][0]["time"] == str(datetime.date.today())
+            by_di = await call(client, "recall", query="vault code", speaker="Di")
+            assert [each["text"] for each in by_di["episodes"]] == ["Ada rows."]
+
             assert await call(client, "forget", source="chat") == {"forgotten": [2, 3]}
             assert await call(client, "forget", ids=[found["id"]]) == {"forgotten": [1]}
             assert await call(client, "recall", query="Ada") == {"episodes": []}
+
+    asyncio.run(session())
+
+
+@pytest.mark.parametrize("evict", [False, True])
+def test_the_handshake_loads_nothing_and_says_what_can_destroy(episodic, tmp_path, evict):
+    loaded = []
+    server = server_for(lambda: loaded.append(1) or episodic, tmp_path / "s", evict, 4096)
+
+    async def session():
+        async with Client(server) as client:
+            tools = (await client.list_tools()).tools
+            destroying = {tool.name for tool in tools if tool.annotations.destructive_hint}
+            assert (destroying, loaded) == ({"forget", "remember"} if evict else {"forget"}, [])
+            assert (await call(client, "remember", text="Ada rows. Bo sings."))["ids"] == [1, 2]
+            if evict:
+                said = await call(client, "remember", text="Cy paints. " * 30)
+                assert said["evicted"] == 32 - (await call(client, "list"))["total"] > 0
 
     asyncio.run(session())
 
@@ -68,7 +96,7 @@ def test_the_command_speaks_only_protocol(episodic, episodic_folder, tmp_path):
     async def session():
         async with Client(server, message_handler=notice) as client:
             names = [tool.name for tool in (await client.list_tools()).tools]
-            assert names == ["remember", "recall", "ask", "forget"]
+            assert names == ["remember", "recall", "ask", "list", "forget"]
             await call(client, "remember", text="Zoë rows.", time="2025-03-14")
             answer = await call(client, "ask", question="Who rows?")
             assert set(answer) == {"answer", "confidence", "episodes"}

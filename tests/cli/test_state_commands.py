@@ -29,6 +29,10 @@ def write(name, text, *flags, state="s"):
     assert run(["write", f"--state={state}", *flags, name]) == 0
 
 
+def whole(*names):
+    return [Path(name).resolve().as_posix() for name in names]
+
+
 def listed(capsys, *flags, key="text", state="s"):
     capsys.readouterr()
     assert run(["list", f"--state={state}", "--json", *flags]) == 0
@@ -61,63 +65,114 @@ def test_write_list_and_forget_need_only_the_state(capsys, monkeypatch):
     assert b"notes.txt" not in Path("s").read_bytes()
 
 
-def test_files_of_one_base_name_are_kept_apart(capsys, monkeypatch):
+def test_forget_never_takes_another_file_s_text(capsys, monkeypatch):
     write("a/notes.txt", "Ada rows.")
+    write("b/notes.txt", "Bo sings.")
+    Path("a/notes.txt").unlink()
     monkeypatch.chdir("a")
-    write("../b/notes.txt", "Bo sings.", state="../s")
-    monkeypatch.chdir("..")
-    assert listed(capsys, key="source") == ["a/notes.txt", "b/notes.txt"]
-    assert "several sources" in refused(capsys, "forget", "--state=s", "--source=notes.txt")
-    write("notes.txt", "Cy paints.")
-    monkeypatch.chdir("a")
-    assert "several sources" in refused(capsys, "forget", "--state=../s", "--source=notes.txt")
-    assert run(["forget", "--state=../s", "--source=./notes.txt", "--source=../notes.txt"]) == 0
-    assert "holds nothing" in refused(capsys, "forget", "--state=../s", "--source=notes.txt")
-    monkeypatch.chdir("../..")
-    assert listed(capsys, "--source=notes.txt", state="home/s") == ["Bo sings."]
+    assert run(["forget", "--state=../s", "--source=notes.txt"]) == 0
+    assert "b/notes.txt'?" in refused(capsys, "forget", "--state=../s", "--source=notes.txt")
+    write("notes.txt", "Cy paints.", state="../s")
+    write("other.txt", "Di swims.", "--source=notes.txt", state="../s")
+    assert "is both" in refused(capsys, "forget", "--state=../s", "--source=notes.txt")
+    assert run(["forget", "--state=../s", "--source=./notes.txt"]) == 0
+    assert listed(capsys, state="../s") == ["Bo sings.", "Di swims."]
 
 
-def test_paths_too_long_for_a_label_are_kept_apart(capsys):
-    one, other = (f"{first}/{'é' * 100}/notes.txt" for first in "ab")
-    write(one, "Ada rows.")
-    write(other, "Bo sings.")
-    assert run(["forget", "--state=s", f"--source={one}"]) == 0
-    assert listed(capsys) == ["Bo sings."]
+def test_a_source_survives_moving_and_merging_states(capsys):
+    long = f"b/{'é' * 100}/notes.txt"
+    write("a/notes.txt", "Ada rows.", "--state_bytes=9000", state="a/s")
+    write(long, "Bo sings.", state="b/s")
+    Path("a/s").rename("b/moved")
+    assert run(["merge", "--state=b/moved", "b/s"]) == 0
+    assert listed(capsys, key="source", state="b/moved") == whole("a/notes.txt", long)
+    assert run(["forget", "--state=b/moved", "--source=b"]) == 0
+    assert listed(capsys, state="b/moved") == ["Ada rows."]
+    assert listed(capsys, state="b/s") == ["Bo sings."]
+
+
+def test_an_edited_file_waits_for_replace_or_append(capsys):
+    write("notes.txt", "Ada rows. The code is 1234.", "--time=2025-01-01")
+    write("notes.txt", "Ada rows. The code is 1234. Bo sings.", "--time=2025-01-02")
+    assert listed(capsys, key="time") == ["2025-01-01", "2025-01-01", "2025-01-02"]
+    Path("notes.txt").write_text("Ada rows. The code is 9876. Bo sings.")
+    assert "--replace" in refused(capsys, "write", "--state=s", "notes.txt")
+    assert run(["write", "--state=s", "--append", "notes.txt"]) == 0
+    assert listed(capsys) == ["Ada rows.", "The code is 1234.", "Bo sings.", "The code is 9876."]
+    assert run(["write", "--state=s", "--replace", "notes.txt"]) == 0
+    assert listed(capsys) == ["Ada rows.", "The code is 9876.", "Bo sings."]
+    assert listed(capsys, key="id") == [1, 4, 3]
+    write("notes.txt", "", "--replace")
+    assert listed(capsys) == []
+
+
+def test_a_file_takes_over_the_name_that_format_1_gave_it(episodic, capsys):
+    episodic.save_state(episodic.write(episodic.empty(), "Ada rows.", source="a/notes.txt"), "s")
+    write("b/a/notes.txt", "Bo sings.")
+    Path("a").mkdir()
+    Path("a/notes.txt").write_text("Ada swims.")
+    assert "--replace" in refused(capsys, "write", "--state=s", "a/notes.txt")
+    write("a/notes.txt", "Ada rows. Ada swims.")
+    assert listed(capsys, "--source=a", key="id") == [1, 3]
+
+
+def test_a_full_state_grows_or_evicts_only_when_told(capsys, caplog, monkeypatch):
+    write("first.txt", "Ada rows.", "--state_bytes=4096")
+    for name in "ab":
+        Path(name).write_text(" ".join(f"Box {name}{n} is shut." for n in range(30)))
+    assert "--state_bytes=16384" in refused(capsys, "write", "--state=s", "a", "b")
+    shutil.copy("s", "fixed")
+    assert run(["write", "--state=fixed", "--evict", "a", "b"]) == 0
+    assert f"evicted the {61 - len(listed(capsys, state='fixed'))} sentences" in caplog.text
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
+    assert run(["write", "--state=s", "--state_bytes=16384"]) == 0
+    assert run(["write", "--state=s", "a", "b"]) == 0
+    assert len(listed(capsys)) == 61
+    assert "does not fit" in refused(capsys, "write", "--state=s", "--state_bytes=4096")
+
+
+def test_a_folder_gives_its_documents_and_mails_go_by_date(capsys):
+    files = {"b.md": "Bo sings.", "sub/a.txt": "Ada rows.", ".git/c.txt": "No.", "d.png": "No."}
+    for day, name in enumerate("zy", 1):
+        head = f"From: Cy <cy@example.org>\nDate: {day} Mar 2025 09:00 +0000\n"
+        files[f"{name}.eml"] = f"{head}\nThe fee is now {day}0 pounds.\n"
+    for name, text in files.items():
+        Path("notes", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("notes", name).write_text(text)
+    assert run(["write", "--state=s", "notes", "notes/b.md"]) == 0
+    names = (f"notes/{name}" for name in ("b.md", "sub/a.txt", "z.eml", "y.eml"))
+    assert list(dict.fromkeys(listed(capsys, key="source"))) == whole(*names)
+    assert (
+        run(["recall", "--state=s", "--speaker=Cy", "--until=2025-03-01", "--limit=1", "fee"]) == 0
+    )
+    assert capsys.readouterr().out.endswith(", Cy: The fee is now 10 pounds.\n")
 
 
 def test_mistakes_change_and_create_nothing(capsys):
     write("notes.txt", "Ada rows.")
-    shutil.copy("s", "copy")  # It has no lock file yet.
     for argv, cause in [
-        ("forget --state=copy --id=1,9", "the id 9"),
-        ("forget --state=copy --source=note.txt", "did you mean 'notes.txt'"),
-        ("forget --state=copy --id=one", "--id takes"),
-        ("forget --state=copy", "either --source"),
-        ("forget --state=copy --id=1 --source=notes.txt", "either --source"),
-        ("forget --state=copy --id=1 2", "unexpected argument"),
+        ("forget --state=s --id=1,9", "the id 9"),
+        ("forget --state=s --source=note.txt", "/notes.txt'?"),
+        ("forget --state=s --id=one", "--id takes"),
+        ("forget --state=s", "either --source"),
+        ("forget --state=s --id=1 --source=notes.txt", "either --source"),
+        ("forget --state=s --id=1 2", "unexpected argument"),
         ("forget --state=new/s --id=1", "no state file"),
         ("list --state=new/s", "no state file"),
         ("list --state=notes.txt", "not a state file"),
         ("list --state=.", "is a folder"),
         ("ask --state=new/s Who?", "no state file"),
         ("write --state=s --time=soon notes.txt", "date with its year"),
-        ("write --state=s --state_bytes=9000 notes.txt", "already has"),
+        ("write --state=s --replace --append notes.txt", "either --replace"),
+        ("write --state=new/s --state_bytes=4000000000000 notes.txt", "at most"),
+        ("write --state=s notes.txt missing.txt", "missing.txt"),
+        ("recall --state=s", "give a query"),
+        ("recall --state=s --speaker=Di rows", "nothing by 'Di'"),
+        ("merge --state=s", "name the state files"),
+        ("merge --state=new/s s missing", "no state file"),
         ("write --state=new/s --state_bytes=9 notes.txt", "at least"),
     ]:
         assert cause in refused(capsys, *argv.split())
-
-
-def test_a_state_opens_at_its_own_size_with_one_backbone(episodic, capsys, monkeypatch):
-    loads = []
-    monkeypatch.setattr(weights, "fetch_backbone", lambda *a, **k: loads.pop())
-    for text, flags in [("Ada rows.", ["--state_bytes=9000"]), ("Bo sings.", [])]:
-        loads.append(episodic.backbone)
-        write("notes.txt", text, *flags)
-    small = Memory.load("episodic", backbone=episodic.backbone, state_bytes=9000)
-    assert [each.text for each in small.episodes(small.load_state("s"))] == [
-        "Ada rows.",
-        "Bo sings.",
-    ]
 
 
 def test_an_associative_state_finds_its_memory_and_refuses_the_rest(tiny_memory, shipped, capsys):
@@ -125,7 +180,13 @@ def test_an_associative_state_finds_its_memory_and_refuses_the_rest(tiny_memory,
     assert "give --memory" in refused(capsys, "write", "--state=s", "notes.txt")
     shutil.copytree(weights.find(tiny_memory).parent, shipped / "vectors")
     write("notes.txt", "Bo sings.")
-    for argv in ("list", "forget --id=1", "ask --sources Who?", "write --speaker=Di notes.txt"):
+    for argv in (
+        "list",
+        "forget --id=1",
+        "ask --sources Who?",
+        "write --speaker=Di notes.txt",
+        "merge s",
+    ):
         assert "`episodic`" in refused(capsys, *argv.split(), "--state=s")
 
 
@@ -135,7 +196,7 @@ def test_answers_show_their_sources_and_no_control_characters(capsys, monkeypatc
         return [Answer(episodes[0].text, 1, False, 0.75, episodes[:1])]
 
     monkeypatch.setattr(EpisodicMemory, "answer", first_sentence)
-    text, shown = "Ada \x1b]0;x\x9b2J\u202e rows.", "Ada \\x1b]0;x\\x9b2J\\u202e rows."
+    text, shown = "Ada \x1b]0;x\x9b2J rows.", "Ada \\x1b]0;x\\x9b2J rows."
     memory = Memory.load("episodic")
     memory.save_state(memory.write(memory.empty(), text, source="a\u202e.txt"), "s")
     line = f"[1] a\\u202e.txt: {shown}\n"
@@ -153,4 +214,4 @@ def test_answers_show_their_sources_and_no_control_characters(capsys, monkeypatc
     assert record["episodes"][0]["source"] == "a\u202e.txt"
     assert refused(capsys, "write", "--state=s", "\x1b[2J").strip().isprintable()
     write("b\x1b\n.txt", "Bo sings.")
-    assert listed(capsys, "--source=b\x1b\n.txt", key="source") == ["b\\x1b\\n.txt"]
+    assert listed(capsys, "--source=b\x1b\n.txt", key="source") == whole("b\\x1b\\n.txt")

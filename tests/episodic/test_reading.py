@@ -35,7 +35,7 @@ def extractor_input(answerer, memory, text, question, **labels):
 )
 def test_recall_matches_words_exactly(episodic, query, found):
     written = ["Order 4471 is late.", "Order 4417 is lost.", "Oona Kerr lives here.", "Hello all."]
-    state = episodic.write_chunks(episodic.write(episodic.empty(), FILLER), written[:3])
+    state = episodic.feed(episodic.write(episodic.empty(), FILLER), written[:3])
     best = episodic.recall(episodic.write(state, written[3], speaker="Bo"), query, limit=3)
     assert best[0].text == written[found]
     assert [each.score for each in best] == sorted((each.score for each in best), reverse=True)
@@ -90,16 +90,17 @@ def test_questions_that_share_a_row_do_not_see_each_other(answerer, episodic):
     np.testing.assert_allclose(scores[0, :size, :size], together, atol=1e-4)
 
 
-def test_an_answer_is_a_verdict_or_is_copied(episodic):
-    state = episodic.write(episodic.empty(), "Zoë sells 東京 maps.", source="a")
-    considered = Answerer(episodic.backbone, episodic.network).consider(
-        episodic.contents(state), "What does Zoë sell?"
-    )
+def test_an_answer_is_copied_with_its_source_and_a_calibrated_confidence(episodic, monkeypatch):
+    text, question = "Zoë sells 東京 maps.", "What does Zoë sell?"
+    state = episodic.write(episodic.empty(), text, source="a")
+    considered = episodic.answerer.consider(episodic.contents(state), question)
     copying = considered._replace(best=considered.best._replace(verdicts=np.zeros(3), several=-1))
-    assert replies.candidate(*copying, 0.0).text in "Zoë sells 東京 maps."
-    [answer] = episodic.answer([state], ["What does Zoë sell?"])
-    assert 0 <= answer.confidence <= 1
-    assert [each.source for each in answer.episodes] == ["a"] * (answer.text != "unknown")
+    monkeypatch.setattr(Answerer, "consider", lambda *_: copying)
+    [answer] = episodic.answer([state], [question])
+    assert answer.text and answer.text in text
+    assert [each.source for each in answer.episodes] == ["a"]
+    odds = np.exp(replies.candidate(*copying, 0.0).signs[1])  # Uncalibrated, only these count.
+    assert answer.confidence == pytest.approx(odds / (1 + odds), rel=1e-4)
 
 
 @pytest.mark.parametrize(

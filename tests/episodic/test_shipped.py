@@ -1,5 +1,7 @@
 """The shipped episodic memory, on real weights."""
 
+import dataclasses
+import json
 import tomllib
 from pathlib import Path
 
@@ -52,13 +54,21 @@ def test_everyday_documents_in_one_state(memory):
     assert sum(right) >= 0.7 * len(right)
 
 
-def test_a_stored_state_opens(memory):
-    state = memory.load_state(HERE / "samples/v1/notes.state")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_state_answers(memory, version):
+    state = memory.load_state(HERE / "samples" / version / "notes.state")
     [answer] = memory.answer([state], ["What is the gate code?"])
     [episode] = answer.episodes
     assert (answer.text, episode.speaker, episode.time, episode.source) == (
         *("2468", "Ann", "2026-03-01", "notes.txt"),
     )
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_state_that_is_full_of_text_and_labels_opens_whole(memory, version):
+    episodes = memory.episodes(memory.load_state(HERE / "samples" / version / "full.state"))
+    expected = json.loads((HERE / "samples/v1/full.json").read_bytes())
+    assert [list(dataclasses.astuple(each)[:5]) for each in episodes] == expected
 
 
 def test_the_weights_are_small():

@@ -1,8 +1,10 @@
 """Writing, eviction, forgetting, merging and files, none of which needs trained weights."""
 
+import collections
 import dataclasses
 import datetime
 import random
+import re
 
 import jax
 import numpy as np
@@ -11,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxmem import InputError, Memory
-from jaxmem.memory.episodic import slots
+from jaxmem.backbone import Completion
+from jaxmem.memory.episodic import adding, packing, slots, update, writing
 
 
 def resized(memory, state_bytes, **changes):
@@ -43,9 +46,10 @@ def test_every_array_counts(episodic, size):
     assert size - 200 < held == memory.state_bytes <= size
 
 
-def test_a_state_too_small_for_a_sentence_is_refused(episodic):
-    with pytest.raises(InputError, match=r"state_bytes must be at least \d+"):
-        resized(episodic, 1000)
+@pytest.mark.parametrize("size", [1000, 4 * 10**12])
+def test_a_size_out_of_range_is_refused(episodic, size):
+    with pytest.raises(InputError, match=r"state_bytes must be at least \d+ and at most"):
+        resized(episodic, size)
 
 
 @settings(max_examples=15)
@@ -75,7 +79,7 @@ def test_labels_come_back_and_the_old_state_is_unchanged(episodic):
         ({"speaker": ""}, "speaker must be one line"),
         ({"speaker": 3}, "speaker must be text"),
         ({"source": "a\0b"}, "source must be one line"),
-        ({"source": "é" * 81}, "source may take 160 bytes"),
+        ({"speaker": "é" * 81}, "speaker may take 160 bytes"),
         ({"time": "Tuesday"}, "date with its year"),
         ({"time": "11/03/2025"}, "unambiguous date"),
         ({"time": "1" * 40 + " h"}, "date with its year"),
@@ -93,7 +97,13 @@ def test_a_text_written_twice_is_kept_once(episodic):
     )
     once = episodic.write(episodic.empty(), text)
     assert texts(episodic, once).count("- tent") == texts(episodic, once).count("Ann: Yes.") == 2
-    assert texts(episodic, episodic.write(once, text)) == texts(episodic, once)
+    assert episodic.episodes(episodic.write(once, text)) == episodic.episodes(once)  # Ids too.
+
+
+def test_equal_lines_of_one_text_are_all_kept(episodic):
+    lines = ["The backup of the main disk failed."] * 3
+    once = episodic.write(episodic.empty(), "\n".join(lines))
+    assert texts(episodic, once) == texts(episodic, episodic.write(once, "\n".join(lines))) == lines
 
 
 def outlined(memory, state):
@@ -144,7 +154,7 @@ def test_merging_keeps_the_order_of_dates_that_can_be_read_two_ways(episodic):
 
 def test_a_repeated_statement_becomes_the_latest(episodic):
     state = episodic.write_chunks(episodic.empty(), [fact(1), fact(2), fact(1)])
-    assert texts(episodic, state) == [fact(2), fact(1)]
+    assert [(x.id, x.text) for x in episodic.episodes(state)] == [(2, fact(2)), (1, fact(1))]
 
 
 def test_two_sources_each_keep_a_sentence_that_they_share(episodic):
@@ -154,39 +164,95 @@ def test_two_sources_each_keep_a_sentence_that_they_share(episodic):
     assert texts(episodic, episodic.forget(state, source="b")) == [fact(1)]
 
 
-def test_a_full_state_keeps_whole_episodes_and_the_newest(small, caplog):
+def test_given_leave_a_full_state_keeps_whole_episodes_and_the_newest(small, caplog):
     rng = random.Random(0)
     written = [f"Crate {n} holds {'ripe ' * rng.randrange(18)}figs." for n in range(300)]
-    state = resized(small, 4096).write(small.empty(), " ".join(written))
+    state = small.write(small.empty(), " ".join(written[:100]), evict=True)
+    state = small.write_chunks(state, written[100:], evict=True)
     held = texts(small, state)
     assert held == written[-len(held) :]
     assert small.occupancy(state) > 0.8
-    assert f"evicted the {300 - len(held)} sentences" in caplog.text
+    assert sum(map(int, re.findall(r"evicted the (\d+)", caplog.text))) == 300 - len(held)
+    caplog.clear()
+    assert (texts(small, small.feed(small.empty(), written)), caplog.text) == (held, "")
+
+
+def suggested_size(write):
+    with pytest.raises(InputError, match="nothing was changed") as refusal:
+        write()
+    return int(re.search(r"--state_bytes=(\d+)", str(refusal.value))[1])
+
+
+@pytest.mark.parametrize("way", ["write", "write_chunks", "merge", "write_to_file", "sampled"])
+def test_what_does_not_fit_is_refused_with_a_size_that_would_do(small, way, tmp_path, monkeypatch):
+    state, new = small.write(small.empty(), fact(0)), list(map(fact, range(1, 90)))
+    small.save_state(state, tmp_path / "state")
+    if way == "sampled":
+        monkeypatch.setattr(adding, "_LONG", 0)
+        monkeypatch.setattr(adding, "_SAMPLE", 300)
+        monkeypatch.setattr(update, "require_room", lambda *_: None)  # Only the sample can refuse.
+
+    def write(**options):
+        if way == "merge":
+            other = small.write_chunks(small.empty(), new, state_bytes=2**15)
+            return small.merge(state, other, **{"state_bytes": 4096} | options)
+        if way == "write_to_file":
+            return small.write_to_file(tmp_path / "state", new, **options)
+        if way == "write":
+            return small.write(state, " ".join(new), **options)
+        return small.write_chunks(state, new, **options)
+
+    size = suggested_size(write)
+    grown = write(state_bytes=size)
+    assert texts(small, grown) == [fact(0), *new]
+    assert size - 200 < slots.count_bytes(grown) <= size
+    assert small.occupancy(grown) > 0.35
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_scan_agrees_with_a_plain_loop(seed):
-    rng, size = np.random.default_rng(seed), 16
-    new = slots.blank_slots(256, 4, 512)
-    new.serial[:200], new.worth[:] = np.arange(1, 201), rng.choice([0.1, 0.5, 0.9], 256)
-    new.digest[:] = new.tokens[:, 0] = rng.integers(1, 60, 256)
-    held = {}
-    for serial, (digest, worth) in enumerate(zip(new.digest[:200], new.worth, strict=False), 1):
-        if digest not in held and len(held) == size:
-            ranks = {d: slots.standing(w, serial - 1 - s, size) for d, (s, w) in held.items()}
-            del held[min(ranks, key=ranks.get)]
-        held[digest] = serial, worth
-    state, _ = slots.write(slots.blank_state(size, 4, 512), new)
-    assert sorted(state.slots.serial.tolist()) == sorted(serial for serial, _ in held.values())
+def test_one_sort_keeps_what_evicting_in_turn_would(seed):
+    rng, size, held = np.random.default_rng(seed), 16, {}
+    rows = slots.blank_slots(200, 4, 512)._replace(labels=np.full((200, 3), "", object))
+    rows.serial[:], rows.worth[:] = np.arange(1, 201), rng.choice([0.1, 0.5, 0.9], 200)
+    for serial, worth in enumerate(rows.worth, 1):
+        held[serial] = worth
+        if len(held) > size:
+            del held[min(held, key=lambda each: slots.standing(held[each], serial - each, size))]
+    state, evicted = update.stored(rows, size, 0)
+    assert (state.slots.serial.tolist(), evicted) == (list(held), 200 - size)
 
 
-def test_names_that_outgrow_their_room_evict_their_episodes(small):
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_write_has_no_loop_on_an_accelerator(episodic, platform):
+    block = slots.blank_like(episodic.empty().slots, 512)
+    traced = writing.encode.trace(episodic.answerer.finder, episodic.answerer.embeddings, block)
+    assert not re.search("while|callback", traced.lower(lowering_platforms=(platform,)).as_text())
+
+
+@given(st.lists(st.tuples(*[st.text("aé東/", max_size=150)] * 3), max_size=12))
+def test_labels_take_slots_and_come_back(labels):
+    rows = slots.blank_slots(len(labels), 4, 512)
+    rows = rows._replace(labels=np.array(labels, object).reshape(-1, 3))
+    rows.serial[:] = 1 + np.arange(len(labels))
+    state = packing.pack(rows, packing.slots_needed(rows), 0)
+    assert list(map(tuple, packing.unpack(state).labels)) == labels
+    assert state.slots.tokens[len(labels) :].any(axis=1).all()  # No slot fewer would do.
+
+
+def test_labels_never_fill_a_state_that_has_room(small):
+    def write(state, number, **options):
+        return small.write(state, fact(number), source=f"{number}/{'folder/' * 20}", **options)
+
     state = small.empty()
+    with pytest.raises(InputError, match="does not fit"):
+        for number in range(40):
+            state = write(state, number)
+    assert len(small.episodes(state)) == number
+    assert small.occupancy(state) > 0.8
     for number in range(40):
-        state = small.write(state, fact(number), source=f"{number}/{'folder/' * 20}")
+        state = write(state, number, evict=True)
     held = small.episodes(state)
-    assert 1 < len(held) < 10
-    assert held[-1].text == fact(39)
+    assert (held[-1].text, small.occupancy(state) > 0.8) == (fact(39), True)
     assert all(each.text == fact(int(each.source.partition("/")[0])) for each in held)
 
 
@@ -245,9 +311,100 @@ def test_merging_goes_by_time(episodic):
 
 def test_merging_evicts_by_the_usual_rule(small):
     halves = [[fact(n) for n in range(start, start + 20)] for start in (0, 20)]
-    merged = small.merge(*(small.write_chunks(small.empty(), half) for half in halves))
-    together = small.write_chunks(small.empty(), halves[0] + halves[1])
+    merged = small.merge(*(small.feed(small.empty(), half) for half in halves), evict=True)
+    together = small.feed(small.empty(), halves[0] + halves[1])
     assert fact(0) not in texts(small, merged) == texts(small, together)
+
+
+def test_merging_keeps_the_first_state_s_ids_and_the_larger_size(episodic, small):
+    one = small.forget(dated(small, {1: "2024-03-01", 2: "2024-04-01", 3: "2024-05-01"}), ids=3)
+    merged = small.merge(one, dated(episodic, {0: "2024-01-01", 1: "2024-03-01"}))
+    first, *rest = small.episodes(merged)
+    assert (first.text, first.id > 3, rest) == (fact(0), True, small.episodes(one))
+    assert slots.count_bytes(merged) == episodic.state_bytes
+
+
+CHAT = """11/03/2025, 09:00 - Ann: My room is 1.
+13/03/2025, 23:30 - Bo: My room is 2.
+01/04/2025, 08:00 - Ann: My room is 3."""
+
+
+@pytest.mark.parametrize(
+    ("where", "rooms"),
+    [
+        ({"speaker": "Ann"}, "13"),
+        ({"source": "diary"}, "45"),
+        ({"since": "2025-03-12", "until": "2025-03-13"}, "25"),
+        ({"until": "2025-03"}, "125"),
+        ({"since": datetime.date(2025, 4, 1), "speaker": "Ann"}, "3"),
+        ({"since": "2026"}, ""),
+    ],
+)
+def test_recall_and_asking_can_be_limited(episodic, where, rooms, monkeypatch):
+    state = episodic.write(episodic.empty(), CHAT, source="chat")
+    state = episodic.write(state, "Cy's room is 4.", source="diary")
+    state = episodic.write(state, "Di's room is 5.", time="2025-03-13T22:00-08:00", source="diary")
+    assert sorted(x.text[-2] for x in episodic.recall(state, "room", **where)) == list(rooms)
+
+    def all_rooms(self, states, *_):
+        return [Completion("".join(text[-2] for text in texts(self, states[0])), 1, False)]
+
+    monkeypatch.setattr(type(episodic), "answer", all_rooms)
+    assert episodic.ask(state, "Which room?", **where) == (rooms or "unknown")
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ({"speaker": "Anne"}, "did you mean 'Ann'"),
+        ({"source": "chat"}, "it has no sources"),
+        ({"since": "March"}, "since must be an unambiguous date"),
+        ({"since": "2025-04", "until": "2025-03"}, "later than until"),
+        ({"sorce": "chat"}, "did you mean 'source'"),
+    ],
+)
+def test_a_bad_limit_is_refused(episodic, where, cause):
+    with pytest.raises(InputError, match=cause):
+        episodic.recall(episodic.write(episodic.empty(), CHAT), "room", **where)
+
+
+def test_a_date_that_can_be_read_two_ways_is_left_out_aloud(episodic, caplog):
+    state = episodic.write(episodic.empty(), CHAT.splitlines()[0])
+    assert episodic.episodes(state, since="2025") == []
+    assert "11/03/2025" in caplog.text
+
+
+def test_a_grown_file_adds_only_its_new_part_under_its_headings(episodic, tmp_path):
+    (file := tmp_path / "list.md").write_text("# Buy\n- milk\n- milk\n\n# Sell\n- bike")
+    state = episodic.write(episodic.write_files(episodic.empty(), file), fact(1))
+    assert same(episodic.write_files(state, file), state)
+    file.write_text("# Buy\n- milk\n- milk\n- milk\n\n# Sell\n- bike\n- sofa")
+    grown = episodic.write_files(state, file)
+    assert episodic.episodes(grown)[:-2] == episodic.episodes(state)
+    assert outlined(episodic, grown)[-2:] == ["# Buy > - milk", "# Sell > - sofa"]
+    file.write_text("# Buy\n- milk\n- milk\n- milk\n- sofa\n\n# Sell\n- bike")
+    with pytest.raises(InputError, match="no longer has 1 of"):  # It moved to another heading.
+        episodic.write_files(grown, file)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(st.integers(0, 5), max_size=6), min_size=2, max_size=4))
+def test_a_state_follows_a_file_s_versions(episodic, tmp_path_factory, versions):
+    file, kept = tmp_path_factory.mktemp("versions") / "notes.txt", collections.Counter()
+    replaced = appended = episodic.write(episodic.empty(), fact(0), source="other")
+    for numbers in versions:
+        lines = [fact(n) if n % 3 else f"Crate {n} holds {'ripe ' * 20}figs." for n in numbers]
+        file.write_text("\n".join(lines))
+        before = episodic.episodes(replaced)
+        replaced = episodic.write_files(replaced, file, replace=True)
+        after = episodic.episodes(replaced)
+        assert [each.text for each in after] == [fact(0), *lines]
+        assert len({each.id for each in after}) == len(after)
+        shared = collections.Counter(x.text for x in before[1:]) & collections.Counter(lines)
+        assert len({*before} & {*after}) == 1 + shared.total()
+        appended = episodic.write_files(appended, file, append=True)
+        kept |= collections.Counter(lines)
+        assert collections.Counter(texts(episodic, appended)[1:]) == kept
 
 
 def test_a_file_holds_only_the_slots_in_use(episodic, tmp_path):

@@ -2,7 +2,9 @@ import concurrent.futures
 import dataclasses
 import io
 import json
+import os
 import shutil
+import stat
 import sys
 import unicodedata
 from pathlib import Path
@@ -22,6 +24,7 @@ from jaxmem.memory import storage, weights
 from jaxmem.memory.associative import writing
 from jaxmem.memory.associative.layout import Packer
 from jaxmem.ops.gated import default_implementation
+from jaxmem.ops.platforms import accelerator_forms
 from jaxmem.train import train
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
@@ -50,6 +53,14 @@ def test_a_batch_of_chunks_equals_one_at_a_time(memory):
         state = memory.write_chunks(state, [text])
     assert np.abs(state.weights).max() > 0.01
     assert_close(memory.write_chunks(memory.empty(), TEXTS), state)
+
+
+def test_an_accelerator_writes_the_same_in_one_batch(memory):
+    chunks = [[1] * 12] * len(TEXTS)
+    with accelerator_forms():
+        state, batches = memory.feed(memory.empty(), TEXTS), list(writing.batches(chunks, 128))
+    assert len(batches) == 1 < len(list(writing.batches(chunks, 128)))
+    assert_close(state, memory.feed(memory.empty(), TEXTS))
 
 
 def test_writing_and_asking_leave_a_state_as_it_was(slots):
@@ -162,13 +173,41 @@ def test_a_backbone_with_one_changed_weight_is_refused(memory, tiny_model, tmp_p
         Memory.load(SAMPLES / "v1", backbone=str(model))
 
 
-def test_write_says_once_that_it_evicts(slots, caplog):
-    memory = slots
-    state = memory.write(memory.empty(), TEXTS[0])
-    assert "evicts" not in caplog.text
-    state = memory.write(memory.write(state, " ".join(TEXTS)), TEXTS[0])
-    assert memory.occupancy(state) == 1
-    assert caplog.text.count("evicts") == 1
+def test_a_write_that_evicts_says_so(slots, caplog):
+    state = slots.feed(slots.write(slots.empty(), TEXTS[0]), TEXTS)
+    assert (slots.occupancy(state), caplog.text) == (1, "")
+    slots.write_chunks(slots.write(state, TEXTS[0]), TEXTS[:1])
+    assert caplog.text.count("evicts") == 2
+
+
+def test_a_state_is_private_and_keeps_its_mode_and_owner(memory, tmp_path):
+    memory.write_to_file(path := tmp_path / "state", TEXTS[0])
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    path.chmod(0o640)
+    if os.getuid() == 0:
+        os.chown(path, 1234, 5678)
+    before = path.stat()
+    memory.write_to_file(path, TEXTS[1])
+    assert (path.stat().st_mode, path.stat()[4:6]) == (before.st_mode, before[4:6])
+    path.chmod(0o440)
+    held = path.read_bytes()
+    for write in (
+        lambda: memory.write_to_file(path, "Hi."),
+        lambda: memory.save_state(memory.empty(), path),
+    ):
+        with pytest.raises(InputError, match="read-only"):
+            write()
+    assert path.read_bytes() == held
+
+
+def test_an_unreadable_state_is_not_called_missing(memory, tmp_path, monkeypatch):
+    def denied(*_):
+        raise PermissionError(13, "Permission denied")
+
+    memory.save_state(memory.empty(), tmp_path / "state")
+    monkeypatch.setattr(Path, "open", denied)  # The tests may run as root, who can read anything.
+    with pytest.raises(InputError, match="Permission denied"):
+        memory.load_state(tmp_path / "state")
 
 
 def test_saving_a_state_deletes_what_a_killed_save_left(memory, tmp_path):

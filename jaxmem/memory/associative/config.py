@@ -16,6 +16,7 @@ MARKS = 4
 """How many channels of a value are learned. The rest are the token's own code."""
 
 HEADS = 4
+_MAX_STATE_BYTES = 2**32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +56,10 @@ class AssociativeConfig:
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "state_bytes", "key_dim", "context_dim", "width", "depth")
+        if self.state_bytes > _MAX_STATE_BYTES:
+            raise InputError(
+                f"state_bytes may be at most {_MAX_STATE_BYTES}, not {self.state_bytes}"
+            )
         require_at_least(32, self, "chunk_tokens")
         require_at_least(MARKS + 1, self, "value_dim")
         try:
@@ -112,7 +117,7 @@ class AssociativeConfig:
         return default_implementation() if devices == 1 else "xla"
 
     def record(self) -> dict[str, Any]:
-        """For files and results. It leaves out the defaults that older records never had."""
+        """For files and results. Two defaults are left out, since stored digests cover this."""
         unsaid: tuple[object, ...] = (("rule_options", {}), ("keys", "product"))
         return dict(item for item in dataclasses.asdict(self).items() if item not in unsaid)
 

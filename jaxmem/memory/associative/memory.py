@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Unpack
 
 import jax
 
@@ -17,8 +17,9 @@ from jaxmem.memory.associative import answering, writing
 from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.memory.associative.network import Network, abstract_network
-from jaxmem.memory.memory import Memory, State
+from jaxmem.memory.memory import Memory, State, WriteOptions, Written, checked_texts
 from jaxmem.memory.progress import with_progress
+from jaxmem.memory.sources import LabelledText
 from jaxmem.ops.registry import name_rule
 from jaxmem.ops.rule import check_state
 from jaxmem.text.tokens import Chunker, Tokens, tokenize
@@ -60,26 +61,29 @@ class AssociativeMemory(Memory):
     def empty(self) -> State:
         return self.rule.init()
 
-    def write(
+    def add(
         self,
         state: State,
-        text: str,
-        speaker: str | None = None,
-        time: Any = None,
-        source: str | None = None,
-    ) -> State:
-        if not isinstance(text, str):
-            raise InputError(f"write takes text, not {type(text).__name__}")
-        if (speaker, time, source) != (None, None, None):
+        texts: Sequence[LabelledText],
+        *,
+        state_file: Path | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Written:
+        """Keeps no labels: those that come with a file are dropped, and any other is refused."""
+        if any(each != LabelledText(each.text) for each in texts if not each.file):
             self._refuse()
-        updates = with_progress(self._chunker.sentences(text), text, lambda update: update.text)
-        after = self._write(state, updates)
-        if self.occupancy(after) == 1 != self.occupancy(state):
-            logger.warning(
-                "The state is full, so writing evicts some of what it held, which is then lost. "
-                "To keep it all, divide the text among several states."
-            )
-        return after
+        updates = (
+            update
+            for text, *_ in texts
+            for update in with_progress(self._chunker.sentences(text), text, lambda x: x.text)
+        )
+        return Written(self._reported(self._write(state, updates), **options))
+
+    def write_chunks(
+        self, state: State, texts: Iterable[str], **options: Unpack[WriteOptions]
+    ) -> State:
+        """With one update for each text that `fits`."""
+        return self._reported(self.feed(state, checked_texts(texts)), **options)
 
     def feed(self, state: State, chunks: Iterable[str]) -> State:
         return self._write(state, (each for text in chunks for each in self._chunker.pieces(text)))
@@ -106,7 +110,19 @@ class AssociativeMemory(Memory):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(f"this is {self._refusal}")
 
-    recall = episodes = forget = merge = chat = _refuse
+    recall = episodes = select = forget = merge = chat = _refuse
+
+    def _reported(
+        self, state: State, evict: bool = False, append: bool = True, **others: Any
+    ) -> State:
+        if any(others.values()):
+            self._refuse()
+        if not evict and self.occupancy(state) == 1:
+            logger.warning(
+                "The state is full, so writing evicts some of what it held, which is then lost. "
+                "To keep it all, divide the text among several states."
+            )
+        return state
 
     @functools.cached_property
     def _layout(self) -> Layout:

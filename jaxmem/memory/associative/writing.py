@@ -14,10 +14,11 @@ from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.associative.layout import Packer
 from jaxmem.memory.associative.network import Network
+from jaxmem.ops.platforms import takes_cpu_forms
 from jaxmem.sharding import Placement
 
-_ROWS = 8
-_SCAN_LENGTHS = (1, 4, 16, 64)  # Each is compiled apart, and a chunk of padding is cheap.
+_CPU_ROWS, _ACCELERATOR_ROWS, _CHUNKS_A_ROW = 8, 64, 8
+_SCAN_LENGTHS = (1, 4, 16, 64, 256, 512)  # Each is compiled apart, and a chunk of padding is cheap.
 _SHORTEST = 32
 
 
@@ -40,9 +41,8 @@ def write(
     """The state after one update for each of `chunks`, none of them over `chunk_tokens` long."""
     for batch in batches(chunks, chunk_tokens):
         rows = placement.split((batch.ids, batch.segments))
-        writes = encode(decoder, network, *rows, chunk_tokens)
-        # Waiting keeps batches from queueing up, so memory use does not grow with the input.
-        state = jax.block_until_ready(_update(rule, state, writes, batch.places))
+        writes = encode(decoder, network, *rows, (_rows(), chunk_tokens))
+        state = _update(rule, state, writes, batch.places)
     return state
 
 
@@ -57,17 +57,17 @@ def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:
     return jax.tree.map(take, writes)
 
 
-@functools.partial(jax.jit, static_argnames="chunk_tokens")
+@functools.partial(jax.jit, static_argnames="shape")
 def encode(
     decoder: Decoder,
     network: Network,
     ids: Int[Array, "R T"],
     segments: Int[Array, "R T"],
-    chunk_tokens: int,
+    shape: tuple[int, int],
 ) -> ops.Writes:
-    """The writes of rows, padded to a full batch so that every batch can share a scan."""
+    """The writes of rows, padded to a full batch's `shape` so that every batch can share a scan."""
     writes = jax.vmap(network.learned.encoder.writes)(network.features(decoder, ids, segments))[0]
-    missing = [(0, _ROWS - ids.shape[0]), (0, chunk_tokens - ids.shape[1])]
+    missing = [(0, shape[0] - ids.shape[0]), (0, shape[1] - ids.shape[1])]
     return jax.tree.map(lambda x: jnp.pad(x, missing + [(0, 0)] * (x.ndim - 2)), writes)
 
 
@@ -77,15 +77,20 @@ def _update(rule: ops.Rule, state: Any, writes: ops.Writes, places: Int[Array, "
 
 
 def batches(chunks: Iterable[list[int]], length: int) -> Iterator[ChunkBatch]:
-    packer = Packer(_ROWS, length)
+    packer, most = Packer(_rows(), length), _rows() * _CHUNKS_A_ROW
     spans: list[range] = []
     for ids in chunks:
-        while len(spans) == _SCAN_LENGTHS[-1] or (start := packer.add(ids)) is None:
+        while len(spans) == most or (start := packer.add(ids)) is None:
             yield _trimmed(packer, spans)
-            packer, spans = Packer(_ROWS, length), []
+            packer, spans = Packer(_rows(), length), []
         spans.append(range(start, start + len(ids)))
     if spans:
         yield _trimmed(packer, spans)
+
+
+def _rows() -> int:
+    """An accelerator wants few, large calls; a CPU would only pay for their padding."""
+    return _CPU_ROWS if takes_cpu_forms() else _ACCELERATOR_ROWS
 
 
 def _trimmed(packer: Packer, spans: list[range]) -> ChunkBatch:

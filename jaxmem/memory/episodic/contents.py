@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxmem.backbone.tokenizer import Tokenizer
-from jaxmem.memory.episodic import matching, slots
-from jaxmem.memory.episodic.labels import Labels, names_of
-from jaxmem.memory.episodic.slots import PARTS, EpisodicState, SlotTable
+from jaxmem.memory.episodic import matching
+from jaxmem.memory.episodic.labels import Labels
+from jaxmem.memory.episodic.packing import names_of
+from jaxmem.memory.episodic.slots import PARTS, EpisodicState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Episode:
     """A sentence that a state holds.
 
     Attributes:
-        id: Names it to `forget`. Later episodes have higher ones, with gaps.
+        id: Names it to `forget`, for as long as the state holds it. None is used twice.
         score: From `recall`, the chance that this is the one asked about if any is; else None.
     """
 
@@ -29,19 +30,13 @@ class Episode:
     score: float | None = None
 
 
-@jax.jit
-def _arranged(held: SlotTable) -> tuple[SlotTable, jax.Array]:
-    ordered = slots.in_order(held)
-    return ordered, matching.headings(ordered)
-
-
 class Contents:
-    """A state in written order. An episode's *place* is the row of its first slot."""
+    """A state on the host. An episode's *place* is the row of its first slot."""
 
     def __init__(self, state: EpisodicState, tokenizer: Tokenizer) -> None:
-        self.on_device, headings = _arranged(state.slots)
-        self.slots, self._headings = jax.device_get((self.on_device, headings))
-        self._names, self._tokenizer = names_of(state), tokenizer
+        self.on_device, self.slots = state.slots, jax.device_get(state.slots)
+        self.names, self._tokenizer = names_of(state), tokenizer
+        self._headings = matching.headings(self.slots)
 
     @functools.cached_property
     def places(self) -> list[int]:
@@ -56,14 +51,12 @@ class Contents:
         return int(self.slots.length[place : place + self.size(place)].sum())
 
     def labels(self, place: int) -> Labels:
-        speaker, time, source = (self._names[number] for number in self.slots.labels[place])
+        speaker, time, source = (self.names[number] for number in self.slots.labels[place])
         return speaker, time, source
 
     def episode(self, place: int, score: float | None = None) -> Episode:
         speaker, time, source = (name or None for name in self.labels(place))
-        return Episode(
-            int(self.slots.serial[place]), self.text(place), speaker, time, source, score
-        )
+        return Episode(int(self.slots.id[place]), self.text(place), speaker, time, source, score)
 
     def before(self, place: int) -> int | None:
         """The episode that was written just before, from the same source, if it is still held."""

@@ -1,109 +1,109 @@
-"""Changes to a state other than writing text: forgetting on request, and merging."""
+"""Changes to rows other than adding text: forgetting, merging, and a file's new version."""
 
+import collections
 import datetime
-import functools
-import numbers
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
-from jaxmem.errors import InputError, unknown_name
-from jaxmem.memory.episodic import labels, matching, slots, writing
-from jaxmem.memory.episodic.contents import Contents
-from jaxmem.memory.episodic.slots import EpisodicState, SlotTable
-
-_DAY_OR_MONTH = re.compile(r"\s*\d\d?[-./]\d\d?[-./]")
+from jaxmem.memory.episodic import matching, slots, update
+from jaxmem.memory.episodic.labels import moments
+from jaxmem.memory.episodic.packing import join, take
+from jaxmem.memory.episodic.slots import PARTS, SlotTable
 
 
-def forget(
-    state: EpisodicState, ids: Iterable[int] | int | None, source: str | None
-) -> EpisodicState:
-    """Zeroes their slots, and drops the names that nothing else uses."""
-    if (ids is None) == (source is None):
-        raise InputError("say what to forget: either ids or a source")
-    held, names = jax.device_get(slots.in_order(state.slots)), labels.names_of(state)
-    if ids is None:
-        sources = {names[number]: number for number in np.unique(held.labels[:, 2]) if number}
-        if source not in sources:
-            cause = unknown_name("source", str(source), sources) if sources else "it has no sources"
-            raise InputError(f"the state holds nothing from {source!r}: {cause}")
-        gone = held.labels[:, 2] == sources[source]
-    else:
-        wanted = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-        if not wanted:
-            raise InputError("ids is empty, so there is nothing to forget")
-        known = set(held.episode[held.serial > 0].tolist())
-        for id_ in wanted:
-            if isinstance(id_, bool) or not isinstance(id_, numbers.Integral) or id_ not in known:
-                raise InputError(f"the state holds no episode with the id {id_!r}")
-        gone = np.isin(held.episode, wanted)
-    return labels.tidied(state._replace(slots=slots.in_order(_without_trace(held, gone))))
-
-
-def _without_trace(held: SlotTable, gone: Bool[np.ndarray, " N"]) -> SlotTable:
+def without_trace(rows: SlotTable, gone: Bool[np.ndarray, " N"]) -> SlotTable:
     """A digest covers neighbours and headings, so those that may cover a gone one are cleared."""
-    is_inside = held.opens != slots.OPENS_TEXT
-    beside = np.isin(held.serial, held.serial[gone & is_inside] - 1)
-    beside |= np.isin(held.serial, held.serial[gone] + 1) & is_inside
-    above = np.asarray(matching.headings(jax.device_put(held)))
+    is_inside = rows.opens != slots.OPENS_TEXT
+    beside = np.isin(rows.serial, rows.serial[gone & is_inside] - 1)
+    beside |= np.isin(rows.serial, rows.serial[gone] + 1) & is_inside
+    above = matching.headings(rows)
     below = (above >= 0) & gone[above]
-    touched = np.isin(held.episode, held.episode[beside | below.any(axis=0)])
-    cleared = held._replace(digest=held.digest * ~touched, under=held.under * ~below[0])
-    return slots.without(cleared, gone)
+    touched = np.isin(rows.episode, rows.episode[beside | below.any(axis=0)])
+    return take(rows._replace(digest=rows.digest * ~touched, under=rows.under * ~below[0]), ~gone)
 
 
-def merge(empty: EpisodicState, *states: Contents) -> tuple[EpisodicState, int]:
-    """Writes their episodes into `empty` in order of time; also says how many were evicted."""
-    timed = sorted((each for side in map(_timed, states) for each in side), key=lambda x: x[0])
-    serials: dict[tuple[Contents, int | None], int] = {}
-    following = 1
-    for _, held, at in timed:
-        # A gap keeps episodes that were not neighbours from seeming so.
-        following += bool(serials) and next(reversed(serials)) != (held, held.before(at))
-        serials[held, at], following = following, following + held.size(at)
-    episodes = (((held, at), held.size(at), held.labels(at)) for _, held, at in timed)
-    state, evicted = empty, 0
-    for batch in writing.batches(empty, episodes):
-        rows = [(held, at, part) for held, at in batch for part in range(held.size(at))]
-        size, start = writing.block_size(len(rows)), int(state.written)
-        block = jax.tree.map(
-            lambda x, size=size: np.zeros((size, *x.shape[1:]), x.dtype), empty.slots
-        )
-        for row, (held, at, part) in enumerate(rows):
-            for table, source in zip(block, held.slots, strict=True):
-                table[row] = source[at + part]
-            serial, heading = serials[held, at] + part, held.headings(at + part)[:1]
-            block.serial[row] = serial - start
-            block.under[row] = writing.reach(serial - serials[held, heading[0]]) if heading else 0
-        state, count = writing.scanned(state, block, [held.labels(at) for held, at, _ in rows])
-        evicted += count
-    return state, int(evicted)
+def merged(rows: SlotTable, other: SlotTable, written: int) -> SlotTable:
+    """Both in order of time, with serials after `written`. Only those of `other` get new ids."""
+    both = join([rows, other._replace(serial=other.serial + written + 1)])
+    times = [*_times(rows), *_times(other)]
+    order = np.array(sorted(range(len(times)), key=times.__getitem__), int)
+    serials = np.zeros_like(both.serial)
+    serials[order] = _serials_after(written, both.serial[order])
+    ids = np.where(both.serial > written, serials - both.part, both.id)
+    return update.without_repeats(take(_renumbered(both, serials)._replace(id=ids), order))
 
 
-def _timed(held: Contents) -> Iterator[tuple[datetime.datetime, Contents, int]]:
-    """An episode without a date takes that of the one before it."""
-    when = datetime.datetime.min
-    for place in held.places:
-        when = moment(held.labels(place)[1]) or when
-        yield when, held, place
+class Comparison(NamedTuple):
+    """What a state holds of a source, beside a new version of it.
+
+    Attributes:
+        twins: For each row of `new`, the row of `held` with the same text and heading, or -1.
+    """
+
+    held: SlotTable
+    new: SlotTable
+    twins: Int[np.ndarray, " N"]
+
+    @property
+    def lost(self) -> int:
+        """How many held episodes the new version lacks."""
+        return int(np.sum(np.delete(self.held.part, self.twins[self.twins >= 0]) == 0))
+
+    def added(self, written: int) -> SlotTable:
+        """Only the new rows, with serials after `written`, under headings that may be held."""
+        is_new, serials = self.twins < 0, self.held.serial[self.twins]
+        serials[is_new] = _serials_after(written, self.new.serial[is_new])
+        rows = take(_renumbered(self.new, serials), is_new)
+        # A list's third "- milk" may have the context that its second had, yet it is no repeat.
+        clashes = np.isin(rows.digest, self.held.digest) & (rows.digest > 0)
+        digest = rows.digest + (clashes * rows.serial).astype(np.uint32)
+        return rows._replace(id=rows.episode, digest=digest)
+
+    def rewritten(self) -> SlotTable:
+        """The whole new version, in which what was held keeps its id."""
+        return self.new._replace(id=np.where(self.twins < 0, self.new.id, self.held.id[self.twins]))
 
 
-@functools.lru_cache(maxsize=1024)
-def moment(time: str) -> datetime.datetime | None:
-    """`time` in UTC, if it is one date with a year. One without a zone is taken to be in UTC."""
-    from dateutil import parser
+def compare(held: SlotTable, new: SlotTable) -> Comparison:
+    waiting: dict[tuple[bytes, bytes], collections.deque[int]] = collections.defaultdict(
+        collections.deque
+    )
+    for row, _, heading, text in _episodes(held):
+        waiting[heading, text].append(row)
+    twins = np.full(len(new.id), -1)
+    for row, size, heading, text in _episodes(new):
+        # A held one has no heading if that was evicted or forgotten.
+        if equals := waiting[heading, text] or waiting[b"", text]:
+            twins[row : row + size] = equals.popleft() + np.arange(size)
+    return Comparison(held, new, twins)
 
-    # A missing year, or a day and month that could be swapped, makes the two readings differ.
-    readings = ((4, False), (8, bool(_DAY_OR_MONTH.match(time))))
-    try:
-        one, other = (
-            parser.parse(time, default=datetime.datetime(year, 1, 1), dayfirst=day_first)
-            for year, day_first in readings
-        )
-        offset = one.utcoffset() or datetime.timedelta()
-        return one.replace(tzinfo=None) - offset if one == other else None
-    except (ValueError, ArithmeticError):
-        return None
+
+def _episodes(rows: SlotTable) -> Iterator[tuple[int, int, bytes, bytes]]:
+    """Each one's first row and size, and the tokens of its heading and of itself."""
+    headings, episodes = matching.headings(rows)[0], rows.episode
+    for row in np.flatnonzero(rows.part == 0).tolist():
+        size = np.count_nonzero(episodes[row : row + PARTS] == episodes[row])
+        heading = rows.tokens[headings[row]].tobytes() if headings[row] >= 0 else b""
+        yield row, int(size), heading, rows.tokens[row : row + size].tobytes()
+
+
+def _serials_after(written: int, old: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:
+    """With a gap wherever `old` jumps, so that rows which were not neighbours do not seem so."""
+    return written + np.cumsum(1 + (np.diff(old, prepend=old[:1] - 1) != 1))
+
+
+def _renumbered(rows: SlotTable, serials: Int[np.ndarray, " N"]) -> SlotTable:
+    heading = matching.headings(rows)[0]
+    under = slots.reach((serials - serials[heading]) * (heading >= 0))
+    return rows._replace(serial=serials, under=under.astype(rows.under.dtype))
+
+
+def _times(rows: SlotTable) -> Iterator[datetime.datetime]:
+    """A row without a date takes that of the one before it. One without a zone is in UTC."""
+    when = datetime.datetime.min.replace(tzinfo=datetime.UTC)
+    for moment in moments(rows.labels):
+        when = moment.replace(tzinfo=moment.tzinfo or datetime.UTC) if moment else when
+        yield when

@@ -65,7 +65,6 @@ class Finder(nnx.Module):
         )
 
     def score(self, embeddings: Float[Array, "V D"], slots: SlotTable, query: Query) -> Scores:
-        """`slots` must be `in_order`."""
         hidden, pooled = self._encode(embeddings, query.ids, query.length, 1)
         wanted = unit_rms(self.key(pooled) + self.ask(pooled))
         cosines = slots.key.astype(jnp.float32) @ wanted / (_KEY_STEPS * len(wanted))

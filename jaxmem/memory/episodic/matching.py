@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt
 
-from jaxmem.memory.episodic.slots import PARTS, SlotTable
+from jaxmem.memory.episodic.slots import PARTS, AnyArray, SlotTable
 from jaxmem.memory.episodic.terms import CLOSE, HASHES, TERMS, Query
 from jaxmem.text.outline import LEVELS
 
@@ -17,7 +17,7 @@ Mask = UInt[Array, " N"]
 
 
 def find(slots: SlotTable, query: Query) -> UInt[Array, "places N"]:
-    """A mask for each of `PLACES` and each slot's episode. `slots` must be `in_order`."""
+    """A mask for each of `PLACES` and each slot's episode."""
     groups = (query.terms[:, None], query.relatives[:, :CLOSE], query.relatives[:, CLOSE:])
     own, close, related = (
         over_episode(slots, _having(slots.words, group), jnp.bitwise_or) for group in groups
@@ -35,15 +35,16 @@ def find(slots: SlotTable, query: Query) -> UInt[Array, "places N"]:
     return jnp.stack([own, close, related, before, after, heading, near, _spread(near, (9, 18))])
 
 
-def headings(slots: SlotTable) -> Int[Array, "levels N"]:
+def headings(slots: SlotTable) -> Int[AnyArray, "levels N"]:
     """The slots of the headings that an episode stands under, nearest first, or -1."""
-    serials = jnp.where(slots.serial > 0, slots.serial, jnp.iinfo(jnp.int32).max)
+    xp = slots.serial.__array_namespace__()  # Editing works on the host, and recall on a device.
+    serials = xp.where(slots.serial > 0, slots.serial, jnp.iinfo(jnp.int32).max)
     wanted = slots.serial - slots.under
-    found = jnp.searchsorted(serials, wanted)
-    chain = [jnp.where((slots.under > 0) & (slots.serial[found] == wanted), found, -1)]
+    found = xp.searchsorted(serials, wanted)
+    chain = [xp.where((slots.under > 0) & (slots.serial[found] == wanted), found, -1)]
     for _ in range(1, LEVELS):
-        chain.append(jnp.where(chain[-1] >= 0, chain[0][chain[-1]], -1))
-    return jnp.stack(chain)
+        chain.append(xp.where(chain[-1] >= 0, chain[0][chain[-1]], -1))
+    return xp.stack(chain)
 
 
 def over_episode(

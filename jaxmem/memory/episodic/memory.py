@@ -1,34 +1,35 @@
 """`EpisodicMemory`, whose state holds sentences as token ids."""
 
 import dataclasses
-import datetime
 import functools
 import logging
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import jax
 import numpy as np
 
 from jaxmem import ops, settings
 from jaxmem.backbone import Backbone, Completion
+from jaxmem.backbone.batching import bucket
 from jaxmem.errors import InputError
 from jaxmem.memory import storage
-from jaxmem.memory.episodic import editing, labels, recall, slots, writing
+from jaxmem.memory.episodic import adding, editing, labels, packing, recall, slots, update, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer, within
 from jaxmem.memory.episodic.chat import REPLY_TOKENS, Chat, Listener, Model
 from jaxmem.memory.episodic.config import KIND, EpisodicConfig
 from jaxmem.memory.episodic.contents import Contents, Episode
+from jaxmem.memory.episodic.finder import NOTHING, Finder
+from jaxmem.memory.episodic.labels import Where
 from jaxmem.memory.episodic.network import EpisodicNetwork, abstract_network
-from jaxmem.memory.episodic.slots import EpisodicState
-from jaxmem.memory.memory import Memory
-from jaxmem.memory.progress import with_progress
+from jaxmem.memory.episodic.slots import EpisodicState, SlotTable
+from jaxmem.memory.memory import Memory, PathLike, Written
+from jaxmem.memory.sources import LabelledText
+from jaxmem.text.normalizing import normalize
 
 logger = logging.getLogger(__name__)
-
-Time = str | datetime.date
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -58,45 +59,41 @@ class EpisodicMemory(Memory):
     def empty(self) -> EpisodicState:
         return jax.device_put(self._blank(self.size))
 
-    def write(
+    def add(
         self,
         state: EpisodicState,
-        text: str,
-        speaker: str | None = None,
-        time: Time | None = None,
-        source: str | None = None,
-    ) -> EpisodicState:
-        """Keeps the labels with each sentence, or else takes them from lines like "Ann: ...".
-
-        Args:
-            time: A date, or text that spells one with its year.
-            source: Any name, by which the text can be cited and forgotten.
-        """
-        if not isinstance(text, str):
-            raise InputError(f"write takes text, not {type(text).__name__}")
-        if isinstance(time, datetime.datetime):
-            time = time.replace(microsecond=0)
-        if isinstance(time, datetime.date):
-            time = time.isoformat()
-        given = (
-            labels.checked("speaker", speaker),
-            labels.checked("time", time),
-            labels.checked("source", source),
-        )
-        if time and not editing.moment(time):
-            raise InputError(
-                f"time must be an unambiguous date with its year, like 2025-03-14, not {time!r}"
-            )
-        entries = writing.entries(self.backbone.tokenizer, text, given)
-        shown = with_progress(entries, text, lambda entry: entry.tokens.text)
-        return _reported(*self._write(state, shown))
+        texts: Sequence[LabelledText],
+        *,
+        state_file: Path | None = None,
+        replace: bool = False,
+        append: bool = False,
+        evict: bool = False,
+        state_bytes: int | None = None,
+    ) -> Written:
+        held, size = self._rows(state), self._size_of(state_bytes, state)
+        tokenizer, written = self.backbone.tokenizer, int(state.written)
+        if not evict:
+            adding.refuse_far_too_long(tokenizer, held, size, texts)
+        if state_file:
+            held = adding.with_v1_sources_renamed(held, texts, state_file)
+        rows = adding.with_texts(tokenizer, held, written, texts, replace, append)
+        if not evict:
+            update.require_room(rows, size)
+        rows = writing.with_keys(*self._encoder, rows, written, self._by_worth)
+        return _written(rows, size, written)
 
     def feed(self, state: EpisodicState, chunks: Iterable[str]) -> EpisodicState:
         entries = functools.partial(writing.entries, self.backbone.tokenizer)
-        return self._write(state, (entry for text in chunks for entry in entries(text)))[0]
+        new = (entry for text in chunks for entry in entries(text))
+        return writing.write(*self._encoder, self._checked(state), new, self._by_worth)[0]
 
     def occupancy(self, state: EpisodicState) -> float:
-        return np.count_nonzero(state.slots.serial) / len(state.slots.serial)
+        """The share of slots that text and labels take."""
+        serial, tokens = jax.device_get((state.slots.serial, state.slots.tokens))
+        return float(np.mean((serial > 0) | tokens.any(axis=1)))
+
+    def ask(self, state: EpisodicState, question: str, **where: Unpack[Where]) -> str:
+        return super().ask(self.select(state, **where), question)
 
     def answer(
         self, states: Sequence[EpisodicState], questions: Sequence[str], max_tokens: int = 32
@@ -115,36 +112,92 @@ class EpisodicMemory(Memory):
         held = ("\n".join(each.text for each in self.episodes(state)) for state in states)
         return [Completion(*within(self.backbone, text, max_tokens)) for text in held]
 
-    def recall(self, state: EpisodicState, query: str, limit: int = 5) -> list[Episode]:
+    def recall(
+        self, state: EpisodicState, query: str, limit: int = 5, **where: Unpack[Where]
+    ) -> list[Episode]:
         """The episodes that best match `query`, best first."""
         if not isinstance(limit, numbers.Integral) or limit < 1:
             raise InputError(f"limit must be at least 1, and a whole number, but is {limit!r}")
-        contents = self.contents(state)
-        chances = self.chances(contents, query)
+        contents = self.contents(self.select(state, **where))
+        chances = self._chances(contents, query)
         best = np.argsort(chances, stable=True)[::-1][:limit]  # Of equals, the later first.
         return [contents.episode(contents.places[i], float(np.exp(chances[i]))) for i in best]
 
-    def episodes(self, state: EpisodicState) -> list[Episode]:
+    def episodes(self, state: EpisodicState, **where: Unpack[Where]) -> list[Episode]:
         """All that the state holds, oldest first."""
-        contents = self.contents(state)
+        contents = self.contents(self.select(state, **where))
         return [contents.episode(place) for place in contents.places]
+
+    def sources(self, state: EpisodicState) -> set[str]:
+        return set(self._rows(state).labels[:, labels.SOURCE]) - {""}
+
+    def select(self, state: EpisodicState, **where: Unpack[Where]) -> EpisodicState:
+        """Only what is from a `source`, by a `speaker`, or `since` or `until` a date."""
+        if all(limit is None for limit in where.values()):
+            return state
+        rows = self._rows(state)
+        return _repacked(state, packing.take(rows, labels.selected(rows.labels, **where)))
 
     def forget(
         self,
         state: EpisodicState,
         ids: Iterable[int] | int | None = None,
-        source: str | None = None,
+        source: PathLike | None = None,
     ) -> EpisodicState:
         """The state without those episodes, or all from that source, and with no trace of them."""
-        return editing.forget(self._checked(state), ids, source)
+        if (ids is None) == (source is None):
+            raise InputError("say what to forget: either ids or a source")
+        rows = self._rows(state)
+        gone = labels.selected(rows.labels, source=source) if ids is None else _having(rows, ids)
+        return _repacked(state, editing.without_trace(rows, gone))
 
-    def merge(self, state: EpisodicState, other: EpisodicState) -> EpisodicState:
-        """One state with the episodes of both in order of time, under new ids.
+    def forget_in_file(
+        self, path: PathLike, ids: Iterable[int], sources: Iterable[PathLike]
+    ) -> list[Episode]:
+        """Forgets those episodes and all from those sources, or else nothing. Returns what went."""
+        with self._writing(path) as (file, state):
+            named = [each.id for name in sources for each in self.episodes(state, source=name)]
+            wanted = dict.fromkeys([*ids, *named])
+            self._save_state(self.forget(state, wanted), file)
+        return [each for each in self.episodes(state) if each.id in wanted]
 
-        An episode without a date takes that of the one before it. On a tie, `state` comes first.
+    def merge(
+        self,
+        state: EpisodicState,
+        other: EpisodicState,
+        *more: EpisodicState,
+        evict: bool = False,
+        state_bytes: int | None = None,
+    ) -> EpisodicState:
+        """One state, as large as the largest, with the episodes of all in order of time.
+
+        Those of `state` keep their ids, and come first on a tie. An episode without a date takes
+        that of the one before it.
         """
-        both = self.contents(state), self.contents(other)
-        return _reported(*editing.merge(self._blank(len(state.slots.serial)), *both))
+        rows, written = self._rows(state), int(state.written)
+        size = self._size_of(state_bytes, state, other, *more)
+        for each in (other, *more):
+            rows = editing.merged(rows, self._rows(each), int(rows.serial.max(initial=written)))
+        if not evict:
+            update.require_room(rows, size)
+        return _written(rows, size, written).state
+
+    def ranker(self, texts: Sequence[str]) -> Callable[[str], np.ndarray]:
+        """A function from a query to a score for each text: that of its best sentence."""
+        numbered = [LabelledText(text, source=str(number)) for number, text in enumerate(texts)]
+        rows = adding.with_texts(self.backbone.tokenizer, self._rows(self._blank(0)), 0, numbered)
+        rows = writing.with_keys(*self._encoder, rows, 0, self._by_worth)
+        size = bucket(packing.slots_needed(rows), 256)  # Recall is compiled for each size.
+        contents = self.contents(packing.pack(rows, size, 0))
+        owners = rows.labels[rows.part == 0, labels.SOURCE].astype(int)
+
+        def scores(query: str) -> np.ndarray:
+            best = np.full(len(texts), NOTHING)
+            if len(owners) and normalize(query):
+                np.maximum.at(best, owners, self._chances(contents, query))
+            return best
+
+        return scores
 
     def chat(
         self,
@@ -178,10 +231,9 @@ class EpisodicMemory(Memory):
     def contents(self, state: EpisodicState) -> Contents:
         return Contents(self._checked(state), self.backbone.tokenizer)
 
-    def chances(self, contents: Contents, query: str) -> np.ndarray:
+    def _chances(self, contents: Contents, query: str) -> np.ndarray:
         """For each of `contents.places`, the log-probability that `query` is about it."""
-        finder, embeddings = self.answerer.finder, self.answerer.embeddings
-        found = recall.search(finder, embeddings, contents.on_device, self.answerer.query(query))
+        found = recall.search(*self._encoder, contents.on_device, self.answerer.query(query))
         return np.asarray(found.chances)[contents.places]
 
     @property
@@ -191,11 +243,21 @@ class EpisodicMemory(Memory):
     def _blank(self, size: int) -> EpisodicState:
         return slots.blank_state(size, *self._dimensions)
 
-    def _write(
-        self, state: EpisodicState, entries: Iterable[writing.Entry]
-    ) -> tuple[EpisodicState, int]:
-        parts = (self.answerer.finder, self.answerer.embeddings, self._checked(state))
-        return writing.write(*parts, entries, self.config.forgets != "oldest")
+    @property
+    def _encoder(self) -> tuple[Finder, jax.Array]:
+        return self.answerer.finder, self.answerer.embeddings
+
+    @property
+    def _by_worth(self) -> bool:
+        return self.config.forgets != "oldest"
+
+    def _rows(self, state: EpisodicState) -> SlotTable:
+        return packing.unpack(self._checked(state))
+
+    def _size_of(self, state_bytes: int | None, *states: EpisodicState) -> int:
+        if state_bytes is None:
+            return max(len(self._checked(state).slots.serial) for state in states)
+        return slots.size_within(state_bytes, *self._dimensions)
 
     @staticmethod
     def _build_config(
@@ -218,35 +280,33 @@ class EpisodicMemory(Memory):
         )
 
     def _to_file(self, state: EpisodicState) -> tuple[storage.Arrays, dict[str, Any]]:
-        """Only the slots in use, and the names that they use."""
-        state = jax.device_get(labels.tidied(state))
-        rows = np.flatnonzero(state.slots.serial).astype(np.int32)
-        held = jax.tree.map(lambda table: table[rows], state.slots)
-        used = EpisodicState(held, np.trim_zeros(state.names, "b"), state.written)
-        header = {"rule": KIND, "size": len(state.slots.serial)}
-        return storage.named_arrays(used) | {"rows": rows}, header
+        header = {"format_version": packing.FORMAT_VERSION, "rule": KIND}
+        return packing.to_arrays(state), header | {"size": len(state.slots.serial)}
 
     def _from_file(
         self, arrays: storage.Arrays, header: dict[str, Any], path: Path
     ) -> EpisodicState:
-        whole = storage.named_arrays(blank := self._blank(header["size"]))
-        try:
-            whole["names"][: len(arrays["names"])] = arrays["names"]
-            whole["written"] = arrays["written"]
-            for name in whole.keys() - {"names", "written"}:
-                whole[name][arrays["rows"]] = arrays[name]
-        except (KeyError, IndexError, ValueError) as error:
-            raise InputError(
-                f"{path} does not hold an episodic state's arrays ({error})"
-            ) from error
-        return storage.fill(blank, whole, path)
+        return packing.from_arrays(arrays, header, path)
 
 
-def _reported(state: EpisodicState, evicted: int) -> EpisodicState:
+def _written(rows: SlotTable, size: int, before: int) -> Written:
+    state, evicted = update.stored(rows, size, before)
     if evicted:
-        logger.warning(
-            "The state is full, of text or of labels, and evicted the %d sentences that seemed "
-            "least worth keeping. To keep it all, use a larger state, or several.",
-            evicted,
-        )
-    return state
+        logger.warning("The state is full, and evicted the %d sentences of least worth.", evicted)
+    serial, part, ids = jax.device_get((state.slots.serial, state.slots.part, state.slots.id))
+    return Written(state, ids[(serial > before) & (part == 0)].tolist(), evicted)
+
+
+def _repacked(state: EpisodicState, rows: SlotTable) -> EpisodicState:
+    return packing.pack(rows, len(state.slots.serial), int(state.written))
+
+
+def _having(rows: SlotTable, ids: Iterable[int] | int) -> np.ndarray:
+    wanted = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    if not wanted:
+        raise InputError("ids is empty, so there is nothing to forget")
+    known = set(rows.id.tolist())
+    for id_ in wanted:
+        if isinstance(id_, bool) or not isinstance(id_, numbers.Integral) or id_ not in known:
+            raise InputError(f"the state holds no episode with the id {id_!r}")
+    return np.isin(rows.id, wanted)

@@ -10,7 +10,6 @@ from jaxtyping import Bool
 from jaxmem.memory.episodic import pages, recall, slots, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer
 from jaxmem.memory.episodic.contents import Contents
-from jaxmem.memory.episodic.labels import names_of
 from jaxmem.memory.episodic.slots import EpisodicState
 from jaxmem.memory.episodic.terms import word_hash
 from jaxmem.text.sentences import split_sentences
@@ -42,7 +41,7 @@ class NoteTaker:
         contents, message = Contents(state, self._tokenizer), turns[-1]
         if not (query := _query(turns)):
             return ""
-        is_echo, is_question = self._echoes(contents, message), self._questions(state, contents)
+        is_echo, is_question = self._echoes(contents, message), self._questions(contents)
         # Questions match each other best. Left in, they would take every candidate's place.
         everything = slots.without(contents.on_device, is_echo)
         contents.on_device = slots.without(everything, is_question)
@@ -60,8 +59,8 @@ class NoteTaker:
             given = [int(found.best[0])] if found.coverage >= _ABOUT else []
         barred = np.flatnonzero(is_echo | is_question).tolist()
         if answer := None if leans else self._answer(contents, message, barred):
-            cited = np.isin(contents.slots.serial, [each.id for each in answer.episodes])
-            given = np.flatnonzero(cited).tolist()
+            cited = {each.id for each in answer.episodes}
+            given = [place for place in contents.places if contents.slots.id[place] in cited]
         places = recall.chosen(contents, recalled, _ROOM, [x for x in given if x >= 0], barred)
         notes, _ = pages.render(contents, sorted({*places, *telling}))
         return f"{notes}\n{_HINT}{answer.text}" if answer else notes
@@ -85,9 +84,9 @@ class NoteTaker:
         is_written = [contents.text(place) for place in last] == said
         return np.isin(contents.slots.episode, contents.slots.serial[last] if is_written else [])
 
-    def _questions(self, state: EpisodicState, contents: Contents) -> Bool[np.ndarray, " N"]:
+    def _questions(self, contents: Contents) -> Bool[np.ndarray, " N"]:
         """The slots of the user's questions: `_is_question`, without decoding each episode."""
-        held, names = contents.slots, names_of(state)
+        held, names = contents.slots, contents.names
         if USER not in names:
             return np.zeros(len(held.serial), bool)
         asks, marks, stops = self._token_kinds

@@ -1,24 +1,23 @@
 """From text to slots, and into a state."""
 
-import functools
+import collections
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from jaxmem.memory.episodic import labels, slots
+from jaxmem.memory.episodic import packing, slots, update
 from jaxmem.memory.episodic.finder import Finder
 from jaxmem.memory.episodic.labels import LABEL_BYTES, Labels
 from jaxmem.memory.episodic.slots import (
     EPISODE_TOKENS,
     SLOT_TOKENS,
     SLOT_WORDS,
-    AnyArray,
     EpisodicState,
     SlotTable,
 )
@@ -27,9 +26,8 @@ from jaxmem.text.outline import in_context, outline
 from jaxmem.text.tokens import Chunker, Tokenizer, Tokens
 from jaxmem.text.words import content_words
 
-Item = TypeVar("Item")
-
-_BLOCKS = (8, 64, 256)  # The only numbers of slots that a write is compiled for.
+_BLOCKS = (8, 64, 512)  # The only numbers of slots that a write is compiled for.
+_ENTRIES_AT_ONCE = 4096
 
 
 class Entry(NamedTuple):
@@ -54,15 +52,19 @@ def entries(tokenizer: Tokenizer, text: str, given: Labels = ("", "", "")) -> It
 
 def _entries(chunker: Chunker, text: str, given: Labels) -> Iterator[Entry]:
     (speaker, time, source), opens = given, slots.OPENS_TEXT
+    seen = collections.Counter[tuple[str | None, int]]()
     for sentence, context in in_context(outline(text)):
         said_by, said_at = (x if len(x.encode()) <= LABEL_BYTES else "" for x in sentence[1:3])
         own = (speaker or said_by, time or said_at, source)
         own = (said_by, said_at, source) if sentence.is_quoted else own
         opens = opens or slots.OPENS_LINE * sentence.opens_line
         whole = zlib.crc32(sentence.text.encode(errors="replace"))
+        # A text's second equal line repeats only the second of an earlier writing.
+        again = f" again {count}" if (count := seen[context, whole]) else ""
+        seen[context, whole] += 1
         for number, piece in enumerate(chunker.pieces(sentence.text, verbatim=True)):
             level = sentence.level if number == 0 else 0
-            yield Entry(piece, own, level, opens, context and f"{context} {whole} {number}")
+            yield Entry(piece, own, level, opens, context and f"{context} {whole} {number}{again}")
             opens = 0
 
 
@@ -73,14 +75,9 @@ def linked(new: Iterable[Entry]) -> Iterator[Entry]:
     for entry in new:
         while above and (entry.opens == slots.OPENS_TEXT or 0 < entry.level <= above[-1][0]):
             above.pop()
-        yield entry._replace(under=reach(row - above[-1][1]) if above else 0)
+        yield entry._replace(under=slots.reach(row - above[-1][1]) if above else 0)
         above += [(entry.level, row)] * bool(entry.level)
         row += entry.size
-
-
-def reach(distance: int) -> int:
-    """`distance` as `SlotTable.under` has it: a heading that is too far back is none."""
-    return distance if 0 < distance < 2**16 else 0
 
 
 def to_slots(batch: Sequence[Entry], blank: SlotTable) -> SlotTable:
@@ -105,13 +102,45 @@ def to_slots(batch: Sequence[Entry], blank: SlotTable) -> SlotTable:
     return new
 
 
-@functools.partial(jax.jit, static_argnames="by_worth")
-def described(
-    finder: Finder, embeddings: Float[Array, "V D"], new: SlotTable, by_worth: bool
+def to_rows(new: Iterable[Entry], like: SlotTable, written: int) -> SlotTable:
+    """Rows as `packing` has them, with serials after `written`."""
+    parts, new = [packing.take(like, slice(0))], iter(new)
+    while batch := list(itertools.islice(new, _ENTRIES_AT_ONCE)):
+        own = np.array([entry.labels for entry in batch for _ in range(entry.size)], object)
+        rows = to_slots(batch, slots.blank_like(like, len(own)))
+        rows = rows._replace(serial=rows.serial + written, labels=own)
+        parts.append(rows._replace(id=rows.episode))
+        written += len(own)
+    return packing.join(parts)
+
+
+@jax.jit
+def encode(
+    finder: Finder, embeddings: Float[Array, "V D"], block: SlotTable
+) -> tuple[Int[Array, "N K"], Float[Array, " N"]]:
+    """Keys and worth: all that a write computes on a device."""
+    key, worth = finder.describe(embeddings, block)
+    return jnp.round(key).clip(-127, 127).astype(jnp.int8), worth.astype(jnp.float16)
+
+
+def with_keys(
+    finder: Finder, embeddings: Float[Array, "V D"], rows: SlotTable, written: int, by_worth: bool
 ) -> SlotTable:
-    key, worth = finder.describe(embeddings, new)
-    key = jnp.round(key).clip(-127, 127).astype(jnp.int8)
-    return new._replace(key=key, worth=(by_worth * worth).astype(jnp.float16))
+    """`rows`, with a key and a worth for those after `written`. No block waits for another."""
+    new, encoded = np.flatnonzero(rows.serial > written), []
+    for start in range(0, len(new), _BLOCKS[-1]):
+        some = new[start : start + _BLOCKS[-1]]
+        block = slots.blank_like(rows, next(size for size in _BLOCKS if size >= len(some)))
+        block.tokens[: len(some)], block.length[: len(some)] = rows.tokens[some], rows.length[some]
+        encoded.append(encode(finder, embeddings, block))
+    key, worth = rows.key.copy(), rows.worth.copy()
+    if encoded:
+        key[new], worth[new] = (
+            np.concatenate(blocks)[: len(new)]
+            for blocks in zip(*jax.device_get(encoded), strict=True)
+        )
+        worth[new] = by_worth * worth[new - rows.part[new]]  # An episode's is its first slot's.
+    return rows._replace(key=key, worth=worth)
 
 
 def write(
@@ -122,44 +151,7 @@ def write(
     by_worth: bool = True,
 ) -> tuple[EpisodicState, int]:
     """The state after `new`, and how many episodes it evicted."""
-    evicted, key_dim = 0, state.slots.key.shape[1]
-    for batch in batches(state, ((entry, entry.size, entry.labels) for entry in new)):
-        sizes = [entry.size for entry in batch]
-        block = slots.blank_slots(block_size(sum(sizes)), key_dim, len(embeddings))
-        block = described(finder, embeddings, to_slots(batch, block), by_worth)
-        each = [entry.labels for entry in batch for _ in range(entry.size)]
-        state, count = scanned(state, block, each)
-        evicted += count
-    return state, int(evicted)
-
-
-def scanned(
-    state: EpisodicState, block: SlotTable, each: Sequence[Labels]
-) -> tuple[EpisodicState, AnyArray]:
-    """`slots.write`, for slots whose labels are still text."""
-    state, numbers, crowded_out = labels.entered(state, each)
-    block = block._replace(labels=np.pad(numbers, [(0, len(block.serial) - len(each)), (0, 0)]))
-    state, evicted = slots.write(state, block)
-    return state, evicted + crowded_out
-
-
-def block_size(rows: int) -> int:
-    return next(size for size in _BLOCKS if size >= rows)
-
-
-def batches(
-    state: EpisodicState, items: Iterable[tuple[Item, int, Labels]]
-) -> Iterator[list[Item]]:
-    """Runs of episodes, given with their sizes and labels, that one scan can take."""
-    batch: list[Item] = []
-    rows, names = 0, set[str]()
-    for item, size, own in items:
-        # Half the room for names, so that one batch never crowds out all older episodes.
-        crowded = 2 * sum(len(name.encode()) + 1 for name in names | {*own}) > len(state.names)
-        if batch and (rows + size > _BLOCKS[-1] or (crowded and not names.issuperset(own))):
-            yield batch
-            batch, rows, names = [], 0, set()
-        batch.append(item)
-        rows, names = rows + size, names | {*own}
-    if batch:
-        yield batch
+    held, written = packing.unpack(state), int(state.written)
+    rows = update.without_repeats(packing.join([held, to_rows(new, held, written)]))
+    rows = with_keys(finder, embeddings, rows, written, by_worth)
+    return update.stored(rows, len(state.slots.serial), written)
