@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmem.memory.associative.basis import unit_rms
 from jaxmem.memory.associative.config import HEADS
+from jaxmem.memory.norms import unit_rms
 
 _REACH = 12  # Offsets beyond this share one bias.
 _BIAS_SCALE = 4.0  # Adam moves a parameter slowly, and a bias must move by whole nats.

@@ -6,10 +6,11 @@ that it has not trained on: every token has a code from the start.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+from jaxmem.memory.norms import unit_rms
 
 _SAME_TOKEN = 0.999
 
@@ -51,10 +52,6 @@ class Basis(NamedTuple):
 
     def context_codes(self, taps: Float[Array, "*B L D"]) -> Float[Array, "*B C"]:
         return self.context(join_taps(taps))
-
-
-def unit_rms(vectors: Float[Array, "*B D"]) -> Float[Array, "*B D"]:
-    return vectors * jax.lax.rsqrt(jnp.mean(vectors**2, axis=-1, keepdims=True) + 1e-6)
 
 
 def unit_length(vectors: Float[Array, "*B D"]) -> Float[Array, "*B D"]:

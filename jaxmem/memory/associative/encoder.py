@@ -14,9 +14,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem import ops
 from jaxmem.memory.associative.attention import Attention, Block
-from jaxmem.memory.associative.basis import Features, unit_length, unit_rms
+from jaxmem.memory.associative.basis import Features, unit_length
 from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.numbers import with_numbers
+from jaxmem.memory.norms import unit_rms
 
 LOOKBACK = 3
 SMALL = nnx.initializers.variance_scaling(0.1, "fan_in", "normal")

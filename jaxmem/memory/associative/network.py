@@ -15,7 +15,6 @@ from jaxmem.memory.associative.basis import (
     fit_directions,
     fit_whitening,
     join_taps,
-    unit_rms,
 )
 from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.layout import Layout
@@ -23,6 +22,7 @@ from jaxmem.memory.associative.numbers import DIGITS, NUMERALS
 from jaxmem.memory.associative.product_keys import ProductEncoder
 from jaxmem.memory.associative.readout import Readout
 from jaxmem.memory.associative.sum_keys import SumEncoder
+from jaxmem.memory.norms import unit_rms
 from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmem.memory.associative.basis import Features, unit_length, unit_rms
+from jaxmem.memory.associative.basis import Features, unit_length
 from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.associative.encoder import LOOKBACK, SMALL, Encoder, Factors, Past
 from jaxmem.memory.associative.numbers import number_ends
+from jaxmem.memory.norms import unit_rms
 
 
 class ProductEncoder(Encoder):

@@ -11,10 +11,10 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone.decoder import Decoder, Layer, View, view_of
-from jaxmem.memory.associative.basis import unit_rms
 from jaxmem.memory.episodic.adapters import Adapters, matmul
 from jaxmem.memory.episodic.config import HEADS, EpisodicConfig
 from jaxmem.memory.episodic.slots import AnyArray
+from jaxmem.memory.norms import unit_rms
 from jaxmem.text.words import UNKNOWN
 
 VERDICTS = (UNKNOWN, "yes", "no")

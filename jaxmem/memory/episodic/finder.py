@@ -12,11 +12,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt
 
-from jaxmem.memory.associative.basis import unit_rms
 from jaxmem.memory.episodic import matching
 from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.slots import SlotTable
 from jaxmem.memory.episodic.terms import Query
+from jaxmem.memory.norms import unit_rms
 
 NOTHING = -1e9
 """The score of a slot that is not the first of an episode."""

@@ -1,5 +1,6 @@
 """Speakers, times and sources: what may be one, and which rows have those that are wanted."""
 
+import contextlib
 import datetime
 import functools
 import logging
@@ -110,6 +111,10 @@ def _moment(
     time: str, day_first: bool | None = None, default: datetime.datetime = _START
 ) -> datetime.datetime | None:
     """`time`, if it is one date with a year. What it leaves out comes from `default`."""
+    if default == _START:
+        with contextlib.suppress(ValueError):  # The usual form, which is far quicker to read.
+            return datetime.datetime.fromisoformat(time)
+
     from dateutil import parser
 
     # A missing year, or a day and month that could be swapped, makes the two readings differ.
