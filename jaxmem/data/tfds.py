@@ -148,7 +148,8 @@ class JaxmemLongmemeval(_StreamBuilder):
 
 
 class JaxmemMolweni(_StreamBuilder):
-    SOURCE = "molweni"
+    SOURCE, SPLITS = "molweni", ("train", "test")
+    VERSION = tfds.core.Version("2.0.0")  # 1.0.0 has the train split under the name `test`.
 
 
 class JaxmemQed(_StreamBuilder):

@@ -9,11 +9,13 @@ import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
+from tqdm import tqdm
 
 import jaxmem
 from jaxmem.errors import InputError
@@ -72,6 +74,16 @@ class RunFolder:
         with (self.path / _ITEMS).open("ab") as file:
             file.write(lines.encode(errors="backslashreplace"))
 
+    def collect(self, batches: Iterable[Sequence[Json]], total: int, done: int) -> None:
+        """Adds items as they come. Each has its share of the time, so totals survive a break."""
+        start = time.perf_counter()
+        with tqdm(desc=self.identity["protocol"].upper(), total=total, initial=done) as progress:
+            for items in batches:
+                seconds = ((now := time.perf_counter()) - start) / len(items)
+                self.add(item | {"seconds": round(seconds, 5)} for item in items)
+                progress.update(len(items))
+                start = now
+
     def finish(self, scores: Mapping[str, Any]) -> Json:
         """Writes results.json, and returns what it holds."""
         results = {**self.identity, "jaxmem_version": jaxmem.__version__, **scores}
@@ -112,6 +124,20 @@ def open_run(
         yield RunFolder(path, identity)
     finally:
         lock.release()
+
+
+def spending(items: Sequence[Json]) -> Json:
+    """Totals of time and tokens; a count that the reader does not report is None."""
+
+    def total(key: str) -> int | None:
+        counts = [item[key] for item in items if item[key] is not None]
+        return sum(counts) if counts else None
+
+    return {
+        "seconds": round(sum(item["seconds"] for item in items), 3),
+        "tokens": total("tokens"),
+        "prompt_tokens": total("prompt_tokens"),
+    }
 
 
 def _refuse_other_run(path: Path, identity: Json) -> None:

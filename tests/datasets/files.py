@@ -156,6 +156,7 @@ def write_all(folder):
     write(folder / "longmemeval/longmemeval_oracle.json.gz", longmemeval())
     write(folder / "friendsqa/friendsqa_dev.json", friendsqa())
     write(folder / "molweni/dev.json.gz", molweni())
+    write(folder / "molweni/test.json", molweni())
     write(folder / "qed/qed-dev.jsonlines.gz", qed())
     return folder
 

@@ -33,7 +33,7 @@ def test_molweni_places_each_answer_in_its_turn(data):
 
 
 def test_molweni_is_never_tested_on_the_file_that_episodic_trained_on(data):
-    trained = write(data / "molweni/test.json", files.molweni())
+    trained = data / "molweni/test.json"
     assert open_dataset("molweni").source["file"] == "dev.json.gz"
     assert open_dataset("molweni", split="train").source["file"] == "test.json"
     with pytest.raises(InputError, match="is the train split"):

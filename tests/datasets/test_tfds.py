@@ -33,7 +33,7 @@ def contents(streams):
         ("locomo", {}, 1),
         ("longmemeval", {}, 1),
         ("friendsqa", {}, 1),
-        ("molweni", {}, 1),
+        ("molweni", {}, 2),
         ("qed", {}, 1),
     ],
 )

@@ -13,8 +13,8 @@ SPLITS = ("train", "validation", "test")
 
 _T = TypeVar("_T")
 _Draw = Callable[[random.Random], str]
-_CHOICE = re.compile(r"\[([^\[\]]*)\]")
-_SYMBOL = re.compile(r"<([^<>]+)>")
+CHOICE = re.compile(r"\[([^\[\]]*)\]")
+SYMBOL = re.compile(r"<([^<>]+)>")
 _ARTICLE = re.compile(r"(?:an?|[Tt]he) ")
 _NEEDS_AN = re.compile(r"\b([Aa]) (?=[aeioAEIO]|u(?!ni|ku|s[eu]))")
 _COINED_NAMES = 40_000
@@ -47,7 +47,7 @@ def fix_articles(text: str) -> str:
 
 def variants(pattern: str) -> list[str]:
     """Every reading of a pattern with `[this|that]` choices, in order."""
-    choice = _CHOICE.search(pattern)
+    choice = CHOICE.search(pattern)
     if choice is None:
         return [pattern]
     before, after = pattern[: choice.start()], pattern[choice.end() :]
@@ -60,8 +60,8 @@ def entries(text: str) -> list[str]:
 
 
 @functools.cache
-def language_file(name: str) -> dict[str, Any]:
-    file = importlib.resources.files("jaxmem.data.synthetic") / "language" / f"{name}.toml"
+def language_file(name: str, package: str = "jaxmem.data.synthetic") -> dict[str, Any]:
+    file = importlib.resources.files(package) / "language" / f"{name}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8"))
 
 
@@ -112,7 +112,7 @@ class Lexicon:
             words = self._lists.get(symbol[1])
             return pick(rng, words) if words else self.draw(rng, symbol[0])
 
-        return fix_articles(_SYMBOL.sub(replacement, text))
+        return fix_articles(SYMBOL.sub(replacement, text))
 
     def _compile(self, pattern: str) -> _Draw:
         if pattern not in self._compiled:
@@ -121,7 +121,7 @@ class Lexicon:
         return self._compiled[pattern]
 
     def _sequence(self, text: str) -> _Draw:
-        pieces = _SYMBOL.split(text)
+        pieces = SYMBOL.split(text)
         symbols = [self._symbol(name) for name in pieces[1::2]]
         if pieces[::2] == ["", ""]:
             return symbols[0]

@@ -1,5 +1,6 @@
 """Question answering: write each history once, then ask all its questions of the final state."""
 
+import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -25,7 +26,6 @@ from jaxmem.evaluate.readers.reader import (
     identity,
 )
 from jaxmem.evaluate.runs import HYPOTHESES, Json, open_run
-from jaxmem.evaluate.timing import Stopwatch
 from jaxmem.files import write_atomically
 
 # A batch does not wait to be full after this many chunks, so an interruption loses little work.
@@ -71,13 +71,11 @@ def run_qa(
         "max_tokens": max_tokens,
     }
     with open_run(out, "qa", settings, overwrite=overwrite) as folder:
-        done, stopwatch = {item["id"] for item in folder.items()}, Stopwatch()
-        total = len(dataset.categories)
-        with tqdm(desc="QA", total=total, initial=len(done), unit="question") as progress:
-            for batch in _batches(reader, dataset, done, batch_size):
-                folder.add(stopwatch.charge(_ask(reader, batch, max_tokens, dataset, scoring)))
-                progress.update(len(batch))
-                del batch  # Or its states would live on while the next are written.
+        done = {item["id"] for item in folder.items()}
+        # `map` lets go of a batch's states before the next are written.
+        ask = functools.partial(_ask, reader, max_tokens, dataset, scoring)
+        batches = map(ask, _batches(reader, dataset, done, batch_size))
+        folder.collect(batches, len(dataset.categories), len(done))
         items = list(folder.items())
         if dataset.name == "longmemeval":
             _write_hypotheses(folder.path / HYPOTHESES, items)
@@ -123,7 +121,7 @@ def _read(reader: Reader, stream: Stream, wanted: Set[str]) -> tuple[Any, list[F
 
 
 def _ask(
-    reader: Reader, batch: Sequence[_Ready], max_tokens: int, dataset: Dataset, scoring: Scoring
+    reader: Reader, max_tokens: int, dataset: Dataset, scoring: Scoring, batch: Sequence[_Ready]
 ) -> list[Json]:
     states, questions = [each.state for each in batch], [each.fact.question for each in batch]
     replies = checked_replies(reader, states, questions, max_tokens)

@@ -93,7 +93,10 @@ _BABILONG = Scoring(
 )
 _SCORINGS = {
     "babi": _BABILONG,
-    "babilong": _BABILONG,
+    "babilong": dataclasses.replace(
+        _BABILONG,
+        remark=f"{_BABILONG.remark} Most of qa4's stories are also in bAbI's train split.",
+    ),
     "fairytaleqa": Scoring(
         {
             "rouge_l": _of_references(metrics.rouge_l),

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from jaxmem.data.stream import UNPLACED
 from jaxmem.evaluate.qa.scoring import Scoring
-from jaxmem.evaluate.runs import Json
+from jaxmem.evaluate.runs import Json, spending
 from jaxmem.evaluate.statistics import average_interval, mean_interval, share, share_interval
-from jaxmem.evaluate.timing import spending
 
 
 def summarise_qa(items: Sequence[Json], scoring: Scoring, categories: Sequence[str]) -> Json:

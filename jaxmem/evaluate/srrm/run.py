@@ -3,11 +3,9 @@
 import dataclasses
 import hashlib
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from tqdm import tqdm
 
 from jaxmem.data import Chunk, Dataset, Stream
 from jaxmem.data.synthetic.fact_lists import fact_list
@@ -19,7 +17,6 @@ from jaxmem.evaluate.srrm.reconstruction import Reconstruction, score_reconstruc
 from jaxmem.evaluate.srrm.restatement import score_restatement
 from jaxmem.evaluate.srrm.statements import statements
 from jaxmem.evaluate.srrm.summary import summarise_srrm
-from jaxmem.evaluate.timing import Stopwatch
 
 LOADS = (10, 20, 50, 100)
 REQUEST = "List every fact above, one per line."
@@ -98,30 +95,25 @@ def run_srrm(
         "request": request,
         **counts,
     }
-    with open_run(out, "srrm", settings, overwrite=overwrite) as folder:
-        done, stopwatch = {item["id"] for item in folder.items()}, Stopwatch()
-        # A trial's reconstruction is its last item, so it marks the trial as finished.
-        todo = {load: [t for t in lists[load] if t.id("all") not in done] for load in loads}
-        batches = [
-            left[i : i + batch_size]
-            for left in todo.values()
-            for i in range(0, len(left), batch_size)
-        ]
-        left_over = sum(trial.load for batch in batches for trial in batch)
-        total = trials * sum(loads)
-        with tqdm(desc="SRRM", total=total, initial=total - left_over, unit="fact") as progress:
-            for batch in batches:
+
+    def batches(done: Set[str]) -> Iterator[list[Json]]:
+        for load, all_trials in lists.items():
+            # A trial's reconstruction is its last item, so it marks the trial as finished.
+            left = [trial for trial in all_trials if trial.id("all") not in done]
+            for start in range(0, len(left), batch_size):
                 states = []
-                for trial in batch:
+                for trial in (batch := left[start : start + batch_size]):
                     texts = [chunk.text for chunk in trial.chunks]
                     states.append(checked_write(reader, reader.empty(), texts))
                     if asked := [i for i in trial.asked if trial.id(i) not in done]:
-                        items = _retrieve(reader, states[-1], trial, asked, max_tokens)
-                        folder.add(stopwatch.charge(items))
-                allowance = _PREAMBLE_TOKENS + tokens_per_fact * batch[0].load
-                recitals = _recite(reader, states, batch, request, allowance, score)
-                folder.add(stopwatch.charge(recitals))
-                progress.update(sum(trial.load for trial in batch))
+                        yield _retrieve(reader, states[-1], trial, asked, max_tokens)
+                allowance = _PREAMBLE_TOKENS + tokens_per_fact * load
+                yield _recite(reader, states, batch, request, allowance, score)
+
+    with open_run(out, "srrm", settings, overwrite=overwrite) as folder:
+        done = {item["id"] for item in folder.items()}
+        total = sum(len(trial.asked) + 1 for each in lists.values() for trial in each)
+        folder.collect(batches(done), total, len(done))
         sample = "".join(f"{chunk.text}\n" for chunk in lists[loads[-1]][0].chunks)
         return folder.finish(
             {

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 
-from jaxmem.evaluate.runs import Json
+from jaxmem.evaluate.runs import Json, spending
 from jaxmem.evaluate.statistics import (
     average_interval,
     grouped,
@@ -11,7 +11,6 @@ from jaxmem.evaluate.statistics import (
     student_interval,
     with_interval,
 )
-from jaxmem.evaluate.timing import spending
 
 _SCORES = ("retrieval", "reconstruction")
 _COUNTS = ("questions", "reconstructions", "truncated", "out_of_range")

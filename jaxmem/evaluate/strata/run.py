@@ -1,12 +1,11 @@
 """STRATA: ask for each fact when it is written, then again as further updates bury it."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from tqdm import tqdm
 
 from jaxmem.data import Dataset, Stream
 from jaxmem.errors import InputError
@@ -22,7 +21,6 @@ from jaxmem.evaluate.readers.reader import (
 )
 from jaxmem.evaluate.runs import Json, open_run
 from jaxmem.evaluate.strata.summary import summarise_strata
-from jaxmem.evaluate.timing import Stopwatch
 
 AGES = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1000)
 
@@ -98,12 +96,10 @@ def run_strata(
             _read(reader, number, stream, surveys[number], ages, wanted[number])
             for number, stream in enumerate(streams)
         )
-        total, stopwatch = len(done) + sum(map(len, wanted)), Stopwatch()
-        with tqdm(desc="STRATA", total=total, initial=len(done), unit="probe") as progress:
-            while batch := list(itertools.islice(ready, batch_size)):
-                folder.add(stopwatch.charge(_ask(reader, batch, max_tokens, scoring)))
-                progress.update(len(batch))
-                del batch  # Or its states would live on while the next are written.
+        batches = iter(lambda: list(itertools.islice(ready, batch_size)), [])
+        # `map` lets go of a batch's states before the next are written.
+        answered = map(functools.partial(_ask, reader, max_tokens, scoring), batches)
+        folder.collect(answered, len(done) + sum(map(len, wanted)), len(done))
         return folder.finish(
             {
                 "state_bytes": reader.state_bytes,
@@ -150,7 +146,7 @@ def _read(
 
 
 def _ask(
-    reader: Reader, batch: Sequence[_Ready], max_tokens: int, scoring: Scoring | None
+    reader: Reader, max_tokens: int, scoring: Scoring | None, batch: Sequence[_Ready]
 ) -> list[Json]:
     questions = [ready.probe.stated.fact.question for ready in batch]
     replies = checked_replies(reader, [ready.state for ready in batch], questions, max_tokens)

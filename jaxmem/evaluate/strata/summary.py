@@ -5,9 +5,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from jaxmem.evaluate.runs import Json
+from jaxmem.evaluate.runs import Json, spending
 from jaxmem.evaluate.statistics import grouped, share, with_interval
-from jaxmem.evaluate.timing import spending
 
 
 def summarise_strata(items: Sequence[Json], ages: Sequence[int]) -> Json:

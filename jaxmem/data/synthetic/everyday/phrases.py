@@ -1,23 +1,14 @@
 """Reading the language files, and expanding their patterns."""
 
 import functools
-import importlib.resources
 import random
 import re
-import tomllib
-from typing import Any
 
-from jaxmem.data.synthetic.lexicon import Lexicon, fix_articles, pick
+from jaxmem.data.synthetic.lexicon import CHOICE, SYMBOL, Lexicon, fix_articles, language_file, pick
 
-_CHOICE = re.compile(r"\[([^\[\]]*)\]")
-_SYMBOL = re.compile(r"<([^<>]+)>")
 _RANGE = re.compile(r"(\d+)-(\d+)")
 
-
-@functools.cache
-def table(name: str) -> dict[str, Any]:
-    file = importlib.resources.files(__package__) / "language" / f"{name}.toml"
-    return tomllib.loads(file.read_text(encoding="utf-8"))
+table = functools.partial(language_file, package=__package__)
 
 
 @functools.cache
@@ -37,6 +28,6 @@ def expand(rng: random.Random, lexicon: Lexicon, pattern: str) -> str:
             return expand(rng, lexicon, pick(rng, options(own)))
         return lexicon.fill(rng, symbol[0])
 
-    while _CHOICE.search(pattern):
-        pattern = _CHOICE.sub(lambda choice: pick(rng, choice[1].split("|")), pattern)
-    return fix_articles(_SYMBOL.sub(draw, pattern))
+    while CHOICE.search(pattern):
+        pattern = CHOICE.sub(lambda choice: pick(rng, choice[1].split("|")), pattern)
+    return fix_articles(SYMBOL.sub(draw, pattern))
