@@ -13,10 +13,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from absl import flags
+from flax import nnx
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from benchmarks import command, record
 from jaxmem import ops
+from jaxmem.memory.episodic import slots, writing
+from jaxmem.memory.episodic.config import EpisodicConfig
+from jaxmem.memory.episodic.finder import Finder
 from jaxmem.ops.platforms import accelerator_forms
 from jaxmem.ops.rule import scan_states
 
@@ -66,6 +70,10 @@ def works() -> Iterator[tuple[str, Callable[..., Any], tuple[Any, ...]]]:
         for use, scan in {"writing": ops.scan_writes, "training": scan_states}.items():
             arguments = jax.eval_shape(rule.init), writes
             yield f"{name}, {use}", functools.partial(scan, rule), arguments
+    config = EpisodicConfig()
+    finder = jax.eval_shape(lambda: Finder(config, 576, nnx.Rngs(0)))
+    block = slots.blank_slots(2 * TOKENS // slots.SLOT_TOKENS, config.key_dim, 49152)  # Half full.
+    yield "episodic, writing", writing.encode, (finder, floats(49152, 576), block)
 
 
 def run(_: flags.FlagValues, out: Path) -> None:

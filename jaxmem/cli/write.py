@@ -43,8 +43,8 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
         before = arguments.index("-") if arguments else 0
         texts.insert(before, LabelledText(_standard_input(), *labels))
     # Resizing needs no text, and nor does replacing a file that is now empty.
-    changes = path.exists() and (values.state_bytes or (values.replace and arguments))
-    if not changes and not any(each.text.strip() for each in texts):
+    needs_none = all(each.file for each in texts) if values.replace else values.state_bytes
+    if not (needs_none and path.exists()) and not any(each.text.strip() for each in texts):
         raise InputError("there is no text to write; name some files or folders, or pipe text in")
     is_episodic = states.any_given(values, _EPISODIC_FLAGS)
     memory = states.episodic_memory(values) if is_episodic else states.any_memory(values)

@@ -18,7 +18,7 @@ from jaxmem.ops.platforms import takes_cpu_forms
 from jaxmem.sharding import Placement
 
 _CPU_ROWS, _ACCELERATOR_ROWS, _CHUNKS_A_ROW = 8, 64, 8
-_SCAN_LENGTHS = (1, 4, 16, 64, 256, 512)  # Each is compiled apart, and a chunk of padding is cheap.
+_SCAN_LENGTHS = (1, 4, 16, *range(64, 513, 64))  # Each is compiled apart.
 _SHORTEST = 32
 
 
@@ -42,8 +42,18 @@ def write(
     for batch in batches(chunks, chunk_tokens):
         rows = placement.split((batch.ids, batch.segments))
         writes = encode(decoder, network, *rows, (_rows(), chunk_tokens))
-        state = _update(rule, state, writes, batch.places)
+        state = _update(rule, state, writes, places_for(rule, batch))
     return state
+
+
+def places_for(rule: ops.Rule, batch: ChunkBatch) -> Int[np.ndarray, "N C"]:
+    """These two rules ignore where chunks end, so an accelerator need not step through padding."""
+    if takes_cpu_forms() or type(rule) not in (ops.Delta, ops.Ridge):
+        return batch.places
+    tokens = batch.places[batch.places >= 0]
+    return np.pad(tokens, (0, batch.ids.size - len(tokens)), constant_values=-1).reshape(
+        batch.ids.shape
+    )
 
 
 def by_chunk(writes: ops.Writes, places: Int[Array, "N C"]) -> ops.Writes:

@@ -33,8 +33,9 @@ def with_texts(
     if replace and any(each.source is None for each in texts):
         raise InputError("--replace needs a file or --source, to know what it replaces")
     by_source = collections.defaultdict(list)
-    for row, source in enumerate(held.labels[:, SOURCE]):
-        by_source[source].append(row)
+    if replace or any(each.file for each in texts):
+        for row, source in enumerate(held.labels[:, SOURCE]):
+            by_source[source].append(row)
     stays, parts = np.ones(len(held.id), bool), []
     for each in texts:
         given = labels.checked(each.speaker, each.time, each.source)
