@@ -48,7 +48,7 @@ def test_strata_takes_a_users_file_and_guards_its_folder(tiny_model, prefilled, 
 
 
 @pytest.mark.parametrize("source", ["model", "memory"])
-def test_srrm(source, request, tmp_path, capsys):
+def test_srrm(source, request, prefilled, tmp_path, capsys):
     chosen = f"--{source}={request.getfixturevalue(f'tiny_{source}')}"
     assert run(["srrm", chosen, *QUICK_SRRM, f"--out={tmp_path}"]) == 0
     assert "published: Qwen2.5-3B" in capsys.readouterr().out
