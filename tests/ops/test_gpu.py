@@ -28,6 +28,7 @@ from tests.ops.gated_cases import assert_close, exact, results_and_gradients
 
 A100, L4 = plan.Gpu("sm_80", 163 * 1024, 108), plan.Gpu("sm_89", 99 * 1024, 58)
 H100 = launcher.STAND_IN
+UNUSED = itertools.count(1)
 EMULATED = {"implementation": "gpu_interpreted"}
 MARKS = {
     **dict.fromkeys(("width 128", "keys 90 and values 150 wide", "width 256"), pytest.mark.slow),
@@ -219,7 +220,7 @@ def test_a_cubin_is_kept_until_anything_that_made_it_changes(sources, monkeypatc
 )
 def test_the_emulator_shows_a_race(name, right, wrong, fault, sources):
     (sources / name).write_text((sources / name).read_text().replace(right, wrong))
-    kernel = plan.solve(32)._replace(stages=hash((right, wrong)) % 10**6)  # A name of its own.
+    kernel = plan.solve(32)._replace(stages=next(UNUSED))  # Or it would replace the right one.
     q, k, _, log_decay, beta, _, _ = rounded(128).values()
     arguments = (q, k, log_decay, beta, np.ones(1, np.float32))
     solved = np.empty((2, plan.SOLVED_BYTES // 2), jnp.bfloat16)

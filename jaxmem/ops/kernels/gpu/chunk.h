@@ -52,7 +52,7 @@ DEVICE Padding read_chunk(Chunk& m, Place at, const bf16* q, const bf16* k, cons
     const int token = 32 * h + lane();
     const float sum = total + running_sum(my_decay[h]);
     total = from_lane(sum, 31);
-    padding |= Padding(ballot(my_beta[h] == 0 && token < betas.count)) << 32 * h;
+    padding |= Padding(lanes_where(my_beta[h] == 0 && token < betas.count)) << 32 * h;
     if (warp() == 0) m.log2_from_start[token] = sum, m.beta[token] = my_beta[h];
   }
 

@@ -19,7 +19,7 @@ namespace {
 constexpr int kLanes = 32, kCopyBytes = 16, kStackBytes = 1 << 17;
 
 // Where a thread waits. From kShuffle on, only for the rest of its warp.
-enum Stop { kEnd, kBarrier, kShuffle, kBallot, kProduct, kLoad, kTranspose };
+enum Stop { kEnd, kBarrier, kShuffle, kVote, kProduct, kLoad, kTranspose };
 
 struct Copy {
   void* to;
@@ -135,8 +135,8 @@ float from_lane(float x, int from) {
   return from_bits(all[from & (kLanes - 1)].words[0]);
 }
 
-unsigned ballot(bool vote) {
-  const Offer* all = exchange(kBallot, {{vote}, nullptr});
+unsigned lanes_where(bool vote) {
+  const Offer* all = exchange(kVote, {{vote}, nullptr});
   unsigned votes = 0;
   EACH (i, kLanes) votes |= all[i].words[0] << i;
   return votes;

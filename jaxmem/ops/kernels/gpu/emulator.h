@@ -14,7 +14,7 @@ inline namespace emulator {
 int thread();
 int block();
 float from_lane(float x, int lane);
-unsigned ballot(bool vote);
+unsigned lanes_where(bool vote);
 void sync_block();
 void* shared_memory();
 float power_of_two(float x);

@@ -90,7 +90,7 @@ def _forward(settings: _Settings, operands: Operands, keep: bool = True) -> tupl
     inputs = (q, k, log_decay, beta, scale)
     (solved,) = launch(plan.solve(keys), inputs, [for_each_chunk(plan.SOLVED_BYTES)])
     kernel = plan.carrying("forward", keys, values, batch * heads, settings.gpu)
-    to_keep = [for_each_chunk(2 * rows * values * keep) for rows in (keys, plan.CHUNK)]
+    to_keep = [for_each_chunk(2 * rows * values if keep else 16) for rows in (keys, plan.CHUNK)]
     out, last, *kept = launch(
         kernel._replace(keep=keep), (q, k, v, solved, state), (v, state, *to_keep)
     )

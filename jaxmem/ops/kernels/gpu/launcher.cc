@@ -81,8 +81,8 @@ void with_launch(const Request& request, ffi::RemainingArgs args, ffi::Remaining
 
   std::vector<void*> addresses, parameters;
   for (const ffi::AnyBuffer& buffer : buffers) {
-    const bool in_pieces = buffer.element_type() != ffi::F32 && buffer.element_count() > 0;
-    if (in_pieces && uintptr_t(buffer.untyped_data()) % 16) {
+    // All but floats are copied in pieces of 16 bytes.
+    if (buffer.element_type() != ffi::F32 && uintptr_t(buffer.untyped_data()) % 16) {
       throw std::runtime_error("an array is not aligned to 16 bytes");
     }
     addresses.push_back(buffer.untyped_data());
@@ -129,7 +129,7 @@ ffi::Error interpret(Request request, ffi::RemainingArgs args, ffi::RemainingRet
       if (!run) throw std::runtime_error(dlerror());
       for (size_t i = 0; i < rets.size(); ++i) {  // What is left unwritten shows as NaN.
         const ffi::AnyBuffer result = **rets.get<ffi::AnyBuffer>(i);
-        if (result.size_bytes()) std::memset(result.untyped_data(), -1, result.size_bytes());
+        std::memset(result.untyped_data(), -1, result.size_bytes());
       }
       const char* fault = reinterpret_cast<decltype(&run_emulated)>(run)(launch);
       if (fault) throw std::runtime_error(fault);

@@ -11,7 +11,7 @@ DEVICE int block() { return blockIdx.x; }
 DEVICE float from_bits(unsigned bits) { return __uint_as_float(bits); }
 DEVICE float inverse_root(float x) { return rsqrtf(x); }
 DEVICE float from_lane(float x, int lane) { return __shfl_sync(~0u, x, lane); }
-DEVICE unsigned ballot(bool vote) { return __ballot_sync(~0u, vote); }
+DEVICE unsigned lanes_where(bool vote) { return __ballot_sync(~0u, vote); }
 DEVICE unsigned shared_address(const void* p) { return __cvta_generic_to_shared(p); }
 
 // Not `__syncthreads`, which is undefined unless all warps reach the same copy of it.
