@@ -1,7 +1,6 @@
 """Runs each section in its own process, so that a crash or a hang loses only that section."""
 
 import contextlib
-import dataclasses
 import multiprocessing
 import sys
 import time
@@ -15,7 +14,7 @@ import jax
 from benchmarks.speed import harness
 
 Section = Callable[[], Iterable[harness.Work | dict[str, Any]]]
-"""Yields works to be timed, and verdicts to be recorded as they are."""
+"""Yields works to be timed, and the outcomes of checks to be recorded as they are."""
 
 Event = tuple[str, str, Any]
 """A section's name, then `check` or `work` with its record, or `failure` with the reason."""
@@ -23,82 +22,79 @@ Event = tuple[str, str, Any]
 _KEPT_FOR_TIMING = 0.15
 
 
-@dataclasses.dataclass
-class _Child:
-    process: Any
-    pipe: Connection
-
-
 def run_together(sections: Mapping[str, Section], runs: int, seconds: float) -> Iterator[Event]:
     """All compile at once, which is most of the time. Then each is timed while the others wait."""
     spawn, end = multiprocessing.get_context("spawn"), time.monotonic() + seconds
-    children: dict[str, _Child] = {}
+    children: dict[Connection, Any] = {}
+
+    def stop(pipe: Connection, grace: float = 0) -> int:
+        child = children.pop(pipe)
+        child.join(grace)  # A TPU is free for the next process only once it is let go of.
+        child.kill()
+        child.join()
+        return child.exitcode
+
+    def listen(busy: list[Connection], end: float) -> Iterator[Event]:
+        """Until each is ready to be timed, or has ended."""
+        while busy and (heard := wait(busy, max(end - time.monotonic(), 0))):
+            for pipe in heard:
+                name = children[pipe].name
+                try:
+                    if event := pipe.recv():
+                        yield name, *event
+                        continue
+                except (EOFError, OSError):
+                    if status := stop(pipe, grace=10):
+                        yield name, "failure", f"it died with status {status}"
+                busy.remove(pipe)
+        for pipe in busy:
+            yield children[pipe].name, "failure", "it ran out of time; raise --minutes"
+            stop(pipe)
+
     try:
         for name, section in sections.items():
             ours, theirs = spawn.Pipe()
-            process = spawn.Process(target=_serve, args=(section, runs, theirs))
-            process.start()
+            child = spawn.Process(target=_serve, name=name, args=(section, runs, theirs))
+            child.start()
+            children[ours] = child
             theirs.close()
-            children[name] = _Child(process, ours)
-        yield from _listen(children, list(children), end - _KEPT_FOR_TIMING * seconds)
-        for name in list(children):
+        yield from listen(list(children), end - _KEPT_FOR_TIMING * seconds)
+        for pipe in list(children):
             with contextlib.suppress(OSError):  # If it has died, listening will say so.
-                children[name].pipe.send("go")
-            yield from _listen(children, [name], end)
+                pipe.send("go")
+            yield from listen([pipe], end)
     finally:
-        for name in list(children):
-            _stop(children, name)
-
-
-def _listen(children: dict[str, _Child], names: list[str], end: float) -> Iterator[Event]:
-    """Until each of `names` is ready to be timed, or has ended."""
-    busy = {children[name].pipe: name for name in names}
-    while busy and (heard := wait(list(busy), max(end - time.monotonic(), 0))):
-        for pipe in heard:
-            name = busy[pipe]
-            try:
-                kind, content = pipe.recv()
-            except (EOFError, OSError):
-                children[name].process.join(5)
-                kind, content = "failure", f"it died with status {children[name].process.exitcode}"
-            if kind not in ("ready", "done"):
-                yield name, kind, content
-            if kind in ("ready", "done", "failure"):
-                del busy[pipe]
-            if kind in ("done", "failure"):
-                _stop(children, name, grace=10)
-    for name in busy.values():
-        _stop(children, name)
-        yield name, "failure", "it ran out of time; raise --minutes"
-
-
-def _stop(children: dict[str, _Child], name: str, grace: float = 0) -> None:
-    process = children.pop(name).process
-    process.join(grace)  # A TPU is free for the next process only once it is let go of.
-    process.kill()
-    process.join()
+        for pipe in list(children):
+            stop(pipe)
 
 
 def _serve(section: Section, runs: int, pipe: Connection) -> None:
-    try:
-        warm = []
+    """What was compiled before a failure is still timed."""
+
+    @contextlib.contextmanager
+    def reported() -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit):  # Results that disagree raise the second.
+            pipe.send(("failure", traceback.format_exc()[-6000:]))
+
+    warm = []
+    with reported():
         for item in section():
             if isinstance(item, harness.Work):
                 print(item.name, file=sys.stderr)
                 warm.append((item, [_first_seconds(run) for run in item.rivals.values()]))
             else:
                 pipe.send(("check", item))
-        if warm:
-            pipe.send(("ready", None))
-            pipe.recv()
-        for work, firsts in warm:
+    if warm:
+        pipe.send(None)
+        pipe.recv()
+    for work, firsts in warm:
+        with reported():
             measured = harness.measure(work, runs)
             for rival, first in zip(measured["rivals"], firsts, strict=True):
                 rival["compile_seconds"] = max(first - rival["seconds"], 0)
             pipe.send(("work", measured))
-        pipe.send(("done", None))
-    except (Exception, SystemExit):  # Results that disagree raise the second.
-        pipe.send(("failure", traceback.format_exc()[-6000:]))
 
 
 def _first_seconds(run: Callable[[], object]) -> float:

@@ -1,147 +1,141 @@
-"""Checks the kernels on whatever device JAX finds, and times jaxmem there. It downloads nothing.
-
-usage: python -m benchmarks.device --out=DIR
-
-Writes DIR/device.json as it goes. The status is 1 if a check or a section failed.
-"""
+"""Which sections run on a device, in what order, and what their results mean."""
 
 import functools
-import importlib.metadata
-import os
-import subprocess
-import sys
+import importlib.util
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-from absl import app, flags
 
-from benchmarks.device import checks, models, operation
+from benchmarks import record
+from benchmarks.device import models, operation
+from benchmarks.device.checks import checks
+from benchmarks.device.operation import FLA, HEADS, TARGET
 from benchmarks.device.processes import Section, run_together
-from benchmarks.speed import harness, results, suite
+from benchmarks.speed import harness, results
 from benchmarks.speed.bench import Bench
+from benchmarks.speed.suite import apart
 from jaxmem.backbone.shapes import SHAPES
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.files import user_path, write_json
+from jaxmem.files import user_path
 from jaxmem.ops.kernels import accelerators
 from jaxmem.ops.kernels.cpu import native
 from jaxmem.report.tables import MISSING, Table
 
-_PACKAGES = ("jaxmem", "jax", "jaxlib", "libtpu", "torch", "triton", "fla-core")
+Json = Mapping[str, Any]
+Groups = list[dict[str, Section]]
+
 _ROOMY_BYTES, _ROOMY_CORES = 50 * 2**30, 8  # Of the three quarters of a GPU that JAX offers.
-
-
-def define_flags() -> None:
-    flags.DEFINE_string("out", None, "The folder for the record.", required=True)
-    flags.DEFINE_list("models", list(models.CONFIGS), "Whose shapes to time; may be empty.")
-    flags.DEFINE_float("minutes", None, "Gives up after this; 7.5 on a large GPU, or 60.", 0.001)
-    flags.DEFINE_integer("runs", 5, "Timed runs of each side.", lower_bound=1)
-    flags.DEFINE_float("scale", 1.0, "Shrinks the work, to try the command out.", 0.001, 1.0)
 
 
 def describe(scale: float) -> dict[str, Any]:
     device = jax.devices()[0]
-    on_cpu = device.platform == "cpu"
-    before_ampere = float(getattr(device, "compute_capability", 8)) < 8  # No bfloat16.
-    bench = Bench("", "float32" if on_cpu or before_ampere else "bfloat16", scale=scale)
-    settings = suite.describe(bench)
-    memory = (device.memory_stats() or {}).get("bytes_limit", 0)
-    installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
+    kernel, memory = accelerators.kernel_for(device), device.memory_stats() or {}
+    dtype = "bfloat16" if kernel else "float32"  # A GPU too old for the kernel lacks bfloat16.
+    roomy = memory.get("bytes_limit", 0) >= _ROOMY_BYTES and record.cores() >= _ROOMY_CORES
     return {
-        **{key: settings[key] for key in ("dtype", "scale", "device", "processor", "cores")},
-        "platform": device.platform,
+        "dtype": dtype,
+        "scale": scale,
+        "device": device.device_kind,
         "runtime": device.client.platform_version,
-        "commit": _commit(),
-        "versions": {name: installed.get(name) for name in _PACKAGES},
-        "kernel": "native" if on_cpu and native.available() else accelerators.kernel_for(device),
-        "fla": operation.has_fla(),
-        "together": device.platform == "gpu"
-        and memory >= _ROOMY_BYTES
-        and settings["cores"] >= _ROOMY_CORES,
-        "ceilings": harness.ceilings(bench.dtype),
+        "versions": record.versions(("jaxlib", "libtpu", "triton", "fla-core")),
+        "kernel": "native" if device.platform == "cpu" and native.available() else kernel,
+        "fla": kernel == "gpu" and importlib.util.find_spec("fla") is not None,
+        "together": device.platform == "gpu" and roomy,
+        "ceilings": harness.ceilings(dtype),
     }
 
 
-def plan(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Section]:
-    """A kernel and the peer each get sections of their own, as either may fail."""
+def plan(settings: Json, names: Sequence[str]) -> tuple[Groups, Groups]:
+    """What the verdict on the kernel needs, and the rest. A group's sections compile at once."""
     bench = functools.partial(Bench, dtype=settings["dtype"], scale=settings["scale"])
-    forms = ["xla", *filter(None, [settings["kernel"]])]
-    most = None if settings["scale"] == 1 else 1
-    sections = {f"checks of {x}": functools.partial(checks.checks, x, most) for x in forms}
-    for form in forms:
-        timed = functools.partial(operation.works, bench(""), form)
-        sections[form] = functools.partial(timed, False)
-        if settings["fla"]:
-            sections[f"{form} beside {operation.FLA}"] = functools.partial(timed, True)
-    return sections | {Path(x).name: functools.partial(models.works, bench(x)) for x in names}
+    kernels, most = [*filter(None, [settings["kernel"]])], None if settings["scale"] == 1 else 1
+
+    def timed(sides: Sequence[str], heads: Sequence[int] = HEADS) -> Section:
+        return functools.partial(operation.works, bench(""), sides, heads)
+
+    def checked(form: str) -> dict[str, Section]:
+        return {f"checks of {form}": functools.partial(checks, form, settings["dtype"], most)}
+
+    # The peer tunes itself anew for each number of heads, which is most of the wait.
+    beside = {f"{FLA}, {x} heads": timed(["gpu", FLA], [x]) for x in HEADS if settings["fla"]}
+    rest = checked("xla") | {"operation": timed([*kernels, "xla"])}
+    rest |= {Path(x).name: functools.partial(models.works, bench(x)) for x in names}
+    later = [rest] if settings["together"] else [dict([x]) for x in rest.items()]
+    return [checked(x) | beside for x in kernels], later
 
 
-def run(
-    names: Sequence[str], scale: float, runs: int, minutes: float | None, path: Path
-) -> dict[str, Any]:
+def verdict(found: Json) -> str:
+    """On the kernel. The GPU's is fit to be the default if it is right, and fast enough."""
+    kernel, failures = found["settings"]["kernel"], found["failures"]
+    if not kernel:
+        return "No kernel of jaxmem runs on this device."
+    passed = [x["passed"] for x in found["checks"]]
+    text = f"The kernel `{kernel}` passed {sum(passed)} of {len(passed)} checks."
+    works = [work["rivals"] for section in found["sections"].values() for work in section]
+    ratios = [theirs["seconds"] / ours["seconds"] for ours, theirs in works]
+    if ratios:
+        text += f" It was {min(ratios):.2f} to {max(ratios):.2f} times as fast as {FLA}."
+    if not all(passed):
+        return f"{text} FAILED."
+    if failures:
+        return f"{text} Undecided, since these sections failed: {'; '.join(failures)}."
+    if kernel != "gpu":
+        return text
+    if not ratios or found["settings"]["scale"] != 1:
+        return f"{text} Undecided: that takes a run at full scale with {FLA} installed."
+    if min(ratios) < TARGET:
+        return f"{text} Too slow to be the default, which takes {TARGET}."
+    return f"{text} Fit to be the default."
+
+
+def run(names: Sequence[str], scale: float, runs: int, minutes: float | None, path: Path) -> Json:
     if path.exists():
         raise InputError(f"{path} holds a record already; use another folder")
     for name in names:
         if name not in SHAPES and not user_path(name).is_dir():
             raise unknown_name("model or folder", name, SHAPES)
-    start, settings = time.monotonic(), suite.apart(describe, scale)
-    print(f"On {settings['device']} ({settings['platform']})", file=sys.stderr)
-    end = start + 60 * (minutes or (7.5 if settings["together"] else 60))
-    record = {"format_version": results.FORMAT_VERSION, "ceilings": settings.pop("ceilings")}
-    record |= {"settings": settings, "checks": [], "sections": {}, "failures": {}, "seconds": None}
-    write_json(path, record)
-    sections = plan(settings, names)
-    for group in [sections] if settings["together"] else [dict([x]) for x in sections.items()]:
-        for name, kind, content in run_together(group, runs, end - time.monotonic()):
-            if kind == "failure":
-                record["failures"][name] = content
-            elif kind == "check":
-                record["checks"].append(content)
-            else:
-                record["sections"].setdefault(name, []).append(content)
-            write_json(path, record)
-    record["seconds"] = time.monotonic() - start
-    write_json(path, record)
-    return record
+    start, settings = time.monotonic(), apart(describe, scale)
+    end = start + 60 * (minutes or (9 if settings["together"] else 60))
+    found = {"ceilings": settings.pop("ceilings"), "settings": settings}
+    found |= {"checks": [], "sections": {}, "failures": {}}
+
+    def note(**more: Any) -> None:
+        found.update(more, seconds=time.monotonic() - start)
+        record.save(path, **found)
+
+    def go_through(groups: Groups) -> None:
+        for group in groups:
+            for name, kind, content in run_together(group, runs, end - time.monotonic()):
+                if kind == "failure":
+                    found["failures"][name] = content
+                elif kind == "check":
+                    found["checks"].append(content)
+                else:
+                    found["sections"].setdefault(name, []).append(content)
+                note()
+
+    note()
+    first, later = plan(settings, names)
+    go_through(first)
+    note(verdict=verdict(found), verdict_seconds=time.monotonic() - start)
+    print(f"{settings['device']}, after {found['seconds']:.0f} s: {found['verdict']}\n", flush=True)
+    go_through(later)
+    return found
 
 
-def summary(record: Mapping[str, Any]) -> str:
+def summary(found: Json) -> str:
     rows = [
         [
             check["implementation"],
             check["case"],
-            "passed" if check["passed"] else f"FAILED {(check['failure'] or '')[:80]}",
+            "passed" if check["passed"] else f"FAILED {(check['failure'] or '')[:120]}",
             MISSING if check["error"] is None else f"{check['error']:.1e}",
         ]
-        for check in record["checks"]
+        for check in found["checks"]
     ]
-    verdicts = Table(("Implementation", "Case", "Verdict", "Error"), rows, text_columns=3)
-    failures = [f"FAILED, {name}: {reason}" for name, reason in record["failures"].items()]
-    return "\n\n".join(map(str, [verdicts, results.table(record), *failures]))
-
-
-def main(argv: Sequence[str]) -> int:
-    if argv[1:]:
-        raise app.UsageError(f"unexpected {argv[1]!r}")
-    # For the sections, which share a GPU with each other and with PyTorch.
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    given = flags.FLAGS
-    try:
-        path = user_path(given.out) / "device.json"
-        record = run(given.models, given.scale, given.runs, given.minutes, path)
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    print(summary(record))
-    print(f"The record is {path}.", file=sys.stderr)
-    return int(bool(record["failures"]) or not all(x["passed"] for x in record["checks"]))
-
-
-def _commit() -> str | None:
-    command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-    except OSError:
-        return None
+    outcomes = Table(("Implementation", "Case", "Outcome", "Error"), rows, text_columns=3)
+    failures = [f"FAILED, {name}: {reason}" for name, reason in found["failures"].items()]
+    return "\n\n".join(map(str, [outcomes, results.table(found), *failures]))

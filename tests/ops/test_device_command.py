@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -10,22 +11,46 @@ import types
 
 import pytest
 
-from benchmarks.device import checks, command, models, operation
+from benchmarks.device import checks, models, operation, suite
 from benchmarks.device.processes import run_together
 from benchmarks.speed import harness, results
 from benchmarks.speed.bench import Bench
 from jaxmem import InputError
 
-H100 = {"dtype": "bfloat16", "scale": 1.0, "kernel": "gpu", "fla": True}
+H100 = {"dtype": "bfloat16", "scale": 1.0, "kernel": "gpu", "fla": True, "together": True}
 
 
-def test_a_hopper_gets_its_kernel_and_the_peer_and_other_gpus_get_xla():
-    assert list(command.plan(H100, ["Qwen/Qwen2.5-3B-Instruct"])) == [
-        *("checks of xla", "checks of gpu"),
-        *("xla", "xla beside flash-linear-attention", "gpu", "gpu beside flash-linear-attention"),
-        "Qwen2.5-3B-Instruct",
-    ]
-    assert list(command.plan(H100 | {"kernel": None, "fla": False}, [])) == ["checks of xla", "xla"]
+def test_the_kernel_and_the_peer_go_first_and_a_small_device_takes_the_rest_in_turn():
+    def names(**changes):
+        plan = suite.plan(H100 | changes, ["Qwen/Qwen2.5-3B-Instruct"])
+        return [[list(group) for group in groups] for groups in plan]
+
+    first = ["checks of gpu", *(f"flash-linear-attention, {x} heads" for x in (16, 32))]
+    rest = ["checks of xla", "operation", "Qwen2.5-3B-Instruct"]
+    assert names() == [[first], [rest]]
+    assert names(kernel=None, fla=False, together=False) == [[], [[x] for x in rest]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "ending"),
+    [
+        ({}, "2 of 2 checks. It was 1.30 to 2.00 times as fast .* Fit to be the default"),
+        ({"ratios": [2, 1.29, 2, 2]}, "Too slow to be the default, which takes 1.3"),
+        ({"passed": False}, "passed 1 of 2 checks.* FAILED"),
+        ({"ratios": []}, "Undecided: .* flash-linear-attention installed"),
+        ({"scale": 0.5}, "Undecided: .* full scale .*"),
+        ({"ratios": [2, 2], "failures": {"peer": ""}}, "Undecided, .* failed: peer"),
+    ],
+)
+def test_the_verdict_needs_every_check_and_every_comparison(changes, ending):
+    given = {"ratios": [2, 1.3, 2, 2], "passed": True, "scale": 1, "failures": {}} | changes
+    found = {
+        "settings": H100 | {"scale": given["scale"]},
+        "checks": [{"passed": True}, {"passed": given["passed"]}],
+        "sections": {"": [{"rivals": [{"seconds": 1}, {"seconds": x}]} for x in given["ratios"]]},
+        "failures": given["failures"],
+    }
+    assert re.search(rf"{ending}\.$", suite.verdict(found))
 
 
 @pytest.mark.parametrize("model", models.CONFIGS)
@@ -33,16 +58,20 @@ def test_each_shape_is_timed_with_its_own_config(model):
     assert models.ShapeBench(model).config.memory.backbone == model
 
 
-@pytest.mark.parametrize(("error", "passed"), [(1e-6, True), (1e-3, False), (float("nan"), False)])
-def test_a_check_passes_only_within_the_tolerance(monkeypatch, error, passed):
-    monkeypatch.setattr(checks, "largest_error", lambda *_, **__: error)
-    (verdict,) = checks.checks("xla", 1)
+@pytest.mark.parametrize(
+    ("form", "error", "passed"),
+    [("xla", 1e-6, True), ("xla", 0.01, False), ("gpu", 0.01, True), ("gpu", float("nan"), False)],
+)
+def test_a_check_passes_only_within_the_tolerance(monkeypatch, form, error, passed):
+    for name in ("largest_error", "rounding_error"):
+        monkeypatch.setattr(checks.cases, name, lambda *_, **__: error)
+    (verdict,) = checks.checks(form, "bfloat16", 1)
     assert verdict["passed"] is passed
     json.dumps(verdict, allow_nan=False)
 
 
 def test_a_kernel_that_does_not_compile_fails_its_check_with_the_cause():
-    (verdict,) = checks.checks("tpu", 1)
+    (verdict,) = checks.checks("tpu", "bfloat16", 1)
     assert not verdict["passed"]
     assert "runs on TPUs only" in verdict["failure"]
 
@@ -50,10 +79,10 @@ def test_a_kernel_that_does_not_compile_fails_its_check_with_the_cause():
 def test_an_unknown_model_and_an_earlier_record_are_refused(tmp_path):
     path = tmp_path / "device.json"
     with pytest.raises(InputError, match=r"did you mean 'Qwen/Qwen2\.5-3B-Instruct'"):
-        command.run(["Qwen/Qwen2.5-3B"], 1, 1, None, path)
+        suite.run(["Qwen/Qwen2.5-3B"], 1, 1, None, path)
     path.write_text("{}")
     with pytest.raises(InputError, match="holds a record already"):
-        command.run([], 1, 1, None, path)
+        suite.run([], 1, 1, None, path)
 
 
 @pytest.mark.peers
@@ -64,19 +93,19 @@ def test_the_peer_is_given_the_same_problem(monkeypatch):
 
     stand_in = types.SimpleNamespace(chunk_gated_delta_rule=torch_chunk_gated_delta_rule)
     monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", stand_in)
-    for work in operation.works(Bench("", scale=0.005), "xla", with_fla=True):
+    for work in operation.works(Bench("", scale=0.005), ["xla", operation.FLA], [16]):
         assert 0 < harness.measure(work, runs=1)["difference"] <= 1e-5
 
 
 def section(ending):
     yield {"case": ending}
-    if ending == "raises":
-        raise ValueError("no such layout")
     if ending == "dies":
         os._exit(7)
     if ending == "hangs":
         time.sleep(600)
     yield harness.Work("nothing", {"ours": int})
+    if ending == "raises":
+        raise ValueError("no such layout")
 
 
 @pytest.mark.slow
@@ -84,7 +113,7 @@ def test_a_section_that_fails_loses_nothing_else():
     sections = {x: functools.partial(section, x) for x in ("raises", "dies", "works")}
     events = {(name, kind): content for name, kind, content in run_together(sections, 1, 600)}
     assert [events.pop((name, "check")) for name in sections] == [{"case": x} for x in sections]
-    assert events.pop(("works", "work"))["name"] == "nothing"
+    assert [events.pop((x, "work"))["name"] for x in ("raises", "works")] == ["nothing"] * 2
     assert "no such layout" in events.pop(("raises", "failure"))
     assert events == {("dies", "failure"): "it died with status 7"}
 
@@ -103,6 +132,6 @@ def test_the_whole_command_runs_without_the_data_libraries(tiny_model, tmp_path)
     subprocess.run([sys.executable, "-m", "benchmarks.device", *flags], check=True, env=environment)
     record = results.read(tmp_path / "device.json")
     verdicts = [(check["implementation"], check["passed"]) for check in record["checks"]]
-    assert verdicts == [("xla", True), ("native", True)]
-    assert [len(works) for works in record["sections"].values()] == [2, 2, 2]
-    assert (record["settings"]["platform"], record["failures"]) == ("cpu", {})
+    assert verdicts == [("native", True), ("xla", True)]
+    assert [len(works) for works in record["sections"].values()] == [4, 2]
+    assert record["verdict"] == "The kernel `native` passed 1 of 1 checks."

@@ -88,7 +88,7 @@ def test_the_whole_suite_runs_on_random_weights(tiny_model, tmp_path):
 
 def test_the_suite_needs_neither_grain_nor_tfds():
     modules = ", ".join(f"benchmarks.speed.{name}" for name in (*suite.ALL, "suite"))
-    modules += ", benchmarks.device.command"
+    modules += ", benchmarks.device.suite"
     check = (
         "assert not {'grain', 'tensorflow_datasets', 'ml_collections', 'torch'} & {*sys.modules}"
     )
