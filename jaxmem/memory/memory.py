@@ -99,7 +99,7 @@ class Memory(abc.ABC):
         arrays, header = storage.load(path := weights.find(name_or_path), "memory")
         kind: type[Memory] = EpisodicMemory if "kind" in header["config"] else AssociativeMemory
         if not issubclass(kind, cls):
-            raise InputError(f"{name_or_path} is {kind._refusal}")
+            raise InputError(f"{Path(name_or_path).name} is {kind._refusal}")
         name = backbone.name if isinstance(backbone, Backbone) else backbone
         changes = {"state_bytes": state_bytes, "backbone": name}
         values = header["config"] | {key: new for key, new in changes.items() if new is not None}
