@@ -19,6 +19,7 @@ from jaxmem.ops.gated import default_implementation
 
 SHAPES = (
     (1, 8192, 4, 64),
+    (1, 4096, 32, 64),
     (1, 8192, 4, 128),
     (4, 2048, 8, 128),
     (1, 2048, 16, 128),
@@ -48,7 +49,7 @@ def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
         rivals["transformers"] = _transformers(bench, inputs, backward)
     if importlib.util.find_spec("maxtext") and not backward:
         rivals["MaxText"] = functools.partial(_maxtext(bench.dtype), *arrays)
-    if bench.dtype == "float32" and not backward:
+    if bench.dtype == "float32":
         rivals[HALF] = functools.partial(compiled, None, *on_device(inputs, "bfloat16"))
 
     def difference(outputs: Mapping[str, Any]) -> float:
@@ -59,7 +60,7 @@ def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
     return Work(
         f"Gated delta, {'forward and backward' if backward else 'forward'}, {shape}",
         rivals,
-        {XLA: 2.5, "transformers": 2} if backward else {ONNX: 1.6 if shape[2] > 1 else 2.5},
+        {XLA: 2.5, "transformers": 2} if backward else {ONNX: 2 if shape[3] < 128 else 2.4},
         count=shape[0] * shape[1],
         unit="tokens",
         # The recurrence itself: three products with the state for each token and head.
