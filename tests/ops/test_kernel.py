@@ -62,8 +62,8 @@ def test_values_and_gradients_on_odd_shapes(seed):
 
 
 @pytest.mark.parametrize("widths", [(16, 32), (7, 21)])
-def test_long_heads_take_turns(widths):
-    arrays = inputs(1100, decay=0.002, batch=1, widths=widths)
+def test_teams_of_heads_take_turns(widths):
+    arrays = inputs(600, decay=0.002, batch=3, widths=widths)  # The last team is short of a head.
     arrays["beta"] *= 0.01  # So that the state lasts from one turn to the next.
     actual = results_and_gradients(kernel("", 2), arrays)
     assert_close(actual, results_and_gradients(exact, arrays))

@@ -55,8 +55,12 @@ class Backward : public Worker {
       if (!steps_[place]) steps_[place].reset(new Step(p_));
       Step& step = *steps_[place];
       step.before = place ? step.room : head.Readable(head.Checkpoint(block), step.room);
-      if (place) steps_[place - 1]->chunk.Advance(head, steps_[place - 1]->before, step.room);
-      step.chunk.Prepare(head, block * kBlock + place * kChunk);
+      const Index start = block * kBlock + place * kChunk;
+      if (place) {
+        const Step& last = *steps_[place - 1];
+        last.chunk.Advance(last.before, step.room, head.columns, head, start);
+      }
+      step.chunk.Prepare(head, start);
       if (!step.chunk.per_channel) step.chunk.FadeProbes();
       step.chunk.Solve(step.before, head.columns, false);
     }

@@ -54,16 +54,18 @@ struct ChunkOf {
     Substitute(0, columns, with_outputs);
   }
 
-  // The state after the chunk. Meanwhile the next chunk's inputs are fetched, a few at a time.
-  void Advance(const Head& head, Matrix before, Matrix after) const {
+  // The state after the chunk. Meanwhile the chunk of `next` that begins at `next_start` is
+  // fetched, a few tokens at a time.
+  void Advance(Matrix before, Matrix after, Index columns, const Head& next,
+               Index next_start) const {
     const Matrix keys = left_.PairRows(writing, n, key_dim);
-    const Matrix values = right_.PairRows(corrections, n, head.columns);
+    const Matrix values = right_.PairRows(corrections, n, columns);
     const Product update = {keys, values, CeilDiv(n, Factors::kInALane), after, before, kept[0]};
-    const Index next = start + n, count = Min(kChunk, head.length - next);
+    const Index count = Min(kChunk, next.length - next_start);
     for (Index row = 0, fetched = 0; row < key_dim; row += kTileRows) {
       const Index stop = Min(row + kTileRows, key_dim);
-      for (; fetched * key_dim < count * stop; ++fetched) head.Expect(next + fetched);
-      Multiply<true, Factors>(update, row, stop, head.columns);
+      for (; fetched * key_dim < count * stop; ++fetched) next.Expect(next_start + fetched);
+      Multiply<true, Factors>(update, row, stop, columns);
     }
   }
 
@@ -102,7 +104,7 @@ struct ChunkOf {
   void Substitute(Index column, Index columns, bool with_outputs) {
     for (; column + (kVectors - 1) * kLanes < columns; column += kVectors * kLanes) {
       const Matrix misses = results.From(0, column), solved = corrections.From(0, column);
-      const Matrix by_key = {overlaps.data, kChunk};
+      const Matrix by_key = {overlaps.data, kChunk};  // A known stride saves registers.
       for (Index t = 0; t < n; t += 4) {
         Tile<4, kVectors> tile;
         tile.ForEach([&](int i, int c, Vector& miss) {

@@ -109,8 +109,7 @@ class Shares {
         for (Index share = 2; share < count; ++share) {
           for (Index i = 0; i < width; ++i) sum[i] += shares[share * width + i];
         }
-        if (total.bfloat16)
-          std::transform(sum, sum + width, total.At<std::uint16_t>(row), ToBfloat16);
+        if (total.bfloat16) std::transform(sum, sum + width, total.At<Half>(row), ToBfloat16);
       }
     }
   }
@@ -150,11 +149,15 @@ bool RunForward(ffi::ThreadPool& pool, Index threads, const Passes& passes, Prob
   Divide(p, threads);
   // Rounding the state pays only when many tokens read it.
   const Passes::Hire hire = p.may_round && p.length >= kChunk ? passes.rounded : passes.forward;
-  // A few long tasks take turns, or the faster thread would wait for the slower one's last.
-  const Index tokens = std::max<Index>(512, p.length * p.Tasks() / (16 * threads));
-  p.turn_length = p.has_queries ? RoundUp(tokens, kChunk) : p.length;
-  const Index turns = CeilDiv(p.length, p.turn_length);
-  return RunTasks(pool, threads, p.Tasks(), [&] { return hire(p); }, turns);
+  p.turn_length = p.length;
+  if (p.has_queries && p.InPlace()) {
+    // Memory is read fastest in long runs, which a team's rows are. Taking turns lets the faster
+    // thread do more, however few the teams.
+    p.team_size = std::clamp<Index>(p.Tasks() / (2 * threads), 1, 8);
+    p.turn_length = 16 * kChunk;
+  }
+  const Index teams = CeilDiv(p.Tasks(), p.team_size), turns = CeilDiv(p.length, p.turn_length);
+  return RunTasks(pool, threads, teams, [&] { return hire(p); }, turns);
 }
 
 bool RunTall(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem& p) {
@@ -172,17 +175,13 @@ bool RunTall(ffi::ThreadPool& pool, Index threads, const Passes& passes, Problem
 
 // A `threads` of 0 takes as many as pay.
 ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                  ffi::Dictionary options) {
-  const bool backward = *options.get<bool>("backward"), tall = *options.get<bool>("tall");
-  const float epsilon = *options.get<float>("epsilon");
-  const std::string_view instructions = *options.get<std::string_view>("instructions");
-  Index threads = *options.get<Index>("threads");
+                  bool backward, bool tall, bool highest, float epsilon,
+                  std::string_view instructions, Index threads) {
   const Passes* passes = FindPasses(instructions);
   if (!passes) return CannotRun(instructions);
   ffi::ErrorOr<Problem> described = Describe(arguments, results, backward, tall, epsilon);
   if (described.has_error()) return described.error();
   Problem& p = described.value();
-  const bool highest = !options.contains("highest") || *options.get<bool>("highest");
   p.may_round = !highest && p.in.q.bfloat16 && p.in.k.bfloat16 && p.in.v.bfloat16;
   if (threads < 1) {
     const Index work = 3 * p.batch * p.heads * p.length * p.key_dim * p.value_dim;
@@ -205,9 +204,17 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remai
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    jaxmem_gated_delta, jaxmem::Handle,
-    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxmem_gated_delta, jaxmem::Handle,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<bool>("backward")
+                                  .Attr<bool>("tall")
+                                  .Attr<bool>("highest")
+                                  .Attr<float>("epsilon")
+                                  .Attr<std::string_view>("instructions")
+                                  .Attr<std::int64_t>("threads"));
 
 // The name of the form at `index`, best first, or null past the last.
 extern "C" const char* jaxmem_form(size_t index) {

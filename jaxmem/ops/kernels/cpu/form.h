@@ -1,6 +1,7 @@
 // One form of the kernel. forms.cc includes this once for each instruction set, in a namespace that
 // defines kLanes, the floats in a vector, and kTileRows, the rows of a register tile.
 // So these headers have no guards. Each builds on those before it, in the order to read them.
+// AVX-512 adds rounded.h.
 
 // clang-format off
 #include "vectors.h"

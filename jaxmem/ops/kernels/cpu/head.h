@@ -54,7 +54,7 @@ inline void Tame(const float* given, float* to, Index count) {
 inline bool IsZero(const Tensor& tensor, Index row) {
   std::uint32_t bits = 0;
   if (tensor.bfloat16) {
-    for (Index i = 0; i < tensor.width; ++i) bits |= tensor.At<std::uint16_t>(row)[i] & 0x7fff;
+    for (Index i = 0; i < tensor.width; ++i) bits |= tensor.At<Half>(row)[i] & 0x7fff;
   } else {
     for (Index i = 0; i < tensor.width; ++i) bits |= tensor.At<float>(row)[i] != 0;
   }

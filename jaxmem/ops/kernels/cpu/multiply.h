@@ -8,7 +8,8 @@ struct Product {
   const float* kept = nullptr;
 };
 
-// How a product holds its factors. These stay float32, where they lie; rounded.h has the other way.
+// How a product holds its factors: here in float32, where they lie. `Rounded` has the same members,
+// and packs two factors in a lane.
 struct Exact {
   static constexpr Index kInALane = 1;
   Exact(Index, Index) {}
@@ -88,15 +89,15 @@ void Multiply(const Product& p, Index first, Index last, Index columns) {
 }
 
 // A deep product, by slices of `b` that stay in the first cache while all rows of `a` pass.
-// `factors` takes each slice of `b`, and `a` must be held as it holds them.
+// `factors` pairs each slice of `b`; `a` must be paired already.
 template <typename Factors = Exact>
 void MultiplyDeep(const Product& p, Index rows, Index columns, const Factors& factors = {0, 0}) {
   constexpr Index kInALane = Factors::kInALane;
   const Index slice = kInALane * 16 * CeilDiv(256, RoundUp(columns, 16) + 16);
   for (Index done = 0; done < p.depth; done += slice) {
     const Index depth = Min(slice, p.depth - done);
-    const Matrix a = p.a.From(0, done / kInALane),
-                 b = factors.PairRows(p.b.From(done), depth, columns);
+    const Matrix a = p.a.From(0, done / kInALane);
+    const Matrix b = factors.PairRows(p.b.From(done), depth, columns);
     const Product part = {a, b, CeilDiv(depth, kInALane), p.into, done ? p.into : p.onto};
     Multiply<false, Factors>(part, 0, rows, columns);
   }

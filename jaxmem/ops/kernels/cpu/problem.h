@@ -24,7 +24,7 @@ constexpr Index RoundUp(Index a, Index b) { return CeilDiv(a, b) * b; }
 constexpr Index Min(Index a, Index b) { return a < b ? a : b; }
 
 // To the nearest, ties to even.
-inline std::uint16_t ToBfloat16(float number) {
+inline Half ToBfloat16(float number) {
   std::uint32_t bits;
   std::memcpy(&bits, &number, 4);
   return number == number ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
@@ -65,7 +65,11 @@ struct Problem {
   // Columns of a state never meet, so a head can be divided into parts, a task for each.
   Index parts = 1, part_width = 0;
   Index Tasks() const { return batch * heads * parts; }
-  Index turn_length = 0;  // The tokens that a forward task does before it lets another go on.
+
+  // Forward, neighbouring heads form a team, which gives way to another after each turn's tokens.
+  // Both need states that are worked on where they lie: whole vectors, with one writer.
+  Index team_size = 1, turn_length = 0;
+  bool InPlace() const { return parts == 1 && value_dim % 16 == 0; }
 
   // Every task writes its own share of the gradients of q, k, log_decay and beta, so those are
   // [B, T, H, parts, width] here.

@@ -28,12 +28,15 @@ class Rounded {
   // For one whose depth runs down its columns.
   Matrix PairRows(Matrix from, Index rows, Index columns) const {
     const Matrix to = pairs_;
-    for (Index c = 0; c < columns; c += kLanes) {
-#pragma GCC unroll 4
-      for (Index i = 0; i < rows / 2; ++i) {
-        Store(to[i] + c, Interleave(Load(from[2 * i] + c), Load(from[2 * i + 1] + c)));
+    for (Index i = 0; i + 1 < rows; i += 2) {
+      const float *even = from[i], *odd = from[i + 1];
+      float* pairs = to[i / 2];
+      for (Index c = 0; c < columns; c += kLanes) {
+        Store(pairs + c, Interleave(Load(even + c), Load(odd + c)));
       }
-      if (rows % 2) Store(to[rows / 2] + c, Interleave(Load(from[rows - 1] + c), Vector{}));
+    }
+    for (Index c = 0; rows % 2 && c < columns; c += kLanes) {
+      Store(to[rows / 2] + c, Interleave(Load(from[rows - 1] + c), Vector{}));
     }
     return to;
   }
