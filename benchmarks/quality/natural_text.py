@@ -44,13 +44,18 @@ def measure(
 ) -> dict[str, Any]:
     """Runs or resumes one of `MEASURES` in `out / name`, and gives its rows of the table."""
     is_squad = name in ("squad", "squad-all", "absent")
-    dataset = open_dataset("squad", split=split) if is_squad else open_dataset(name)
+    dataset = _squad(split) if is_squad else open_dataset(name)
     # Intervals resample the texts, even where they all share one state.
     texts = {id_: n for n, entry in enumerate(dataset.entries) for id_ in entry.categories}
     if name in ("squad-all", "absent"):
         dataset = _in_one_state(dataset) if name == "squad-all" else _half_unwritten(dataset)
     run_qa(reader, dataset.sample(limit), out / name)
     return _rows(name, list(load_run(out / name).items()), texts)
+
+
+@functools.cache
+def _squad(split: str) -> Dataset:
+    return open_dataset("squad", split=split)
 
 
 def _in_one_state(articles: Dataset) -> Dataset:
