@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from jaxmem.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxmem import data, evaluate, ops, report, retrieval, train
+    from jaxmem import data, evaluate, nn, ops, report, retrieval, train
     from jaxmem.backbone import load_backbone
     from jaxmem.memory import Memory
-    from jaxmem.train.associative.history import gmr_loss
+    from jaxmem.train.retention import gmr_loss
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "evaluate",
     "gmr_loss",
     "load_backbone",
+    "nn",
     "ops",
     "report",
     "retrieval",
@@ -30,7 +31,7 @@ __all__ = [
 
 _HOMES = {
     "Memory": "jaxmem.memory",
-    "gmr_loss": "jaxmem.train.associative.history",
+    "gmr_loss": "jaxmem.train.retention",
     "load_backbone": "jaxmem.backbone",
 }
 

@@ -4,8 +4,8 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
 
 from jaxmem.errors import InputError, unknown_name
 
@@ -18,12 +18,31 @@ _DESCRIPTIONS = {
     bool: "true or false",
 }
 
+# A field's bounds go with its type.
+Natural = Annotated[int, 0]
+Positive = Annotated[int, 1]
+Amount = Annotated[float, 0]
+Share = Annotated[float, 0, 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounded:
+    """Holds each field of the type `Annotated[number, least, most]` to those bounds."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if bounds := getattr(field.type, "__metadata__", ()):
+                require_at_least(bounds[0], self, field.name)
+                if bounds[1:] and (value := getattr(self, field.name)) > bounds[1]:
+                    raise InputError(f"{field.name} must be at most {bounds[1]}, but is {value}")
+
 
 def build(cls: type[Settings], values: Any, prefix: str = "") -> Settings:
     """Makes a `cls` from nested mappings. A string may stand for any value, as in a flag."""
     if not isinstance(values, Mapping):
         raise InputError(f"{prefix.rstrip('.')} is a group of settings, but got {values!r}")
-    kinds = typing.get_type_hints(cls)
+    hints = typing.get_type_hints(cls)
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
     for key in values.keys() - kinds.keys():
         raise unknown_name("config key", prefix + key, [prefix + name for name in kinds])
     fields = {key: convert(kinds[key], value, prefix + key) for key, value in values.items()}
@@ -40,6 +59,16 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         name = prefix + key
         flat.update(flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
     return flat
+
+
+def take(values: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """Removes from `values` those of the keys, each like `group.name`, that it has."""
+    taken = {}
+    for key in keys:
+        group, name = key.split(".")
+        if isinstance(values.get(group), dict) and name in values[group]:
+            taken[key] = values[group].pop(name)
+    return taken
 
 
 def require_at_least(minimum: float, settings: object, *names: str) -> None:

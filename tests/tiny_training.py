@@ -1,9 +1,12 @@
 """A training config that suits the tiny random backbone."""
 
+import contextlib
 import json
-from dataclasses import replace
+import signal
 
-from jaxmem.train.config import load_config
+import pytest
+
+from jaxmem.train import load_config
 from jaxmem.train.inputs.sources import GENERATED
 
 SHAPE = [
@@ -30,7 +33,26 @@ def episodic_config(model, *overrides):
     """With generated text alone."""
     config = load_config("episodic", [f"memory.backbone={model}", *EPISODIC_SHAPE, *overrides])
     sources = tuple(each for each in config.data.sources if each.name in GENERATED)
-    return replace(config, data=replace(config.data, sources=sources, prose=()))
+    return config.replace(data={"sources": sources, "prose": ()})
+
+
+@contextlib.contextmanager
+def stopped_after(steps, number=None):
+    """Stops a run dead at its next step after so many, or sends it a signal there."""
+    from jaxmem.train import loop
+
+    allowed, take_step = iter(range(steps)), loop.train_step
+
+    def stopping(*arguments):
+        if next(allowed, None) is None:
+            if number is None:
+                raise KeyboardInterrupt
+            signal.raise_signal(number)
+        return take_step(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "train_step", stopping)
+        yield
 
 
 def write_squad(folder, sentences=8):

@@ -18,7 +18,8 @@ from benchmarks.speed.harness import Work
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.model import shape_of
 from jaxmem.backbone.shapes import abstract_decoder
-from jaxmem.train.config import TrainingConfig, load_config
+from jaxmem.train import load_config
+from jaxmem.train.config import TrainingConfig
 
 CONFIGS = {f"Qwen/Qwen2.5-{size}B-Instruct": f"qwen2.5-{size}b-gpu" for size in ("0.5", "1.5", "3")}
 TOKENS, STREAMS = 8000, 2

@@ -24,7 +24,8 @@ from jaxmem.data import StreamSpec, generate_stream
 from jaxmem.files import cache_dir
 from jaxmem.memory import AssociativeMemory, Memory
 from jaxmem.memory.associative.network import initial_network
-from jaxmem.train.config import TrainingConfig, load_config
+from jaxmem.train import load_config
+from jaxmem.train.config import TrainingConfig
 
 SHIPPED = "smollm2-135m"
 NO_END = (-1,)

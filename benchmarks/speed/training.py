@@ -15,12 +15,13 @@ from benchmarks.speed.harness import Work, agree
 from jaxmem import gmr_loss, ops
 from jaxmem.data import StreamSpec, generate_stream
 from jaxmem.memory.associative.basis import unit_length
-from jaxmem.train.associative.examples.annotation import make_example
-from jaxmem.train.associative.examples.mixture import stacked
+from jaxmem.ops.delta import DeltaState
+from jaxmem.train.associative.examples.annotation import ExampleBuilder
 from jaxmem.train.associative.features import Batch, Frozen, with_features
-from jaxmem.train.associative.likelihood import mean_log_likelihood
-from jaxmem.train.associative.objective import Objective
-from jaxmem.train.step import train_step
+from jaxmem.train.associative.likelihood import score_answers
+from jaxmem.train.associative.objective import AssociativeObjective
+from jaxmem.train.inputs.feeding import stacked
+from jaxmem.train.step import initial_opt_state, train_step
 
 FACTS, ANSWER_TOKENS = 16, 4
 
@@ -45,8 +46,8 @@ def _gmr(bench: Bench) -> Work:
         queries: Float[Array, "B W K"],
         targets: Int[Array, "B W"],
     ) -> Float[Array, ""]:
-        read = jax.vmap(functools.partial(rule.read, ops.DeltaState(weights)))
-        current = mean_log_likelihood(read(queries).values, head, targets)
+        read = jax.vmap(functools.partial(rule.read, DeltaState(weights)))
+        [(current, _)] = score_answers(head, (read(queries).values, targets))
         return gmr_loss(jnp.zeros(len(current)), current, 0.1)
 
     def loop() -> Any:
@@ -67,20 +68,22 @@ def _gmr(bench: Bench) -> Work:
 def steps(bench: Bench, streams: int) -> tuple[Callable[[Batch], Any], Batch, Callable[[], Batch]]:
     """A step that returns its metrics, a batch for it, and a way to that batch with features."""
     config, backbone, network = bench.config, bench.backbone, bench.memory.network
-    phase = dataclasses.replace(config.train, rows=bench.scaled(config.train.rows, 2))
-    objective = Objective.main(dataclasses.replace(config, train=phase))
+    phase = dataclasses.replace(
+        config.train, rows=bench.scaled(config.train.rows, 2), batch=streams
+    )
+    objective = AssociativeObjective.of("train", config.replace(train=phase))
     stream = generate_stream(StreamSpec("train", facts=phase.chunks), 0)
-    live = Batch(stacked([make_example(stream, backbone, config.memory, phase, [0])] * streams))
-    frozen, start = Frozen(backbone.decoder, network.basis), network.learned
-    start = (start, jax.jit(objective.optimizer().init)(start))
+    live = Batch(
+        stacked([ExampleBuilder(backbone, config.memory, phase, [0]).build(stream)] * streams)
+    )
+    frozen, key = Frozen.of(backbone.decoder, network), jax.random.key(0)
+    start = (network.learned, initial_opt_state(objective, network.learned))
 
     def step(batch: Batch) -> Any:
         state = jax.tree.map(jnp.copy, start)  # The step takes over its arguments.
-        return train_step(objective, backbone.placement, *state, frozen, batch, jax.random.key(0))[
-            2
-        ]
+        return train_step(objective, backbone.placement, *state, frozen, batch, key, 0)[2]
 
-    return step, live, lambda: with_features(frozen, objective, live)
+    return step, live, lambda: with_features(frozen, live)
 
 
 def _step(bench: Bench) -> Work:

@@ -23,7 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
-    from jaxmem.train.config import load_config
+    from jaxmem.train import load_config
 
     config = load_config(values.config, config_overrides(arguments))
 

@@ -26,17 +26,17 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     from jaxmem.study.config import load_study
 
-    config = load_study(values.config, config_overrides(arguments))
+    study = load_study(values.config, config_overrides(arguments))
     if values.dry_run:
-        largest = max(size.state_bytes for size in config.study.sizes)
-        print(describe_plan(config.training(largest, 0), values.devices, values.device_gib))
+        largest = max(size.state_bytes for size in study.design.sizes)
+        print(describe_plan(study.training(largest, 0), values.devices, values.device_gib))
         return
 
     from jaxmem.report.study import pilot_table, write_study_report
     from jaxmem.study.run import run_pilot, run_study
 
     if values.pilot:
-        print(pilot_table(run_pilot(config, values.workdir)))
+        print(pilot_table(run_pilot(study, values.workdir)))
     else:
-        results = run_study(config, values.workdir, seeds)
+        results = run_study(study, values.workdir, seeds)
         print(write_study_report(results, user_path(values.workdir)))

@@ -4,7 +4,6 @@ Trains a memory and exports it to DIR/memory. The same command resumes a run tha
 --data and --dataset take the place of the config's data.sources. DIR may be gs://BUCKET/FOLDER.
 """
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -26,6 +25,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "data", None, "A JSON Lines, CSV or TSV file to train on, or a --dataset's path.", values
     )
     flags.DEFINE_string("dataset", None, "babi, fairytaleqa or squad: its train split.", values)
+    flags.DEFINE_bool("profile", False, "Save a trace of a few steps in DIR/profile.", values)
     flags.DEFINE_bool(
         "distributed", False, "Join the other hosts of a Slurm job or TPU slice.", values
     )
@@ -41,7 +41,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     check_config_flags(values)
 
-    from jaxmem.train.config import load_config
+    from jaxmem.train import load_config
 
     overrides = config_overrides(arguments)
     config = load_config(values.config, overrides)
@@ -56,7 +56,7 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
     from jaxmem.train.loop import train
 
-    train(config, values.workdir)
+    train(config, values.workdir, profile=values.profile)
     workdir = values.workdir
     print(f"{Bucket(workdir).url}/memory" if is_bucket(workdir) else user_path(workdir) / "memory")
 
@@ -64,7 +64,7 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
 def _trained_on(
     config: "TrainingConfig", dataset: str | None, data: str | None
 ) -> "TrainingConfig":
-    from jaxmem.train.config import EpisodicTrainingConfig, SourceConfig
+    from jaxmem.train.config import SourceConfig
 
     if data == "synthetic" and dataset is None:
         source = SourceConfig()
@@ -75,17 +75,15 @@ def _trained_on(
         path = str(user_path(data).resolve()) if data else ""
         source = SourceConfig("file" if dataset is None else dataset, path=path)
     # An episodic config's prose belongs to its mixture, which this replaces.
-    prose = () if isinstance(config, EpisodicTrainingConfig) else config.data.prose
-    data_config = dataclasses.replace(config.data, sources=(source,), prose=prose)
-    return dataclasses.replace(config, data=data_config)
+    prose = () if config.kind == "episodic" else config.data.prose
+    return config.replace(data={"sources": (source,), "prose": prose})
 
 
 def describe_plan(config: "TrainingConfig", devices: int | None, device_gib: float | None) -> str:
     import jax
 
     from jaxmem.report.tables import Table, byte_size
-    from jaxmem.train.advice import advice
-    from jaxmem.train.planning import plan
+    from jaxmem.train.planning import advice, plan
 
     available = devices or jax.device_count()
     needs = plan(config, available)

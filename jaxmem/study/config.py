@@ -2,29 +2,29 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 from jaxmem import settings
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.settings import require_at_least
-from jaxmem.train.config import EpisodicTrainingConfig, TrainingConfig, build_config, is_episodic
+from jaxmem.settings import Amount, Bounded, Natural, Positive
+from jaxmem.train.config import TrainingConfig
 from jaxmem.train.config_files import read_settings
+from jaxmem.train.kinds import build_config, config_class, refuse_inert
 
 ARMS = ("none", "uniform", "prioritized", "distill", "gmr")
 FIFO = "fifo"
 """An arm for an episodic memory: `none`, in a state that gives up its oldest sentence."""
 
+_ASSOCIATIVE_ONLY = ("study.rows", "study.updated_age", "study.unpooled_controls")
+
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class Trial(Bounded):
     """A setting that `arms` try, or all of them. Only GMR has a use for the margin."""
 
-    retention: float = 1.0
-    margin: float = 0.1
+    retention: Amount = 1.0
+    margin: Amount = 0.1
     arms: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        require_at_least(0, self, "retention", "margin")
 
     @property
     def loss(self) -> dict[str, float]:
@@ -40,7 +40,7 @@ class Size:
 
 
 @dataclasses.dataclass(frozen=True)
-class Design:
+class Design(Bounded):
     """What is compared, and on what.
 
     Attributes:
@@ -49,6 +49,7 @@ class Design:
         unpooled_controls: Whether the controls include `gmr_unpooled` and `masked`.
         sizes: Arms are tuned, and controls run, at the first.
         streams, chunks, rows: How many held-out streams a seed has in each split, and their length.
+            For an episodic memory, `chunks` and the ages count sentences.
         plain: Whether they are in plain wording that training saw, or in held-out wording.
         updated_age: The age at which updated facts are asked.
     """
@@ -59,29 +60,22 @@ class Design:
     trials: tuple[Trial, ...] = (Trial(),)
     controls: bool = True
     ages: tuple[int, ...] = (0, 1, 2, 4, 8, 16, 32, 64)
-    streams: int = 8
-    chunks: int = 96
-    rows: int = 24
+    streams: Positive = 8
+    chunks: Annotated[int, 2] = 96
+    rows: Annotated[int, 2] = 24
     plain: bool = False
-    updated_age: int = 4
+    updated_age: Natural = 4
     prediction: str = ""
     pilot_arm: str = "uniform"
     unpooled_controls: bool = True
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "streams")
-        require_at_least(2, self, "chunks", "rows")
-        require_at_least(0, self, "updated_age")
+        super().__post_init__()
         for arm in (*self.arms, self.pilot_arm, *(x for each in self.trials for x in each.arms)):
             if arm not in (*ARMS, FIFO):
                 raise InputError(f"arms: {unknown_name('arm', arm, (*ARMS, FIFO))}")
-        state_sizes = tuple(size.state_bytes for size in self.sizes)
-        lists = {
-            "arms": self.arms,
-            "sizes": state_sizes,
-            "seeds": self.seeds,
-            "trials": self.trials,
-        }
+        sizes = tuple(size.state_bytes for size in self.sizes)
+        lists = {"arms": self.arms, "sizes": sizes, "seeds": self.seeds, "trials": self.trials}
         for name, values in lists.items():
             if not values or len(set(values)) < len(values):
                 raise InputError(f"{name} must have one or more entries, all different")
@@ -90,11 +84,7 @@ class Design:
                 raise InputError(f"trials has none for the arm {arm}")
         if min(self.seeds) < 0:
             raise InputError(f"seeds must not be negative, but are {self.seeds}")
-        if (
-            list(self.ages) != sorted({0, *self.ages})
-            or self.ages[0]
-            or self.ages[-1] >= self.chunks
-        ):
+        if self.ages != tuple(sorted({0, *map(abs, self.ages)})) or self.ages[-1] >= self.chunks:
             raise InputError(f"ages must increase from 0 and stay below {self.chunks} chunks")
         if stray := {age for size in self.sizes for age in size.main_ages} - set(self.ages):
             raise InputError(f"sizes: main_ages has {min(stray)}, which is not among the ages")
@@ -110,52 +100,48 @@ class Design:
 
 
 @dataclasses.dataclass(frozen=True)
-class StudyConfig(TrainingConfig):
-    study: Design = dataclasses.field(default_factory=Design)
-
-    compared_phase: ClassVar[str] = "train"
-    """The one with a retention term."""
+class Study:
+    base: TrainingConfig
+    design: Design
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        phase = self.compared_phase
-        if not getattr(self, phase).steps:
+        base, design = self.base, self.design
+        if (phase := base.retention_phase) not in base.phases:
             raise InputError(f"{phase}.steps must be at least 1, since the arms differ only there")
-        self._check_design()
+        if base.kind == "episodic":
+            if design.controls:
+                raise InputError("study.controls must be false for an episodic memory")
+            return
+        if FIFO in (*design.arms, design.pilot_arm):
+            raise InputError(f"study.arms has {FIFO}, which is for episodic memories")
+        for size in design.sizes:
+            self.training(size.state_bytes, 0).memory.make_rule()
 
     def training(self, state_bytes: int, seed: int, **loss: object) -> TrainingConfig:
         """One run's config, with these changes to its `loss`."""
-        values = dataclasses.asdict(self)
-        del values["study"]
-        values["memory"]["state_bytes"], values["seed"] = state_bytes, seed
-        values["loss"] |= loss
+        memory: dict[str, object] = {"state_bytes": state_bytes}
         if loss.get("arm") == FIFO:
-            values["loss"]["arm"], values["memory"]["forgets"] = "none", "oldest"
-        return build_config(values)
+            loss["arm"], memory["forgets"] = "none", "oldest"
+        return self.base.replace(memory=memory, loss=loss, seed=seed)
 
-    def _check_design(self) -> None:
-        if FIFO in (*self.study.arms, self.study.pilot_arm):
-            raise InputError(f"study.arms has {FIFO}, which is for episodic memories")
-        for size in self.study.sizes:
-            self.training(size.state_bytes, 0).memory.make_rule()
-
-
-@dataclasses.dataclass(frozen=True)
-class EpisodicStudyConfig(EpisodicTrainingConfig, StudyConfig):
-    """Compares what finders keep. Its `study.chunks` and ages count sentences."""
-
-    compared_phase: ClassVar[str] = "warmup"
-
-    def _check_design(self) -> None:
-        if self.study.controls:
-            raise InputError("study.controls must be false for an episodic memory")
+    def record(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self.base) | {"study": dataclasses.asdict(self.design)}
+        settings.take(values, inert_keys(values))
+        return values
 
 
-def build_study(values: Any) -> StudyConfig:
-    return settings.build(EpisodicStudyConfig if is_episodic(values) else StudyConfig, values)
+def inert_keys(values: dict[str, Any]) -> list[str]:
+    cls = config_class(values)
+    return [*cls.inert, *_ASSOCIATIVE_ONLY * (cls.kind == "episodic")]
 
 
-def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> StudyConfig:
+def build_study(values: dict[str, Any]) -> Study:
+    refuse_inert(values, inert_keys(values))
+    base = build_config({key: value for key, value in values.items() if key != "study"})
+    return Study(base, settings.build(Design, values.get("study"), "study."))
+
+
+def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
     values = read_settings(name_or_path, overrides)
     if "study" not in values:
         raise InputError(f"{name_or_path} has no [study] table; see the shipped config `study`")

@@ -1,7 +1,5 @@
 """What a run cost. FLOPs are those of matrix products, at two for a multiply and an add."""
 
-import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,18 +8,18 @@ from typing import Any
 import jax.extend
 import numpy as np
 
-from jaxmem.backbone import Backbone, DecoderConfig
+from jaxmem.backbone import Backbone
 from jaxmem.backbone.shapes import parameter_count
 from jaxmem.files import user_path
 from jaxmem.ops.kernels.cpu import primitive
-from jaxmem.sharding import Placement
+from jaxmem.train.associative.config import AssociativeTrainingConfig
 from jaxmem.train.associative.examples.arrays import Example, has_anchor
-from jaxmem.train.associative.examples.mixture import stacked, training_examples
-from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.examples.mixture import Mixture
+from jaxmem.train.associative.footprint import abstract_arguments
 from jaxmem.train.associative.teacher import Teacher, tokens_read
-from jaxmem.train.config import EpisodicTrainingConfig, LossConfig, PhaseConfig, TrainingConfig
+from jaxmem.train.config import TrainingConfig
+from jaxmem.train.inputs.feeding import stacked
 from jaxmem.train.inputs.sources import Sources
-from jaxmem.train.planning import abstract_inputs
 from jaxmem.train.retention import ARMS
 from jaxmem.train.step import train_step
 from jaxmem.train.workdir import read_metrics
@@ -31,61 +29,57 @@ _TEACHER_STREAMS = 32
 Log = Sequence[dict[str, Any]]
 
 
-class Ledger:
-    """The accounts of runs that train on `sources`, whatever their arms."""
+def account(
+    config: TrainingConfig, workdir: Path, backbone: Backbone, sources: Sources
+) -> dict[str, Any]:
+    """The `cost` of a finished run, and the record of its `teacher` if it had one."""
+    cost, teacher = _gradients(config, log := read_metrics(workdir)), {}
+    if isinstance(config, AssociativeTrainingConfig):
+        if config.loss.needs_teacher:
+            teacher = sources.once(Teacher, lambda: _teacher(config, backbone, sources))
+        cost |= {f"teacher_{name}": teacher.get(name, 0) for name in ("tokens", "flops")}
+        cost["flops"] = _flops(config, backbone, _mean(log, "head_passes") or 0)
+    return {"cost": cost, "teacher": teacher or None}
 
-    def __init__(self, sources: Sources, backbone: Backbone) -> None:
-        self._sources, self.backbone = sources, backbone
 
-    def account(self, config: TrainingConfig, workdir: Path) -> dict[str, Any]:
-        """The `cost` of a finished run, and the record of its `teacher` if it had one."""
-        log = read_metrics(workdir)
-        if isinstance(config, EpisodicTrainingConfig):
-            return {"cost": _gradients(config.loss, config.warmup, log), "teacher": None}
-        taught = None
-        if ARMS[config.loss.arm].needs_teacher:
-            taught = self._sources.once(Teacher, functools.partial(self._teacher, config))
-        cost = _gradients(config.loss, config.train, log)
-        cost |= _flops(config, self.backbone.config, log, taught or {"tokens": 0, "flops": 0})
-        return {"cost": cost, "teacher": taught}
+def flops_of_one_more_fact(config: Any, backbone: Backbone, sources: Sources) -> float:
+    """What a run of `uniform` pays for each unit of B."""
+    count, facts = (
+        config.loss.retained_facts + 1,
+        stacked(_examples(config, backbone, sources)).facts,
+    )
+    more = config.replace(loss={"retained_facts": count, "pool": max(config.loss.pool, count)})
+    tokens = float(np.mean((facts.targets[has_anchor(facts)] >= 0).sum(axis=1)))
+    return _flops(more, backbone, 2 * tokens) - _flops(config, backbone, 0)
 
-    def flops_of_one_more_fact(self, config: TrainingConfig) -> float:
-        """What a run of `uniform` pays for each unit of B."""
-        count = config.loss.retained_facts + 1
-        more = dataclasses.replace(
-            config.loss, retained_facts=count, pool=max(config.loss.pool, count)
-        )
-        fixed = _fixed_flops(dataclasses.replace(config, loss=more)) - _fixed_flops(config)
-        lengths = [(e.facts.targets[has_anchor(e.facts)] >= 0).sum(axis=1) for e in self._examples]
-        head = 2 * np.concatenate(lengths).mean() * _head_flops(self.backbone.config)
-        return config.train.steps * (fixed + config.train.batch * float(head))
 
-    @functools.cached_property
-    def _examples(self) -> list[Example]:
-        config = self._sources.config
-        examples = training_examples(config, config.train, 2, self.backbone, self._sources)
-        return [examples[index] for index in range(len(examples))]
+def _examples(
+    config: AssociativeTrainingConfig, backbone: Backbone, sources: Sources
+) -> list[Example]:
+    return sources.once(Example, lambda: list(Mixture.of("train", config, backbone, sources)))
 
-    def _teacher(self, config: TrainingConfig) -> dict[str, Any]:
-        """How well the teacher answers the facts that it teaches."""
-        cache = config.data.feature_cache
-        teacher = Teacher(config.loss.teacher, self.backbone, user_path(cache) if cache else None)
-        sample = self._examples[:_TEACHER_STREAMS]
-        facts = stacked([each.facts for each in sample])
-        predicted, taught = stacked([teacher.predict(x).right for x in sample]), has_anchor(facts)
-        right, natural = (predicted | (facts.targets < 0))[taught], facts.natural[taught] > 0
-        whole = right.all(axis=1)
-        tokens = sum(tokens_read(self.backbone, each) for each in self._examples)
-        groups = {"natural": whole[natural], "generated": whole[~natural]}
-        return {
-            "model": teacher.backbone.name,
-            "n": len(right),
-            "accuracy": float(whole.mean()),
-            "accuracy_but_for_the_end": float(right[:, :-1].all(axis=1).mean()),
-            "by_origin": {name: float(x.mean()) for name, x in groups.items() if len(x)},
-            "tokens": tokens,
-            "flops": 2.0 * parameter_count(teacher.backbone.config) * tokens,
-        }
+
+def _teacher(
+    config: AssociativeTrainingConfig, backbone: Backbone, sources: Sources
+) -> dict[str, Any]:
+    """How well the teacher answers the facts that it teaches."""
+    teacher = Teacher(config.loss.teacher, backbone, user_path(config.data.feature_cache))
+    examples = _examples(config, backbone, sources)
+    facts = stacked([each.facts for each in examples[:_TEACHER_STREAMS]])
+    right = np.stack([teacher.predict(each).right for each in examples[:_TEACHER_STREAMS]])
+    taught = has_anchor(facts)
+    right, natural = (right | (facts.targets < 0))[taught], facts.natural[taught] > 0
+    whole, tokens = right.all(axis=1), sum(tokens_read(backbone, each) for each in examples)
+    groups = {"natural": whole[natural], "generated": whole[~natural]}
+    return {
+        "model": teacher.backbone.name,
+        "n": len(right),
+        "accuracy": float(whole.mean()),
+        "accuracy_but_for_the_end": float(right[:, :-1].all(axis=1).mean()),
+        "by_origin": {name: float(x.mean()) for name, x in groups.items() if len(x)},
+        "tokens": tokens,
+        "flops": 2.0 * parameter_count(teacher.backbone.config) * tokens,
+    }
 
 
 def _mean(log: Log, name: str) -> float | None:
@@ -95,8 +89,9 @@ def _mean(log: Log, name: str) -> float | None:
     return sum(row["steps"] * row[name] for row in log) / sum(row["steps"] for row in log)
 
 
-def _gradients(loss: LossConfig, phase: PhaseConfig, log: Log) -> dict[str, Any]:
+def _gradients(config: TrainingConfig, log: Log) -> dict[str, Any]:
     """Totals over the phase whose rows of metrics are `log`."""
+    loss, phase = config.loss, getattr(config, config.retention_phase)
     arm, streams, active = ARMS[loss.arm], phase.steps * phase.batch, _mean(log, "active_share")
     scored = loss.pool_size if arm.priority else loss.retained_facts
     unlearnt = _mean(log, "unlearnt_share")
@@ -112,32 +107,15 @@ def _gradients(loss: LossConfig, phase: PhaseConfig, log: Log) -> dict[str, Any]
     }
 
 
-def _flops(
-    config: TrainingConfig, shape: DecoderConfig, log: Log, teacher: dict[str, Any]
-) -> dict[str, float]:
-    """Features count as cached."""
-    head = config.train.batch * _head_flops(shape) * (_mean(log, "head_passes") or 0)
-    return {
-        "teacher_tokens": teacher["tokens"],
-        "teacher_flops": teacher["flops"],
-        "flops": config.train.steps * (_fixed_flops(config) + head),
-    }
-
-
-def _head_flops(shape: DecoderConfig) -> float:
-    """Of one token's pass through the head."""
-    return 2.0 * shape.vocab_size * shape.hidden_size
-
-
-def _fixed_flops(config: TrainingConfig) -> float:
-    """Of one step, less the head, whose loop runs for as long as there are tokens to score."""
-    objective = Objective.main(config)
-    inputs = abstract_inputs(config, objective, Placement(), cached=True)
-    return count_flops(train_step.trace(objective, Placement(), *inputs).jaxpr.jaxpr)
+def _flops(config: AssociativeTrainingConfig, backbone: Backbone, head_passes: float) -> float:
+    """Features count as cached. The head's loop runs for as long as there are tokens to score."""
+    step = count_flops(train_step.trace(**abstract_arguments(config, cached=True)).jaxpr.jaxpr)
+    head = 2.0 * backbone.decoder.head_weights.size * head_passes
+    return config.train.steps * (step + config.train.batch * head)
 
 
 def count_flops(jaxpr: jax.extend.core.Jaxpr) -> float:
-    """XLA's own count takes the body of a scan once, whatever its length. This skips `while`."""
+    """Of the forms for CPUs, less any `while`. XLA's own count takes a scan's body only once."""
     total = 0.0
     for equation in jaxpr.eqns:
         name, params = equation.primitive.name, equation.params
@@ -147,6 +125,9 @@ def count_flops(jaxpr: jax.extend.core.Jaxpr) -> float:
             total += 2.0 * math.prod(result) * math.prod(left[axis] for axis in contracted)
         elif name == "gated_delta":
             total += primitive.flops(*(var.aval for var in equation.invars), **params)
+        elif platforms := params.get("branches_platforms"):
+            cpu = next(n for n, names in enumerate(platforms) if not names or "cpu" in names)
+            total += count_flops(params["branches"][cpu].jaxpr)
         elif name != "while":
             inner = [count_flops(each) for each in jax.extend.core.jaxprs_in_params(params)]
             total += max(inner, default=0) * (params["length"] if name == "scan" else 1)

@@ -1,38 +1,34 @@
 """A study in order: tuning, the arms, the controls, and the results."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
-
-import filelock
 
 import jaxmem
 from jaxmem.errors import InputError
-from jaxmem.files import read_json, user_path, write_json
-from jaxmem.study import summary
-from jaxmem.study.config import FIFO, StudyConfig, Trial, build_study
-from jaxmem.study.runner import FORMAT_VERSION, FREE, Job, Record, Runner
-from jaxmem.train.workdir import refuse_change
+from jaxmem.files import write_json
+from jaxmem.study import costs, summary
+from jaxmem.study.config import FIFO, Study, Trial
+from jaxmem.study.runner import Job, Record, Runner
+from jaxmem.train.workdir import FORMAT_VERSION
 
 logger = logging.getLogger(__name__)
 
 
 def run_study(
-    config: StudyConfig, workdir: str | os.PathLike[str], seeds: Sequence[int] | None = None
+    study: Study, workdir: str | os.PathLike[str], seeds: Sequence[int] | None = None
 ) -> Record:
     """Runs what `workdir` lacks, and returns its results.json.
 
     Args:
         seeds: This machine's share of the config's seeds. Results cover the seeds that are whole.
     """
-    design = config.study
+    design = study.design
     if stray := set(seeds or ()) - set(design.seeds):
         raise InputError(f"seed {min(stray)} is not among the study's: {design.seeds}")
     if not all(size.main_ages for size in design.sizes):
         raise InputError("fix the main_ages of every size first; --pilot shows which are of use")
-    runner = Runner(config, _claim(user_path(workdir), config))
+    runner = Runner(study, workdir)
     chosen, tuning = _tune(runner)
     for seed in design.seeds if seeds is None else seeds:
         _seed_runs(runner, chosen, seed, runner.finish)
@@ -46,14 +42,14 @@ def run_study(
         "format_version": FORMAT_VERSION,
         "protocol": "study",
         "jaxmem": jaxmem.__version__,
-        "settings": dataclasses.asdict(config),
+        "settings": study.record(),
         "pilot": [
             {
                 **{key: record[key] for key in ("arm", "state_bytes")},
                 "active_share": record["cost"]["active_share"],
                 "ages": record["scores"]["ages"],
             }
-            for job in _pilots(config)
+            for job in _pilots(study)
             if (record := runner.found(job))
         ],
         "tuning": tuning,
@@ -63,32 +59,32 @@ def run_study(
     return results
 
 
-def run_pilot(config: StudyConfig, workdir: str | os.PathLike[str]) -> list[Record]:
+def run_pilot(study: Study, workdir: str | os.PathLike[str]) -> list[Record]:
     """One arm at each size, on validation streams, to choose sizes and main ages by."""
-    return Runner(config, _claim(user_path(workdir), config)).finish(_pilots(config))
+    return Runner(study, workdir).finish(_pilots(study))
 
 
-def _pilots(config: StudyConfig) -> list[Job]:
-    design = config.study
+def _pilots(study: Study) -> list[Job]:
+    design = study.design
     trials = design.trials_of(design.pilot_arm)
     middle, seed = trials[len(trials) // 2], design.seeds[0]
     sizes = [size.state_bytes for size in design.sizes]
-    return [_job(config, design.pilot_arm, size, seed, middle, "validation") for size in sizes]
+    return [_job(study, design.pilot_arm, size, seed, middle, "validation") for size in sizes]
 
 
 def _job(
-    config: StudyConfig, arm: str, state_bytes: int, seed: int, trial: Trial, split: str = "test"
+    study: Study, arm: str, state_bytes: int, seed: int, trial: Trial, split: str = "test"
 ) -> Job:
-    return Job(arm, config.training(state_bytes, seed, arm=arm, **trial.loss), split)
+    return Job(arm, study.training(state_bytes, seed, arm=arm, **trial.loss), split)
 
 
 def _tune(runner: Runner) -> tuple[dict[str, Trial], list[Record]]:
     """Each arm's best trial on validation streams, at the first size and seed."""
-    design = runner.config.study
+    design = runner.study.design
     size, seed = design.sizes[0], design.seeds[0]
     tried = [(arm, trial) for arm in design.tuned_arms for trial in design.trials_of(arm)]
     records = runner.finish(
-        [_job(runner.config, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
+        [_job(runner.study, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
     )
     scores = [summary.main_metric(record["scores"], size.main_ages) for record in records]
     chosen = dict.fromkeys(("none", FIFO), Trial(retention=0))
@@ -111,9 +107,9 @@ def _seed_runs(
     get: Callable[[Sequence[Job]], list[Record]],
 ) -> list[Record]:
     """All the runs of a seed, or none if `get` cannot give them all."""
-    config, design = runner.config, runner.config.study
+    study, design = runner.study, runner.study.design
     jobs = [
-        _job(config, arm, size.state_bytes, seed, chosen[arm])
+        _job(study, arm, size.state_bytes, seed, chosen[arm])
         for size in design.sizes
         for arm in design.arms
     ]
@@ -122,39 +118,20 @@ def _seed_runs(
 
     def control(name: str, like: str, **loss: object) -> Job:
         loss = {"arm": like, **chosen[like].loss, **loss}
-        return Job(name, config.training(design.sizes[0].state_bytes, seed, **loss))
+        return Job(name, study.training(design.sizes[0].state_bytes, seed, **loss))
 
-    budget = config.loss.retained_facts
+    budget = study.base.loss.retained_facts
     unpooled = [control("gmr_unpooled", "gmr", pool=budget)] * design.unpooled_controls
     if not (runs := get([*jobs, *unpooled])):
         return []
     first_size = design.sizes[0].state_bytes
     cost = {run["arm"]: run["cost"] for run in runs if run["state_bytes"] == first_size}
-    one_more = runner.ledger.flops_of_one_more_fact(control("uniform", "uniform").config)
+    uniform = control("uniform", "uniform").config
+    one_more = costs.flops_of_one_more_fact(uniform, runner.backbone, runner.sources)
     raised = budget + max(round((cost["gmr"]["flops"] - cost["uniform"]["flops"]) / one_more), 0)
-    pool = max(config.loss.pool, raised)
+    pool = max(study.base.loss.pool, raised)
     matched = [control("uniform_equal_flops", "uniform", retained_facts=raised, pool=pool)]
     if unpooled:  # At GMR's weight, so that the two differ only in which facts get a gradient.
         rate = cost["gmr_unpooled"]["active_share"]
         matched.insert(0, control("masked", "gmr", arm="masked", mask_rate=rate))
     return [*runs, *last] if (last := get(matched)) else []
-
-
-def _claim(folder: Path, config: StudyConfig) -> Path:
-    """Records the config. Its `study` table may change until a test score exists."""
-    folder = folder.resolve()
-    path = folder / "study.json"
-    with filelock.FileLock(folder / ".lock"):
-        if path.exists():
-            record = read_json(path)
-            if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-                raise InputError(f"{path} is not a study of format version {FORMAT_VERSION}")
-            recorded = build_study(record.get("config"))
-            if not any(folder.glob("runs/test-*.json")):
-                recorded = dataclasses.replace(recorded, study=config.study)
-            if any(folder.glob("runs/*")) or any(folder.glob("unfinished/*/checkpoints/*")):
-                refuse_change(folder, recorded, config, FREE)
-        elif any(file.name not in (".lock", "runs") for file in folder.iterdir()):
-            raise InputError(f"{folder} holds other files; give the study a folder of its own")
-        write_json(path, {"format_version": FORMAT_VERSION, "config": dataclasses.asdict(config)})
-    return folder

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import logging
+import os
 import platform
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,28 +18,26 @@ from jaxmem import settings
 from jaxmem.backbone import Backbone
 from jaxmem.digests import digest
 from jaxmem.errors import InputError
-from jaxmem.files import read_json, user_path, write_json
+from jaxmem.files import user_path, write_json
 from jaxmem.memory import Memory
 from jaxmem.memory.weights import WEIGHTS_FILE
-from jaxmem.study.config import Design, StudyConfig
-from jaxmem.study.costs import Ledger
-from jaxmem.study.probes import scores as probing
-from jaxmem.train.config import TrainingConfig, build_config
+from jaxmem.study import costs
+from jaxmem.study.config import Design, Study, build_study, inert_keys
+from jaxmem.study.probes import scores
+from jaxmem.study.probes.associative import AssociativeProbes
+from jaxmem.study.probes.episodic import EpisodicProbes
+from jaxmem.train.associative.config import AssociativeTrainingConfig
+from jaxmem.train.config import PHASES, TrainingConfig
 from jaxmem.train.inputs.sources import Sources
-from jaxmem.train.loop import train_on, training_backbone
-from jaxmem.train.workdir import FREE_SETTINGS, follow_move
+from jaxmem.train.loop import train, training_backbone
+from jaxmem.train.mirror import CONFIG
+from jaxmem.train.workdir import FORMAT_VERSION, FREE_SETTINGS, read_record, refuse_change
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-FREE = (*FREE_SETTINGS, "study.seeds")
-"""What may change while a study is under way."""
-
-# Of runs; they change none.
-_CHOICES = (
-    *("arms", "sizes", "seeds", "trials", "controls", "unpooled_controls"),
-    *("prediction", "pilot_arm"),
-)
+_FREE = (*FREE_SETTINGS, "study.seeds")  # What may change while a study is under way.
+# These choose which runs there are, and change none.
+_CHOICES = "arms sizes seeds trials controls unpooled_controls prediction pilot_arm"
 _TUNING_OFFSET = 10**6
 
 Record = dict[str, Any]
@@ -53,16 +52,19 @@ class Job(NamedTuple):
 class Runner:
     """Processes that share `folder` divide the jobs among them."""
 
-    def __init__(self, config: StudyConfig, folder: Path) -> None:
-        self.config, self.folder = config, folder
-        self._features = user_path(config.data.feature_cache or folder / "features")
-        self._exam = functools.cache(
-            lambda split, seed: probing.exam_for(config, self.backbone, split, seed)
-        )
+    def __init__(self, study: Study, workdir: str | os.PathLike[str]) -> None:
+        self.study, self.folder = study, user_path(workdir).resolve()
+        self._inert = _claim(self.folder, study)
+        kind = EpisodicProbes if study.base.kind == "episodic" else AssociativeProbes
+        self._probes = functools.cache(lambda *which: kind(study, self.backbone, *which))
 
     @functools.cached_property
     def backbone(self) -> Backbone:
-        return training_backbone(self.config)
+        return training_backbone(self.study.base)
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        return Sources.open(self.study.base)
 
     def finish(self, jobs: Sequence[Job]) -> list[Record]:
         """Does the jobs that no one else is doing, then waits for the rest."""
@@ -81,26 +83,19 @@ class Runner:
     def found(self, job: Job) -> Record | None:
         return _read(self._path(job)) if self._path(job).exists() else None
 
-    @functools.cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self._sources, self.backbone)
-
-    @functools.cached_property
-    def _sources(self) -> Sources:
-        return Sources.open(self.config)
-
     def _run(self, job: Job) -> Record:
         logger.info("Running %s.", self._path(job).stem)
-        exam = self._exam(job.split, job.config.seed)
+        probes, design = self._probes(job.split, job.config.seed), self.study.design
+        times = scores.probe_times(probes.timelines, design)
         workdir, start = self._workdir(job), self._warm_up(job.config.seed)
-        (other,) = {"warmup", "train"} - {self.config.compared_phase}
-        config = self._in_lab(job.config, [other], str(start))
-        if job.split == "validation":  # So that no run is both chosen and reported.
-            config = dataclasses.replace(config, seed=config.seed + _TUNING_OFFSET)
-        follow_move(workdir, config.init_from)
-        train_on(self._sources, config, workdir, self.backbone)
-        scores = probing.probe(exam, config, workdir, self.config.study)
-        trained = Memory.load(workdir, backbone=self.backbone).describe()
+        # Tuning has seeds of its own, so that no run is both chosen and reported.
+        seed = job.config.seed + _TUNING_OFFSET * (job.split == "validation")
+        config = job.config.replace(init_from=str(start), seed=seed)
+        if (path := workdir / CONFIG).exists():  # The folder may have moved since the run began.
+            record = read_record(path, "a training config", "config")
+            write_json(path, record | {"config": record["config"] | {"init_from": str(start)}})
+        config = self._train(config, workdir, set(PHASES) - {config.retention_phase})
+        memory = Memory.load(workdir, backbone=self.backbone)
         return {
             "format_version": FORMAT_VERSION,
             "jaxmem": jaxmem.__version__,
@@ -110,60 +105,84 @@ class Runner:
             "split": job.split,
             "loss": dataclasses.asdict(config.loss),
             "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
-            **self.ledger.account(config, workdir),
-            "scores": scores,
-            "implementation": trained.get("implementation"),
+            **costs.account(config, workdir, self.backbone, self.sources),
+            "scores": scores.tally(
+                probes.timelines, probes.answered(config, memory, times), design
+            ),
+            "implementation": memory.describe().get("implementation"),
             "machine": f"{jax.devices()[0].device_kind} {platform.processor()}".strip(),
         }
 
     def _warm_up(self, seed: int) -> Path:
         """The weights that all runs of a seed start from. They depend on no state size or arm."""
-        config = self.config.training(self.config.memory.state_bytes, seed)
-        name = f"warmup-seed{seed}-{_digest(config)}"
+        config = self.study.training(self.study.base.memory.state_bytes, seed)
+        name = f"warmup-seed{seed}-{self._digest(config)}"
         kept, workdir = self.folder / "runs" / name, self.folder / "unfinished" / name
         with filelock.FileLock(self.folder / "locks" / name):
             if not (kept / WEIGHTS_FILE).exists():
-                shared = self._in_lab(config, {"train", self.config.compared_phase})
-                train_on(self._sources, shared, workdir, self.backbone)
+                self._train(config, workdir, {"train", config.retention_phase})
                 Memory.load(workdir, backbone=self.backbone).save(kept)
                 shutil.rmtree(workdir)
         return kept
 
-    def _in_lab(
-        self, config: TrainingConfig, skipped: Iterable[str], init_from: str = ""
-    ) -> TrainingConfig:
-        values = dataclasses.asdict(config)
-        values["data"]["feature_cache"] = str(self._features)
-        values["init_from"] = init_from or config.init_from
-        for phase in skipped:
-            values[phase]["steps"] = 0
-        return build_config(values)
+    def _train(self, config: TrainingConfig, workdir: Path, skipped: set[str]) -> TrainingConfig:
+        config = config.replace(**{phase: {"steps": 0} for phase in skipped})
+        if isinstance(config, AssociativeTrainingConfig) and not config.data.feature_cache:
+            config = config.replace(data={"feature_cache": str(self.folder / "features")})
+        train(config, workdir, self.backbone, sources=self.sources)
+        return config
 
     def _path(self, job: Job) -> Path:
         """Named by all its settings, so that a record from another study is never taken up."""
-        key = _digest(job.config, self.config.study)
+        key = self._digest(job.config, self.study.design)
         name = f"{job.split}-{job.arm}-{job.config.memory.state_bytes}-seed{job.config.seed}-{key}"
         return self.folder / "runs" / f"{name}.json"
 
     def _workdir(self, job: Job) -> Path:
         return self.folder / "unfinished" / self._path(job).stem
 
+    def _digest(self, config: TrainingConfig, design: Design | None = None) -> str:
+        """Defaults are left out, so that a release with more settings finds the same names."""
+        given, plain = (config, design or Design()), (AssociativeTrainingConfig(), Design())
+        values, defaults = (
+            settings.flatten(dataclasses.asdict(base) | {"study": dataclasses.asdict(varied)})
+            for base, varied in (given, plain)
+        )
+        values |= {key: x for key, x in self._inert.items() if design or "study." not in key}
+        defaults["warmup.backprop_chunks"] = 0
+        changed = {
+            key.removeprefix("study."): x for key, x in values.items() if x != defaults.get(key)
+        }
+        return digest({}, {x: changed[x] for x in changed.keys() - {*_FREE, *_CHOICES.split()}})[:8]
 
-def _digest(*groups: TrainingConfig | Design) -> str:
-    """Defaults are left out, so that a release with more settings finds the same names."""
-    changed: dict[str, Any] = {}
-    for group in groups:
-        plain = Design() if isinstance(group, Design) else TrainingConfig()
-        given, default = (settings.flatten(dataclasses.asdict(x)) for x in (group, plain))
-        fixed = given.keys() - {*FREE, *_CHOICES}
-        changed |= {key: given[key] for key in fixed if given[key] != default.get(key)}
-    return digest({}, changed)[:8]
+
+def _claim(folder: Path, study: Study) -> Record:
+    """Records the config. Its `study` table may change until a test score exists.
+
+    Returns the stored settings that have no effect, but which are part of the names of runs.
+    """
+    path, inert = folder / "study.json", Record()
+    with filelock.FileLock(folder / ".lock"):
+        if path.exists():
+            record = read_record(path, "a study", "config")
+            inert = record.get("inert") or settings.take(
+                record["config"], inert_keys(record["config"])
+            )
+            recorded = build_study(record["config"])
+            if not any(folder.glob("runs/test-*.json")):
+                recorded = dataclasses.replace(recorded, design=study.design)
+            if any(folder.glob("runs/*")) or any(folder.glob("unfinished/*/checkpoints/*")):
+                refuse_change(folder, recorded.record(), study.record(), _FREE)
+        elif any(file.name not in (".lock", "runs") for file in folder.iterdir()):
+            raise InputError(f"{folder} holds other files; give the study a folder of its own")
+        write_json(
+            path, {"format_version": FORMAT_VERSION, "config": study.record(), "inert": inert}
+        )
+    return inert
 
 
 def _read(path: Path) -> Record:
-    record = read_json(path)
-    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-        raise InputError(f"{path} is not a study's run of format version {FORMAT_VERSION}")
-    if missing := {"arm", "seed", "loss", "cost", "first_weights", "scores"} - record.keys():
+    record = read_record(path, "a study's run", "cost")
+    if missing := {"arm", "seed", "loss", "first_weights", "scores"} - record.keys():
         raise InputError(f"{path} lacks {min(missing)}; delete it, and the run will be repeated")
     return record

@@ -2,7 +2,7 @@
 
 import collections
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from jaxmem.errors import InputError
@@ -74,23 +74,11 @@ def _difference(gmr: Sequence[Record], other: Sequence[Record]) -> Record:
 
 
 def _means(runs: Sequence[Record]) -> Record:
-    def over_seeds(parts: Sequence[Record]) -> Record:
-        return {key: _mean(part.get(key) for part in parts) for key in parts[0]}
-
-    def scores(runs: Sequence[Record]) -> Record:
-        by_age = zip(*_of(runs, "ages"), strict=True)
-        return {
-            **{key: _mean(_of(runs, key)) for key in ("main", "initial_accuracy")},
-            "ages": [over_seeds(rows) | {"age": rows[0]["age"]} for rows in by_age],
-        }
-
+    scores = ("main", "initial_accuracy", "ages", *_origins(runs), "late", "updated", "cost")
     return {
-        "arm": runs[0]["arm"],
-        "state_bytes": runs[0]["state_bytes"],
-        **scores(runs),
-        **{key: scores(_of(runs, key)) for key in _origins(runs)},
-        **{key: over_seeds(_of(runs, key)) for key in ("late", "updated", "cost")},
-        "retained_facts": _mean(run["loss"]["retained_facts"] for run in runs),
+        **{key: runs[0][key] for key in ("arm", "state_bytes")},
+        **{key: _mean(_of(runs, key)) for key in scores},
+        "retained_facts": _mean([run["loss"]["retained_facts"] for run in runs]),
     }
 
 
@@ -102,6 +90,13 @@ def _of(runs: Sequence[Record], key: str) -> list[Any]:
     return [run[key] for run in runs]
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def _mean(values: Sequence[Any]) -> Any:
+    """Of numbers, less any None; or of like records and lists, member by member."""
+    if isinstance(first := values[0], dict):
+        return {
+            x: first[x] if x == "age" else _mean([each.get(x) for each in values]) for x in first
+        }
+    if isinstance(first, list):
+        return [_mean(members) for members in zip(*values, strict=True)]
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known else None

@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxmem.train.config import load_config
+    from jaxmem.train.kinds import load_config
     from jaxmem.train.loop import train
 
 __all__ = ["load_config", "train"]
 
-_HOMES = {"load_config": "config", "train": "loop"}
+_HOMES = {"load_config": "kinds", "train": "loop"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,27 +1,43 @@
-"""The settings of a training run, and the TOML files that hold them."""
+"""The settings that act on a run of either kind. Each kind's own config.py adds the rest."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 
-from jaxmem import settings
 from jaxmem.backbone.model import DTYPES
 from jaxmem.data import StreamSpec
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.memory.associative.config import AssociativeConfig
-from jaxmem.memory.episodic.config import EpisodicConfig
-from jaxmem.settings import require_at_least
-from jaxmem.train.config_files import read_settings
-from jaxmem.train.retention import ARMS
+from jaxmem.settings import Amount, Bounded, Natural, Positive, Share
+from jaxmem.train.retention import RetentionConfig
+
+PHASES = ("warmup", "train")
 
 # The other data sets have only test questions.
 _SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad", "molweni")
-_EPISODIC_SOURCES = ("everyday", "documents")
-_WEIGHTS = ("lm", "absorption", "retention", "teaching", "unknown", "margin", "mask_rate")
+EPISODIC_SOURCES = ("everyday", "documents")
+
+
+class _Traced:
+    """A pytree of its floats and `steps`, so that one compiled step serves for any values."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node_class(cls)
+
+    def tree_flatten(self: Any) -> tuple[list[Any], Any]:
+        fields = dataclasses.fields(self)
+        names = tuple(f.name for f in fields if isinstance(f.default, float) or f.name == "steps")
+        fixed = tuple(item for item in vars(self).items() if item[0] not in names)
+        leaves = [getattr(self, name) for name in names]
+        return [float(x) if isinstance(x, int) else x for x in leaves], (names, fixed)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, leaves: Sequence[Any]) -> Self:
+        config = object.__new__(cls)  # Not through the constructor, which cannot check a tracer.
+        vars(config).update([*zip(static[0], leaves, strict=True), *static[1]])
+        return config
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,19 +59,19 @@ class SourceConfig:
     books: str = ""
 
     def __post_init__(self) -> None:
-        if self.name not in (known := _SOURCES + _EPISODIC_SOURCES):
+        if self.name not in (known := _SOURCES + EPISODIC_SOURCES):
             raise InputError(f"name: {unknown_name('source for training', self.name, known)}")
         if self.weight <= 0:
             raise InputError(f"weight must be above 0, but is {self.weight}")
-        has_options = self.path or self.tasks or self.lengths or self.books
-        if self.name in ("synthetic", *_EPISODIC_SOURCES) and has_options:
+        has_options = self.tasks or self.lengths or self.books
+        if self.name in ("synthetic", *EPISODIC_SOURCES) and (self.path or has_options):
             raise InputError(f"name is {self.name}, which takes only a weight")
-        if self.name == "file" and (not self.path or self.tasks or self.lengths or self.books):
+        if self.name == "file" and (not self.path or has_options):
             raise InputError("name is file, which takes a path and a weight")
 
 
 @dataclasses.dataclass(frozen=True)
-class DataConfig:
+class DataConfig(Bounded):
     """The streams.
 
     Attributes:
@@ -65,27 +81,18 @@ class DataConfig:
         interleave: The share of generated chunks put among those of `squad` and `file`.
         prose: Text files or folders of them, mixed into some streams. `$NAME` is expanded.
         seed: Chooses the streams.
-        feature_cache: Where to keep frozen features for other runs. By default they go in the
-            workdir and are deleted when the run ends.
-        cache_gib: A phase whose features would take more than this computes them in each step.
     """
 
     sources: tuple[SourceConfig, ...] = (SourceConfig(),)
     kinds: tuple[str, ...] = ("once", "once", "once", "stable", "updated", "multi_hop", "absent")
     reverse: float = 0.0
-    plain: float = 0.0
+    plain: Share = 0.0
+    interleave: Annotated[float, 0, 0.9] = 0.0
     prose: tuple[str, ...] = ()
-    seed: int = 0
-    feature_cache: str = ""
-    cache_gib: float = 16.0
-    interleave: float = 0.0
+    seed: Natural = 0
 
     def __post_init__(self) -> None:
-        require_at_least(0, self, "seed", "cache_gib")
-        if not 0 <= self.plain <= 1:
-            raise InputError(f"plain must be a share from 0 to 1, but is {self.plain}")
-        if not 0 <= self.interleave <= 0.9:
-            raise InputError(f"interleave must be a share from 0 to 0.9, but is {self.interleave}")
+        super().__post_init__()
         if not self.sources:
             raise InputError("sources is empty")
         StreamSpec(split="train", kinds=self.kinds, reverse=self.reverse)
@@ -94,108 +101,62 @@ class DataConfig:
 
 
 @dataclasses.dataclass(frozen=True)
-class PhaseConfig:
+class PhaseConfig(Bounded, _Traced):
     """One phase of training.
 
     Attributes:
-        steps: Optimiser steps.
-        streams: How many different streams the steps draw on; their features are cached.
-        batch: Streams in a step, over all devices.
-        accumulate: In how many parts a device goes through its streams, to save memory. One
-            with too few streams for that takes fewer parts.
-        rows: The length of a stream, in rows of `memory.chunk_tokens` tokens.
-        chunks: The most chunks, and the most questions, in a stream.
+        batch: Examples in a step, over all devices.
+        accumulate: In how many parts a device goes through its examples, to save memory. One
+            with too few examples for that takes fewer parts.
         learning_rate: The peak of the schedule.
-        dropout: The share of the frozen context features that a row does without.
-        backprop_chunks: Gradients through the state stop at every multiple of this; 0 is never.
     """
 
-    steps: int = 1000
-    streams: int = 256
-    batch: int = 1
-    accumulate: int = 1
-    rows: int = 8
-    chunks: int = 32
-    learning_rate: float = 3e-3
-    dropout: float = 0.1
-    backprop_chunks: int = 0
+    steps: Natural = 1000
+    batch: Positive = 1
+    accumulate: Positive = 1
+    learning_rate: Amount = 3e-3
 
     def __post_init__(self) -> None:
-        require_at_least(0, self, "steps", "learning_rate", "dropout", "backprop_chunks")
-        require_at_least(1, self, "streams", "batch", "accumulate")
+        super().__post_init__()
         if self.batch % self.accumulate:
             raise InputError(f"accumulate is {self.accumulate}, which does not divide the batch")
-        require_at_least(2, self, "rows", "chunks")
-        if self.dropout >= 1:
-            raise InputError(f"dropout must be below 1, but is {self.dropout}")
 
     def parts(self, devices: int) -> int:
-        """No part has more streams than on one device."""
+        """No part has more examples than on one device."""
         return math.gcd(self.accumulate, self.batch // devices)
 
 
-@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True)
-class LossConfig:
-    """The weights of the terms, and the retention arm.
-
-    It is a pytree of its weights, so that one compiled step serves for any values of them.
+class StreamPhase(PhaseConfig):
+    """A phase whose examples are streams.
 
     Attributes:
-        teaching: The warm-up's losses, which go on beside the others.
-        unknown: A missed `unknown` against any other wrong move. More makes a warier memory.
-        margin: How far a fact's score may fall below its anchor unpunished, in nats a token.
-        arm: One of `arms.ARMS`.
-        retained_facts: B: how many old facts of a stream can get a gradient in a step.
-        pool: P: how many the arm chooses them from; 0 stands for B.
-        mask_rate: The share of its facts that the `masked` arm replays.
-        teacher: The model that `distill` learns from, if not the backbone. It must have the same
-            tokenizer.
+        rows: A stream's length: in rows of `memory.chunk_tokens` tokens, or in episodic slots.
+        chunks: The most questions in a stream and, for an associative memory, the most chunks.
     """
 
-    lm: float = 0.1
-    absorption: float = 1.0
-    retention: float = 1.0
-    teaching: float = 1.0
-    unknown: float = 1.0
-    arm: str = "gmr"
-    margin: float = 0.1
-    retained_facts: int = 16
-    pool: int = 0
-    mask_rate: float = 0.5
-    teacher: str = ""
-
-    def __post_init__(self) -> None:
-        require_at_least(0, self, "lm", "absorption", "retention", "teaching", "unknown", "margin")
-        require_at_least(1, self, "retained_facts")
-        if self.arm not in ARMS:
-            raise InputError(f"arm: {unknown_name('arm', self.arm, ARMS)}")
-        if self.retained_facts > self.pool_size:
-            raise InputError(
-                f"retained_facts (B) is {self.retained_facts}, above the pool (P) of {self.pool}"
-            )
-        if not 0 <= self.mask_rate <= 1:
-            raise InputError(f"mask_rate must be a share from 0 to 1, but is {self.mask_rate}")
-
-    @property
-    def pool_size(self) -> int:
-        return self.pool or self.retained_facts
-
-    def tree_flatten(self) -> tuple[list[Any], "LossConfig"]:
-        weights = [getattr(self, name) for name in _WEIGHTS]
-        fixed = LossConfig(arm=self.arm, retained_facts=self.retained_facts, pool=self.pool)
-        return [float(x) if isinstance(x, int) else x for x in weights], fixed
-
-    @classmethod
-    def tree_unflatten(cls, fixed: "LossConfig", weights: Sequence[Any]) -> "LossConfig":
-        config = copy.copy(fixed)  # Not through the constructor, which cannot check a tracer.
-        vars(config).update(zip(_WEIGHTS, weights, strict=True))
-        return config
+    rows: Annotated[int, 2] = 8
+    chunks: Annotated[int, 2] = 32
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainingConfig:
-    """A whole run: `warmup` teaches keys directly, then `train` goes through the state and head.
+class LossConfig(RetentionConfig, _Traced):
+    """The weights of the terms, beside the retention arm.
+
+    Attributes:
+        teaching: The losses that teach keys directly, with no state between them and a question.
+        unknown: A missed `unknown` against any other mistake. More makes a warier memory.
+    """
+
+    absorption: Amount = 1.0
+    retention: Amount = 1.0
+    teaching: Amount = 1.0
+    unknown: Amount = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingConfig(Bounded):
+    """What a run of either kind has.
 
     Attributes:
         dtype: Of the frozen backbone during training. The memory itself is always float32.
@@ -205,60 +166,38 @@ class TrainingConfig:
         seed: Chooses the first weights, the order of streams, dropout and the pools.
     """
 
-    memory: AssociativeConfig = dataclasses.field(default_factory=AssociativeConfig)
-    data: DataConfig = dataclasses.field(default_factory=DataConfig)
-    warmup: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
-    train: PhaseConfig = dataclasses.field(default_factory=PhaseConfig)
-    loss: LossConfig = dataclasses.field(default_factory=LossConfig)
+    memory: Any
+    data: DataConfig = DataConfig()
+    warmup: StreamPhase = StreamPhase()
+    train: PhaseConfig = PhaseConfig()
+    loss: LossConfig = LossConfig()
     dtype: str = "float32"
     shard_weights: bool = False
     init_from: str = ""
-    save_every: int = 250
-    seed: int = 0
+    save_every: Positive = 250
+    seed: Natural = 0
 
-    def __post_init__(self) -> None:
-        require_at_least(1, self, "save_every")
-        require_at_least(0, self, "seed")
-        if self.dtype not in DTYPES:
-            raise InputError(f"dtype: {unknown_name('dtype', self.dtype, DTYPES)}")
-        for source in self.data.sources:
-            if source.name in _EPISODIC_SOURCES and isinstance(self.memory, AssociativeConfig):
-                raise InputError(f"data.sources has {source.name}, which is for episodic memories")
-
-
-@dataclasses.dataclass(frozen=True)
-class EpisodicTrainingConfig(TrainingConfig):
-    """`warmup` trains the finder, and `train` the reader.
-
-    The first takes `batch` streams of `rows` slots and `chunks` questions, and the second `batch`
-    rows of `memory.context_tokens`. Neither uses `streams`, `dropout` or `backprop_chunks`.
-
-    Attributes:
-        calibration: How many held-out questions the confidence is fitted on.
-    """
-
-    memory: EpisodicConfig = dataclasses.field(default_factory=EpisodicConfig)  # type: ignore[assignment]
-    calibration: int = 1000
+    kind: ClassVar[str]
+    retention_phase: ClassVar[str]  # The one with a retention term.
+    inert: ClassVar[Sequence[str]]  # Keys that act only on the other kind, or in the other phase.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, self, "calibration")
-        if self.warmup.steps and self.warmup.rows < 32:
-            raise InputError(f"warmup.rows must be at least 32 slots, but is {self.warmup.rows}")
+        if self.dtype not in DTYPES:
+            raise InputError(f"dtype: {unknown_name('dtype', self.dtype, DTYPES)}")
 
+    @property
+    def phases(self) -> dict[str, PhaseConfig]:
+        """Those that have steps."""
+        return {name: phase for name in PHASES if (phase := getattr(self, name)).steps}
 
-def is_episodic(values: Any) -> bool:
-    memory = values.get("memory") if isinstance(values, dict) else None
-    return isinstance(memory, dict) and "kind" in memory
+    def devices(self, available: int) -> int:
+        """How many devices the batches can be divided among."""
+        return math.gcd(available, *(phase.batch for phase in self.phases.values()))
 
-
-def build_config(values: Any) -> TrainingConfig:
-    return settings.build(EpisodicTrainingConfig if is_episodic(values) else TrainingConfig, values)
-
-
-def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingConfig:
-    """Reads a TOML file or a shipped config, with overrides such as `train.steps=10`."""
-    values = read_settings(name_or_path, overrides)
-    if "study" in values:
-        raise InputError(f"{name_or_path} is the config of a study; run it with `jaxmem study`")
-    return build_config(values)
+    def replace(self, **changes: Any) -> Self:
+        """A dict changes those fields of its group: `replace(seed=1, train={"steps": 0})`."""
+        for name, value in changes.items():
+            if isinstance(value, dict):
+                changes[name] = dataclasses.replace(getattr(self, name), **value)
+        return dataclasses.replace(self, **changes)

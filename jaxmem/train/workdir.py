@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import json
 import logging
 import os
@@ -23,7 +24,9 @@ from jaxmem.errors import InputError
 from jaxmem.files import read_json, user_path, write_atomically, write_json
 from jaxmem.memory import Memory
 from jaxmem.memory.storage import Arrays, digest, fill, named_arrays
-from jaxmem.train.config import TrainingConfig, build_config
+from jaxmem.sharding import failing_together
+from jaxmem.train.config import TrainingConfig
+from jaxmem.train.kinds import build_config, config_class
 from jaxmem.train.mirror import CHECKPOINTS, CONFIG, Mirror
 
 logger = logging.getLogger(__name__)
@@ -39,25 +42,68 @@ FREE_SETTINGS = (
 )
 
 
-class Bystander:
-    """The workdir of every process but the first, which alone touches the folder."""
-
-    def restore(self, like: Any) -> tuple[int, Any] | None:
-        return None
-
-    def save(self, step: int, state: Any) -> None: ...
-
-    def log(self, record: dict[str, Any]) -> None: ...
-
-    def export(self, name: str, memory: Memory) -> None: ...
+def is_first_process() -> bool:
+    """By the distributed id, as Orbax counts. On a TPU slice that is not `jax.process_index()`."""
+    return ocp.multihost.process_index() == 0
 
 
-class Workdir(Bystander):
-    def __init__(self, path: Path, publish: Callable[[], None]) -> None:
-        """`publish` is called whenever the folder holds something new that must not be lost."""
-        self._path, self._checkpoints, self._publish = path, path / CHECKPOINTS, publish
+def _in_first_process(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The others wait for it, and fail if it does."""
+
+    @functools.wraps(method)
+    def wrapped(*arguments: Any) -> Any:
+        with failing_together():
+            return method(*arguments) if is_first_process() else None
+
+    return wrapped
+
+
+class Workdir(contextlib.ExitStack):
+    """Every process calls each method, and the first alone touches the folder."""
+
+    def __init__(self, workdir: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._bucket = Bucket(workdir) if is_bucket(workdir) else None
+        self.path = (self._bucket.copy if self._bucket else user_path(workdir)).resolve()
+        self._publish: Callable[[], None] = lambda: None  # Called when there is news to keep.
+        self._checkpoints = self.path / CHECKPOINTS
         self._board: Any = None
 
+    @_in_first_process
+    def claim(self, config: TrainingConfig, digests: Mapping[str, str]) -> None:
+        """The folder must be new, or hold a run of the same config and inputs.
+
+        Args:
+            digests: Of the inputs that can change while the config stays the same, by name.
+        """
+        shown, path = self._bucket.url if self._bucket else self.path, self.path / CONFIG
+        try:
+            self.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise InputError(f"another run is using {shown}") from None
+        if self._bucket:
+            self._publish = Mirror(self._bucket).update
+        if not path.exists() and any(self.path.glob("[!.]*")):
+            raise InputError(f"{shown} holds other files; give training a folder of its own")
+        record = read_record(path, "a training config", "config") if path.exists() else {}
+        # A run that failed before its first checkpoint has nothing to protect.
+        if any(self._checkpoints.glob("*")) or (self.path / "memory").exists():
+            settings.take(recorded := record["config"], config_class(recorded).inert)
+            refuse_change(
+                shown, dataclasses.asdict(build_config(recorded)), dataclasses.asdict(config)
+            )
+            for name, now in digests.items():
+                if record.get("digests", {}).get(name, now) != now:
+                    raise InputError(
+                        f"the {name} has changed since the run in {shown} began; "
+                        "restore it, or use a new workdir"
+                    )
+        else:
+            record = {"config": dataclasses.asdict(config), "digests": digests}
+            write_json(path, {"format_version": FORMAT_VERSION, **record})
+        self._publish()
+
+    @_in_first_process
     def restore(self, like: Any) -> tuple[int, Any] | None:
         """The newest sound checkpoint. A damaged one is set aside, and later metrics dropped."""
         steps = [int(x.name) for x in self._checkpoints.glob("*") if x.name.isdecimal()]
@@ -71,7 +117,7 @@ class Workdir(Bystander):
                 causes[step] = _cause(error)
         if not sound:
             raise InputError(
-                f"no checkpoint in {self._path} can be read; restore one, or use a new workdir. "
+                f"no checkpoint in {self.path} can be read; restore one, or use a new workdir. "
                 f"({causes[max(causes)]})"
             )
         step = max(sound)
@@ -79,13 +125,14 @@ class Workdir(Bystander):
             logger.warning(
                 "Checkpoint %d is damaged; falling back to %d. (%s)", damaged, step, cause
             )
-            shutil.rmtree(self._path / "damaged", ignore_errors=True)
-            (self._checkpoints / str(damaged)).rename(self._path / "damaged")
-        kept = (row for row in read_metrics(self._path) if row["step"] <= step)
-        write_atomically(self._path / METRICS, "".join(f"{json.dumps(row)}\n" for row in kept))
+            shutil.rmtree(self.path / "damaged", ignore_errors=True)
+            (self._checkpoints / str(damaged)).rename(self.path / "damaged")
+        kept = (row for row in read_metrics(self.path) if row["step"] <= step)
+        write_atomically(self.path / METRICS, "".join(f"{json.dumps(row)}\n" for row in kept))
         self._publish()
-        return step, fill(like, sound[step], self._path)
+        return step, fill(like, sound[step], self.path)
 
+    @_in_first_process
     def save(self, step: int, state: Any) -> None:
         # By name, so that what is missing or misshapen in a checkpoint can be named.
         arrays = named_arrays(state)
@@ -93,7 +140,7 @@ class Workdir(Bystander):
         with self._writing(f"checkpoint {step}"), _first_process_alone():
             self._checkpoints.mkdir(exist_ok=True)
             # Orbax meets a full disk with a thousand lines of tracebacks, so try for room first.
-            with tempfile.TemporaryFile(dir=self._path) as trial:
+            with tempfile.TemporaryFile(dir=self.path) as trial:
                 trial.writelines(array.tobytes() for array in arrays.values())
             keep = ocp.training.preservation_policies.LatestN(2)
             with ocp.training.Checkpointer(
@@ -102,28 +149,29 @@ class Workdir(Bystander):
                 checkpointer.save_checkpointables(step, content, force=True)
         self._publish()
 
+    @_in_first_process
     def log(self, record: dict[str, Any]) -> None:
         from tensorboardX import SummaryWriter
 
         step, phase = record["step"], record["phase"]
         with self._writing("the metrics"):
-            with (self._path / METRICS).open("a") as file:
+            with (self.path / METRICS).open("a") as file:
                 file.write(json.dumps(record) + "\n")
             # Purging hides what an earlier attempt logged beyond its last checkpoint.
             first = step - record["steps"] + 1
-            self._board = self._board or SummaryWriter(self._path / "tensorboard", purge_step=first)
+            if self._board is None:
+                self._board = self.enter_context(
+                    SummaryWriter(self.path / "tensorboard", purge_step=first)
+                )
             for name in record.keys() - {"step", "steps", "phase"}:
                 self._board.add_scalar(f"{phase}/{name}", record[name], step)
             self._board.flush()
 
+    @_in_first_process
     def export(self, name: str, memory: Memory) -> None:
         with self._writing(f"the folder {name}"):
-            memory.save(self._path / name)
+            memory.save(self.path / name)
         self._publish()
-
-    def close(self) -> None:
-        if self._board is not None:
-            self._board.close()
 
     def _load(self, step: int) -> Arrays:
         with _first_process_alone():
@@ -139,20 +187,10 @@ class Workdir(Bystander):
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             is_full = any(os.strerror(number) in str(error) for number in _NO_ROOM)
             raise InputError(
-                f"cannot write {what} in {self._path}{'; is the disk full?' if is_full else '.'} "
+                f"cannot write {what} in {self.path}{'; is the disk full?' if is_full else '.'} "
                 "The last checkpoint is intact, and the same command goes on from it. "
                 f"({_cause(error)})"
             ) from error
-
-
-def is_first_process() -> bool:
-    """By the distributed id, as Orbax counts. On a TPU slice that is not `jax.process_index()`."""
-    return ocp.multihost.process_index() == 0
-
-
-def local_folder(workdir: str | os.PathLike[str]) -> Path:
-    """Where a run's files are on this host: the workdir itself, or the copy of a bucket."""
-    return Bucket(workdir).copy if is_bucket(workdir) else user_path(workdir)
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
@@ -161,32 +199,29 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
-@contextlib.contextmanager
-def open_workdir(
-    workdir: str | os.PathLike[str], config: TrainingConfig, digests: Mapping[str, str]
-) -> Iterator[Bystander]:
-    """Claims `workdir` for this run. It must be new, or hold a run of the same config and inputs.
+def read_record(path: Path, what: str, group: str) -> dict[str, Any]:
+    """A JSON file of a run or a study, which must have the table `group`."""
+    record = read_json(path)
+    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} is not {what} of format version {FORMAT_VERSION}")
+    if not isinstance(record.get(group), dict):
+        raise InputError(f"{path} is damaged: it lacks {group}")
+    return record
 
-    Args:
-        digests: Of the inputs that can change while the config stays the same, by name.
-    """
-    if not is_first_process():
-        yield Bystander()
-        return
-    path = local_folder(workdir).resolve()
-    shown = workdir if is_bucket(workdir) else path
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(filelock.FileLock(path / ".lock", blocking=False))
-        except filelock.Timeout:
-            raise InputError(f"another run is using {shown}") from None
-        publish = Mirror(Bucket(workdir)).update if is_bucket(workdir) else lambda: None
-        try:
-            _record_config(path, config, digests)
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), str(shown))) from error
-        publish()
-        yield stack.enter_context(contextlib.closing(Workdir(path, publish)))
+
+def refuse_change(
+    folder: object,
+    recorded: Mapping[str, Any],
+    given: Mapping[str, Any],
+    free: Sequence[str] = FREE_SETTINGS,
+) -> None:
+    before, now = settings.flatten(recorded), settings.flatten(given)
+    differing = (key for key in now | before if now.get(key) != before.get(key))
+    if changed := [f"{key} was {before.get(key, 'unset')}" for key in differing if key not in free]:
+        raise InputError(
+            f"{folder} holds a run with another config ({'; '.join(changed)}); "
+            "use that config or a new workdir"
+        )
 
 
 @contextlib.contextmanager
@@ -210,47 +245,3 @@ def _cause(error: Exception) -> str:
 
 def _checksum(arrays: Arrays) -> np.ndarray:
     return np.frombuffer(digest(arrays, {}).encode(), np.uint8)
-
-
-def _record_config(folder: Path, config: TrainingConfig, digests: Mapping[str, str]) -> None:
-    path = folder / CONFIG
-    if not path.exists():
-        if any(not file.name.startswith(".") for file in folder.iterdir()):
-            raise InputError(f"{folder} holds other files; give training a folder of its own")
-    else:
-        record = read_json(path)
-        if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-            raise InputError(f"{path} is not a training config of format version {FORMAT_VERSION}")
-        # A run that failed before its first checkpoint has nothing to protect.
-        if any(folder.glob(f"{CHECKPOINTS}/*")) or (folder / "memory").exists():
-            refuse_change(folder, build_config(record.get("config")), config)
-            for name, now in digests.items():
-                if record.get("digests", {}).get(name, now) != now:
-                    raise InputError(
-                        f"the {name} has changed since the run in {folder} began; "
-                        "restore it, or use a new workdir"
-                    )
-            return
-    record = {"config": dataclasses.asdict(config), "digests": digests}
-    write_json(path, {"format_version": FORMAT_VERSION, **record})
-
-
-def follow_move(folder: Path, init_from: str) -> None:
-    """Tells an unfinished run, if there is one, where the weights that it began from are now."""
-    if (folder / CONFIG).exists():
-        record = read_json(folder / CONFIG)
-        if isinstance(record, dict) and isinstance(record.get("config"), dict):
-            record["config"]["init_from"] = init_from
-            write_json(folder / CONFIG, record)
-
-
-def refuse_change(
-    folder: Path, recorded: Any, config: Any, free: Sequence[str] = FREE_SETTINGS
-) -> None:
-    before, now = (settings.flatten(dataclasses.asdict(each)) for each in (recorded, config))
-    differing = (key for key in now | before if now.get(key) != before.get(key))
-    if changed := [f"{key} was {before.get(key, 'unset')}" for key in differing if key not in free]:
-        raise InputError(
-            f"{folder} holds a run with another config ({'; '.join(changed)}); "
-            "use that config or a new workdir"
-        )

@@ -1,8 +1,5 @@
 """What the episodic memory is taught, and a whole run on the tiny model."""
 
-import dataclasses
-import functools
-
 import jax
 import numpy as np
 import pytest
@@ -13,14 +10,15 @@ from jaxmem.data.synthetic.documents import documents
 from jaxmem.memory.episodic import slots
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.train import load_config, train
-from jaxmem.train.episodic import finding, task
+from jaxmem.train.episodic import finding
 from jaxmem.train.episodic.corpus import Corpus
-from jaxmem.train.episodic.questions import taught
+from jaxmem.train.episodic.questions import annotated
 from jaxmem.train.episodic.reading import RowBuilder
+from jaxmem.train.inputs.feeding import stacked
 from jaxmem.train.inputs.sources import Sources
 from jaxmem.train.retention import ARMS
 from jaxmem.train.workdir import read_metrics
-from tests.tiny_training import episodic_config
+from tests.tiny_training import episodic_config, stopped_after
 
 SHORT = [
     *("warmup.steps=3", "warmup.batch=2", "warmup.rows=64", "warmup.chunks=8"),
@@ -34,7 +32,7 @@ def corpus(tiny_model, episodic):
 
 
 def questions(episodic, *chunks, **options):
-    return taught(Stream("s", chunks), episodic.backbone.tokenizer, **options)
+    return annotated(Stream("s", chunks), episodic.backbone.tokenizer, **options)
 
 
 def test_evidence_finds_its_sentence_whatever_the_spacing(episodic):
@@ -68,7 +66,7 @@ def test_a_reworded_answer_is_taught_only_if_a_span_is_close(episodic):
 
 
 def test_nearly_every_question_on_the_documents_can_be_taught(episodic):
-    some = [taught(stream, episodic.backbone.tokenizer) for stream in documents()[::12]]
+    some = [annotated(stream, episodic.backbone.tokenizer) for stream in documents()[::12]]
     assert sum(each.unquoted for each in some) < 0.1 * sum(len(each.questions) for each in some)
 
 
@@ -96,11 +94,11 @@ def test_a_row_points_at_its_answers(corpus, episodic):
 @pytest.mark.parametrize("arm", ["none", "gmr", "distill"])
 def test_the_retention_term_is_what_reaches_worth(corpus, episodic, tiny_model, arm):
     answerer, blank = Answerer(episodic.backbone, episodic.network), slots.blank_slots(128, 8, 512)
-    stream = finding.stream_of(corpus, answerer.query, corpus.sources[0], 0, blank, 8)
-    weights = dataclasses.replace(episodic_config(tiny_model).loss, arm=arm, absorption=0)
-    loss = functools.partial(finding.loss, weights)
-    slopes = jax.jit(jax.grad(lambda *given: loss(*given)["loss"]))(
-        answerer.finder, answerer.embeddings, stream, jax.random.key(0)
+    batch = stacked([finding.make_example(corpus, answerer.query, blank, 8, corpus.sources[0], 0)])
+    config = episodic_config(tiny_model, f"loss.arm={arm}", "loss.absorption=0")
+    objective = finding.FinderObjective(config.warmup, config.loss)
+    slopes = jax.jit(jax.grad(lambda *given: objective.totals(*given)["loss"]))(
+        answerer.finder, episodic.backbone.decoder, batch, jax.random.key(0)[None]
     )
     assert np.any(slopes.appraise.kernel[...]) == bool(ARMS[arm].loss)
     assert np.any(slopes.key.kernel[...])
@@ -112,22 +110,14 @@ def test_its_sources_are_refused_to_an_associative_memory():
 
 
 @pytest.mark.slow
-def test_a_run_learns_and_resumes_to_the_same_weights(tiny_model, tmp_path, monkeypatch):
+def test_a_run_learns_and_resumes_to_the_same_weights(tiny_model, tmp_path):
     config = episodic_config(tiny_model, *SHORT, "save_every=2")
     train(config, tmp_path / "whole")
     losses = [row["loss"] for row in read_metrics(tmp_path / "whole") if row["phase"] == "train"]
     assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:3])
 
-    take_step = task.train_step
-    for allowed in (iter(range(2)), iter(range(9))):
-
-        def stopping(*arguments, allowed=allowed):
-            if next(allowed, None) is None:
-                raise KeyboardInterrupt
-            return take_step(*arguments)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(task, "train_step", stopping)
+    for steps in (2, 9):
+        with stopped_after(steps), pytest.raises(KeyboardInterrupt):
             train(config, tmp_path / "stopped")
     train(config, tmp_path / "stopped")
     whole, stopped = (Memory.load(tmp_path / name) for name in ("whole", "stopped"))

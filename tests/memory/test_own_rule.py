@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import unittest.mock
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,8 @@ import pytest
 from jaxmem import InputError, Memory, ops
 from jaxmem.memory import storage
 from jaxmem.ops import registry
-from jaxmem.train.associative.objective import Objective
-from jaxmem.train.config import load_config
+from jaxmem.train import load_config
+from jaxmem.train.associative.objective import AssociativeObjective
 from jaxmem.train.workdir import refuse_change
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ring_rule"
@@ -49,8 +50,9 @@ class Sum:
 
 
 @pytest.fixture(autouse=True)
-def _new_process(monkeypatch):
-    monkeypatch.setattr(registry, "_GIVEN", {})
+def _new_process():
+    with unittest.mock.patch.dict(ops.RULES):
+        yield
 
 
 @pytest.fixture
@@ -76,7 +78,8 @@ def test_an_unchanged_subclass_behaves_as_its_parent(tiny_memory, monkeypatch):
     assert child.network.learned.encoder.forgets_locally
     monkeypatch.setitem(ops.RULES, "mine", Unchanged)
     ours, theirs = (
-        Objective.main(load_config("smoke", [f"memory.rule={name}"])) for name in ("mine", "slots")
+        AssociativeObjective.of("train", load_config("smoke", [f"memory.rule={name}"]))
+        for name in ("mine", "slots")
     )
     assert dataclasses.asdict(ours.rule) == dataclasses.asdict(theirs.rule)
     assert (ours.rule.storage, ours.rule.size) == ("float32", 4 * 64)
@@ -87,7 +90,7 @@ def test_a_rule_without_traits_is_written_saved_and_asked(tiny_memory, tmp_path)
     state = memory.write_to_file(tmp_path / "state", "Ada is 3.")
     assert np.abs(state).max() > 0
     memory.save(tmp_path)
-    registry._GIVEN.clear()
+    del ops.RULES["Sum"]
     with pytest.raises(InputError, match=r"unknown rule 'Sum'.*give Memory.load its class"):
         Memory.load(tmp_path)
     again = Memory.load(tmp_path, rule=Sum)
@@ -106,7 +109,7 @@ def test_an_installed_rule_takes_its_name_and_options(install):
     plain = load_config("smoke", ["memory.rule=ring"])
     for before, now, was in ((config, plain, "0.3"), (plain, config, "unset")):
         with pytest.raises(InputError, match=f"rule_options.least_gate was {was}"):
-            refuse_change(Path("run"), before, now)
+            refuse_change("run", *map(dataclasses.asdict, (before, now)))
 
 
 def test_a_broken_or_ambiguous_installation_is_named(install):

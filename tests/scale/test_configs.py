@@ -1,5 +1,6 @@
 """The configs for accelerators, by shape alone."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -8,23 +9,38 @@ import pytest
 from jax.sharding import AbstractMesh, AxisType
 
 import jaxmem
+from benchmarks.steps import loops
 from jaxmem.backbone.shapes import SHAPES, parameter_count
 from jaxmem.cli.main import run
+from jaxmem.memory.storage import leaf_name
+from jaxmem.ops.platforms import accelerator_forms
 from jaxmem.sharding import AXIS, Placement
 from jaxmem.study.config import load_study
-from jaxmem.train.associative.objective import Objective
-from jaxmem.train.config import load_config
-from jaxmem.train.planning import abstract_inputs, plan
+from jaxmem.train import load_config
+from jaxmem.train.associative.footprint import abstract_arguments
+from jaxmem.train.planning import plan
 from jaxmem.train.step import train_step
+from tests.tiny_training import tiny_config
 
-NAMES = [f"qwen2.5-{size}-{where}" for size in ("0.5b", "1.5b", "3b") for where in ("gpu", "tpu")]
+SIZES = ("0.5b", "0.5b-delta", "1.5b", "3b")
+NAMES = [f"qwen2.5-{size}-{where}" for size in SIZES for where in ("gpu", "tpu")]
+UNLIKE = ("qwen2.5-0.5b-delta-gpu", "qwen2.5-3b-tpu")  # The others differ from these in size.
 
 
 def lowered(config, devices, cached):
     mesh = AbstractMesh((devices,), (AXIS,), axis_types=(AxisType.Auto,)) if devices > 1 else None
-    objective, placement = Objective.main(config), Placement(mesh, config.shard_weights)
-    inputs = abstract_inputs(config, objective, placement, cached=cached)
-    return jax.export.export(train_step, platforms=["cuda", "tpu"])(objective, placement, *inputs)
+    placement, arguments = Placement(mesh, config.shard_weights), abstract_arguments(config, cached)
+
+    def placed(path, x):
+        argument, _, name = leaf_name(path).partition(".")
+        rule = (
+            "rows" if argument == "batch" else name.removeprefix("decoder.") * config.shard_weights
+        )
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=placement.of(rule))
+
+    arguments |= jax.tree.map_with_path(placed, {x: arguments[x] for x in ("frozen", "batch")})
+    export = jax.export.export(train_step, platforms=["cuda", "tpu"])
+    return export(**arguments | {"placement": placement})
 
 
 def test_the_shapes_have_the_published_parameter_counts():
@@ -33,7 +49,9 @@ def test_the_shapes_have_the_published_parameter_counts():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x in UNLIKE else pytest.mark.long) for x in NAMES]
+)
 def test_the_training_step_lowers_for_accelerators(name):
     config, devices = load_config(name), 32 if name.endswith("tpu") else 1
     assert config.memory.read_layers
@@ -41,15 +59,25 @@ def test_the_training_step_lowers_for_accelerators(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arm", ["gmr", "distill"])
+@pytest.mark.parametrize("arm", ["distill", pytest.param("gmr", marks=pytest.mark.long)])
 def test_the_full_study_lowers_for_accelerators(arm):
     study = load_study("study-qwen2.5-1.5b")
-    assert (len(study.study.sizes), len(study.study.seeds)) == (3, 5)
-    config = study.training(study.study.sizes[-1].state_bytes, 0, arm=arm)
+    assert (len(study.design.sizes), len(study.design.seeds)) == (3, 5)
+    config = study.training(study.design.sizes[-1].state_bytes, 0, arm=arm)
     assert lowered(config, 1, cached=True).platforms == ("cuda", "tpu")
 
 
-@pytest.mark.parametrize("name", [*NAMES, "study-qwen2.5-1.5b", "episodic"])
+@pytest.mark.parametrize("rule", ["delta", "slots"])
+def test_no_loop_of_a_step_waits_on_the_host(tiny_model, rule):
+    config = tiny_config(tiny_model, f"memory.rule={rule}", "memory.state_bytes=65536")
+    arguments = abstract_arguments(config)
+    step = functools.partial(train_step, placement=arguments.pop("placement"))
+    with accelerator_forms():
+        steps = [each.steps for each in loops(lambda given: step(**given), arguments)]
+    assert steps and None not in steps
+
+
+@pytest.mark.parametrize("name", ["qwen2.5-3b-tpu", "study-qwen2.5-1.5b", "episodic"])
 def test_a_dry_run_loads_nothing(name, monkeypatch, capsys):
     monkeypatch.setattr("jaxmem.backbone.hub._download", None)
     command = "study" if name.startswith("study") else "train"

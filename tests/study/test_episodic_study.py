@@ -38,6 +38,8 @@ def test_a_queue_recalls_what_is_new_and_has_evicted_what_is_old(tiny_model, tmp
     [
         ("study-episodic", "study.controls=true", "must be false for an episodic"),
         ("study-episodic", "warmup.steps=0", "warmup.steps must be at least 1"),
+        ("study-episodic", "study.rows=8", "study.rows has no effect on an episodic"),
+        ("study-episodic", "loss.lm=0", "loss.lm has no effect on an episodic"),
         ("study-natural", "study.pilot_arm=fifo", "which is for episodic"),
     ],
 )

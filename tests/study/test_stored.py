@@ -1,5 +1,6 @@
 """What a study leaves on disk."""
 
+import copy
 import dataclasses
 import json
 import shutil
@@ -9,12 +10,17 @@ import pytest
 
 from jaxmem import InputError, settings
 from jaxmem.report.study import write_study_report
-from jaxmem.study import run
-from jaxmem.study.config import StudyConfig, build_study, load_study
+from jaxmem.study.config import build_study, inert_keys, load_study
+from jaxmem.study.run import run_study
 from jaxmem.study.runner import Job, Runner
 
 SAMPLE = Path(__file__).parent / "samples" / "v1"
 ROOT = Path(__file__).parents[2]
+
+
+def stored_study(values):
+    settings.take(values := copy.deepcopy(values), inert_keys(values))
+    return build_study(values)
 
 
 @pytest.fixture
@@ -23,9 +29,9 @@ def stored(tmp_path):
     shutil.copy(SAMPLE / "study.json", tmp_path)
     (tmp_path / "runs").mkdir()
     path = Path(shutil.copy(next(SAMPLE.glob("validation-*")), tmp_path / "runs"))
-    config = settings.build(StudyConfig, json.loads((SAMPLE / "study.json").read_text())["config"])
+    config = stored_study(json.loads((SAMPLE / "study.json").read_text())["config"])
     job = Job("uniform", config.training(49152, 0, arm="uniform", retention=0.3), "validation")
-    return Runner(config, run._claim(tmp_path, config)), job, path
+    return Runner(config, tmp_path), job, path
 
 
 def test_a_run_of_format_1_is_found_and_not_repeated(stored):
@@ -34,6 +40,15 @@ def test_a_run_of_format_1_is_found_and_not_repeated(stored):
     assert (
         runner.found(job._replace(config=dataclasses.replace(job.config, dtype="bfloat16"))) is None
     )
+
+
+def test_an_episodic_study_of_format_1_keeps_its_runs(tmp_path):
+    """Their names depend on its `loss.lm` and `study.rows`, which never acted."""
+    folder = shutil.copytree(SAMPLE.with_name("v1-episodic"), tmp_path / "study")
+    study = stored_study(json.loads((folder / "study.json").read_text())["config"])
+    record = json.loads(next(folder.glob("runs/test-*")).read_text())
+    for _ in range(2):  # Its backbone is nowhere, so no run can be repeated.
+        assert run_study(study, folder)["runs"][0]["ages"] == record["scores"]["ages"]
 
 
 def test_a_damaged_run_is_named(stored):
@@ -46,7 +61,7 @@ def test_a_damaged_run_is_named(stored):
 @pytest.mark.parametrize("name", ["study", "study-natural", "study-episodic"])
 def test_the_docs_give_the_results_of_the_shipped_config(name, tmp_path):
     results = json.loads((ROOT / "docs" / "results" / f"{name}.json").read_text())
-    assert build_study(results["settings"]) == load_study(name)
+    assert stored_study(results["settings"]) == load_study(name)
     scores = next(x for x in write_study_report(results, tmp_path).split("\n\n") if "| " in x)
     # tests/test_docs.py holds every cell to the record; this holds the report to the page.
     page = (ROOT / "docs" / "study.md").read_text().replace("`", "")

@@ -8,13 +8,14 @@ import json
 import shutil
 
 import jax
+import numpy as np
 import pytest
 
 from jaxmem.cli.main import run
 from jaxmem.ops.gated import default_implementation
 from jaxmem.study.config import ARMS
+from jaxmem.train import loop
 from jaxmem.train.associative import features
-from jaxmem.train.associative import task as associative
 from tests.tiny_training import tiny_flags
 
 CONTROLS = ["gmr_unpooled", "masked", "uniform_equal_flops"]
@@ -38,21 +39,25 @@ def digest(tree):
 @pytest.fixture(scope="module")
 def study(tiny_model, tmp_path_factory):
     folder, steps, computed = tmp_path_factory.mktemp("study"), [], []
-    take_step, compute = associative.train_step, features._features
+    take_step, compute = loop.train_step, features._features
 
-    def watched_step(objective, placement, learned, opt_state, frozen, batch, key):
+    def watched_step(objective, placement, learned, opt_state, frozen, batch, key, step):
         if objective.through_head:
-            seen = (learned, batch._replace(teacher=None), jax.random.key_data(key))
+            seen = (
+                learned,
+                batch._replace(teacher=None),
+                (jax.random.key_data(key), np.array(step)),
+            )
             steps.append((objective.loss, *map(digest, seen)))
-        return take_step(objective, placement, learned, opt_state, frozen, batch, key)
+        return take_step(objective, placement, learned, opt_state, frozen, batch, key, step)
 
-    def watched_features(frozen, taps, depth, rows):
+    def watched_features(frozen, rows):
         if not isinstance(rows.ids, jax.core.Tracer):
-            computed.append((depth, digest(rows)))
-        return compute(frozen, taps, depth, rows)
+            computed.append((frozen.depth, digest(rows)))
+        return compute(frozen, rows)
 
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()):
-        patch.setattr(associative, "train_step", watched_step)
+        patch.setattr(loop, "train_step", watched_step)
         patch.setattr(features, "_features", watched_features)
         assert run(command(tiny_model, folder)) == 0
     return folder, json.loads((folder / "results.json").read_text()), steps, computed
@@ -94,7 +99,7 @@ def test_features_are_computed_once(study):
 
 
 @pytest.mark.slow
-def test_the_ledger_tells_the_arms_apart(study):
+def test_the_costs_tell_the_arms_apart(study):
     runs = {run["arm"]: run for run in study[1]["runs"] if run["seed"] == 0}
     cost = {arm: run["cost"] for arm, run in runs.items()}
     assert [cost[arm]["facts_scored"] for arm in ARMS] == [0, 2, 12, 2, 12]
@@ -120,11 +125,9 @@ def test_records_carry_a_study_to_another_machine(study, tiny_model, tmp_path, m
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("jaxmem.study.probes.scores.probe", killed)
+        patch.setattr("jaxmem.study.probes.scores.tally", killed)
         assert run(command(tiny_model, tmp_path)) == 130
-    monkeypatch.setattr(
-        associative, "train_step", None
-    )  # Its training is done, and is not repeated.
+    monkeypatch.setattr(loop, "train_step", None)  # Its training is done, and is not repeated.
     moved = tmp_path.rename(tmp_path.with_name(f"{tmp_path.name}-moved"))
     assert run(command(tiny_model, moved)) == 0
     again = json.loads((moved / "results.json").read_text())

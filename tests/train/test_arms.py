@@ -8,36 +8,28 @@ import pytest
 from jaxmem import ops
 from jaxmem.ops.contract import stream, written
 from jaxmem.study.costs import count_flops
-from jaxmem.train.associative.examples.arrays import Example, Probes
-from jaxmem.train.associative.features import Batch
-from jaxmem.train.associative.history import Responses, state_history
-from jaxmem.train.associative.likelihood import Scored, mean_log_likelihood, mean_shift
-from jaxmem.train.associative.losses import retention_loss
-from jaxmem.train.config import LossConfig
+from jaxmem.train.associative.history import state_at, state_history
+from jaxmem.train.associative.likelihood import mean_shift, score_answers
+from jaxmem.train.retention import Anchors, Pool, RetentionConfig, retention_term
 
-FACTS, POOL, BUDGET = 12, 8, 3
-UNLEARNT = 7  # The facts below this number were wrong at age 0.
-HEAD = jnp.array([[1.0], [-1.0]])
-# A fact's score rises with its hidden value. High numbers score best now, and have fallen furthest.
-HIDDEN = jnp.linspace(-1, 1, FACTS)
-ANCHORS = 5.0 * jnp.arange(FACTS)[None]
+POOL, BUDGET = 8, 3
+FACTS = np.array([4, 11, 0, 9, 2, 8, 10, 5])
+# High numbers score best now, and have fallen furthest. Those below 7 were wrong at age 0.
+ANCHORS = Anchors(5.0 * np.arange(12), np.arange(12) >= 7, np.arange(12))
 
 
 def asked(arm, **settings):
-    """The (fact, time) pairs of each call of the responder, and the metrics."""
-    numbers, calls = jnp.arange(FACTS)[None], []
-    places = numbers[..., None]
-    facts = Probes(places, 0 * places, None, numbers, numbers + 9, None, None)
-    example = Example(*[None] * len(Example._fields))._replace(facts=facts)
+    """The (fact, time) pairs of each call for scores, and the metrics."""
+    calls = []
 
-    def run(places, times):
-        calls.append(list(zip(places.ravel().tolist(), times.ravel().tolist(), strict=True)))
-        return Responses(HIDDEN[places][..., None], None)
+    def score(facts, times):
+        calls.append(list(zip(facts.tolist(), times.tolist(), strict=True)))
+        return facts / 12 - 1
 
-    config = LossConfig(**{"arm": arm, "retained_facts": BUDGET, "pool": POOL} | settings)
-    batch, keys = Batch(example, teacher=jnp.zeros((1, FACTS, 1, 1))), jax.random.key(0)[None]
-    return calls, retention_loss(
-        run, config, HEAD, batch, Scored(ANCHORS, numbers >= UNLEARNT), keys
+    config = RetentionConfig(**{"arm": arm, "retained_facts": BUDGET, "pool": POOL} | settings)
+    pool = Pool(FACTS, FACTS + 6, np.linspace(0.1, 0.8, POOL))
+    return calls, retention_term(
+        config, score, ANCHORS, jax.tree.map(lambda x: x[: config.pool], pool)
     )
 
 
@@ -47,7 +39,8 @@ def test_all_arms_choose_from_one_pool():
     assert pool == same_pool and len(set(pool)) == POOL
     assert by_drop == sorted(pool, reverse=True)[:BUDGET]
     assert by_loss == sorted(pool)[:BUDGET]
-    assert (gmr["overlap"], gmr["facts_scored"]) == (0, POOL)
+    assert (gmr["overlap"], gmr["replay_age"]) == (0, 6)
+    assert gmr["retention"] == pytest.approx(50 - 0.1 - (10 / 12 - 1))
     for arm in ("uniform", "distill", "masked"):
         assert asked(arm)[0] == [pool[:BUDGET]]
     assert asked("gmr", pool=BUDGET)[0] == [pool[:BUDGET]]
@@ -60,12 +53,12 @@ def test_all_arms_choose_from_one_pool():
         ("gmr", {"margin": 0.0}, BUDGET),
         ("gmr", {"margin": 999.0}, 0),
         ("masked", {"mask_rate": 0.0}, 0),
-        ("masked", {"mask_rate": 1.0}, BUDGET),
+        ("masked", {"mask_rate": 0.25}, 2),
         ("distill", {}, BUDGET),
     ],
 )
-def test_the_ledger_counts_the_facts_that_get_a_gradient(arm, settings, count):
-    assert asked(arm, **settings)[1]["facts_given_gradient"] == count
+def test_it_counts_the_facts_that_get_a_gradient(arm, settings, count):
+    assert asked(arm, **settings)[1]["active_share"] == pytest.approx(count / BUDGET)
 
 
 def test_it_counts_the_gradients_that_go_to_facts_that_were_never_learnt():
@@ -78,9 +71,8 @@ def test_the_teacher_s_mean_row_gives_the_cross_entropy():
     rng = np.random.default_rng(0)
     hidden, head = (jnp.asarray(rng.normal(size=size), "float32") for size in ((3, 4, 8), (20, 8)))
     teacher, targets = rng.dirichlet(np.ones(20), (3, 4)), jnp.array([[-1, -1, 3, 7]] * 3)
-    ours = mean_log_likelihood(hidden, head, targets) + mean_shift(
-        hidden, head, targets, teacher @ head
-    )
+    [(gold, _)] = score_answers(head, (hidden, targets))
+    ours = gold + mean_shift(hidden, head, targets, teacher @ head)
     plain = np.sum(teacher * jax.nn.log_softmax(hidden @ head.T), axis=-1)[:, 2:].mean(axis=1)
     np.testing.assert_allclose(ours, plain, rtol=1e-4)
 
@@ -89,11 +81,13 @@ def test_the_teacher_s_mean_row_gives_the_cross_entropy():
 def test_gradients_reach_back_only_within_the_span(span, reached):
     keys = jnp.asarray(np.random.default_rng(0).normal(size=(5, 1, 8)), "float32")
 
+    rule = ops.Delta(8, 8, 1)
+
     def last_state(values):
         writes = ops.Writes(keys, values, jnp.full((5, 1), 0.5), jnp.zeros((5, 1)))
-        return state_history(ops.Delta(8, 8, 1), writes, span).weights[-1].sum()
+        return state_at(rule, state_history(rule, writes, span), 5).weights.sum()
 
-    assert (jax.grad(last_state)(jnp.ones((5, 1, 1))).ravel() != 0).tolist() == reached
+    assert (jax.jit(jax.grad(last_state))(jnp.ones((5, 1, 1))).ravel() != 0).tolist() == reached
 
 
 def test_flops_count_every_step_of_a_scan():
@@ -102,6 +96,11 @@ def test_flops_count_every_step_of_a_scan():
 
     jaxpr = jax.make_jaxpr(products)(jnp.ones((3, 4)), jnp.ones((7, 4, 4))).jaxpr
     assert count_flops(jaxpr) == 7 * 2 * 3 * 4 * 4
+
+
+def test_flops_count_the_head_s_loop_on_no_platform():
+    answer = jnp.ones((3, 4, 8)), jnp.zeros((3, 4), int)
+    assert count_flops(jax.make_jaxpr(score_answers)(jnp.ones((50, 8)), answer).jaxpr) == 0
 
 
 def test_flops_count_the_products_of_the_delta_rule():

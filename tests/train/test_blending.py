@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from jaxmem import load_backbone
 from jaxmem.data import StreamSpec, generate_stream
-from jaxmem.study.probes.held_out import held_out_exam
-from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.study.config import Design, Study
+from jaxmem.study.probes.associative import AssociativeProbes
+from jaxmem.train.associative.examples.mixture import Mixture
 from jaxmem.train.inputs.blending import interleaved, with_zeros
 from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config, write_squad
@@ -54,18 +55,19 @@ def mixed(tiny_model, tmp_path_factory):
     return tiny_config(tiny_model, *source, *sizes), load_backbone(tiny_model), folder
 
 
-def test_a_mixed_episode_has_both_kinds_of_fact_at_one_worth(mixed):
+def test_a_mixed_example_has_both_kinds_of_fact_at_one_worth(mixed):
     config, backbone, _ = mixed
-    example = training_examples(config, config.train, 2, backbone, Sources.open(config))[0]
+    example = next(iter(Mixture.of("train", config, backbone, Sources.open(config))))
     assert set(example.facts.natural[example.facts.last >= 0]) == {0, 1}
     assert set(example.worth) == {0, 1}
 
 
 @pytest.mark.parametrize(("split", "titles"), [("validation", {"t19"}), ("test", {"d0", "d1"})])
-def test_an_exam_takes_only_the_articles_of_its_split(mixed, split, titles):
+def test_a_study_probes_only_the_articles_of_its_split(mixed, split, titles):
     config, backbone, folder = mixed
     assert len(json.loads((folder / "train-v1.1.json").read_text())["data"]) == 20
-    exam = held_out_exam(config, backbone, StreamSpec(split, 8, kinds=("once",)), range(8), rows=8)
-    text = "".join(backbone.tokenizer.decode(e.chunks.ids.ravel()) for e in exam._examples)
+    study = Study(config, Design(ages=(0, 1), streams=8, chunks=8, rows=8))
+    probes = AssociativeProbes(study, backbone, split, 0)
+    text = "".join(backbone.tokenizer.decode(e.chunks.ids.ravel()) for e in probes.examples)
     assert set(re.findall(r"Mill ([td]\d+)x", text)) == titles
-    assert all(0 < facts.natural.sum() < (facts.last >= 0).sum() for facts in exam.timelines)
+    assert all(0 < facts.natural.sum() < (facts.last >= 0).sum() for facts in probes.timelines)

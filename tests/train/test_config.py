@@ -6,16 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError, settings
-from jaxmem.train.config import SourceConfig, TrainingConfig, load_config
+from jaxmem.train import load_config
+from jaxmem.train.associative.config import AssociativeTrainingConfig
+from jaxmem.train.config import SourceConfig
+from jaxmem.train.kinds import build_config
 
 
-@pytest.mark.parametrize("name", ["smoke", "demo", "smollm2-135m"])
+@pytest.mark.parametrize("name", ["smoke", "demo", "smollm2-135m", "episodic"])
 def test_shipped_configs_survive_json(name):
     config = load_config(name)
     assert config.train.steps > 0
-    assert (
-        settings.build(TrainingConfig, json.loads(json.dumps(dataclasses.asdict(config)))) == config
-    )
+    assert build_config(json.loads(json.dumps(dataclasses.asdict(config)))) == config
 
 
 def test_overrides_take_the_field_s_type():
@@ -40,11 +41,27 @@ def test_overrides_take_the_field_s_type():
         ("data.sources.0.path=x", "takes only a weight"),
         ("data.sources.5.name=babi", "there is no group 5"),
         ("data.kinds=cloze", "needs data.prose"),
+        ("data.plain=1.5", "data.plain must be at most 1, but is 1.5"),
+        ("data.reuse=0", "data.reuse must be at least 1"),
+        ("warmup.backprop_chunks=4", "has no effect on an associative memory"),
+        ("calibration=5", "unknown config key 'calibration'"),
+        ("kind=episodic", "unknown config key 'kind'"),
     ],
 )
 def test_mistakes_are_named(override, message):
     with pytest.raises(InputError, match=message):
         load_config("smoke", [override])
+
+
+def test_an_episodic_config_refuses_each_setting_that_only_the_other_kind_has():
+    own, other = (
+        settings.flatten(dataclasses.asdict(load_config(x))) for x in ("episodic", "smoke")
+    )
+    foreign = {key for key in other.keys() - own.keys() if not key.startswith("memory.")}
+    assert {"loss.lm", "loss.teacher", "train.rows", "warmup.dropout"} < foreign
+    for key in foreign:
+        with pytest.raises(InputError, match=f"{key} has no effect on an episodic memory"):
+            load_config("episodic", [f"{key}={other[key]}"])
 
 
 def test_a_file_saved_on_windows(tmp_path):
@@ -60,7 +77,7 @@ def test_a_file_saved_on_windows(tmp_path):
 
 
 @given(
-    st.sampled_from(sorted(settings.flatten(dataclasses.asdict(TrainingConfig())))),
+    st.sampled_from(sorted(settings.flatten(dataclasses.asdict(AssociativeTrainingConfig())))),
     st.text("0123456789-.,e() abc", max_size=6),
 )
 def test_any_override_is_taken_or_refused_by_name(key, value):

@@ -7,8 +7,8 @@ from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.readout import Move
 from jaxmem.train.associative import teacher
-from jaxmem.train.associative.examples.annotation import make_example
-from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.associative.examples.annotation import ExampleBuilder
+from jaxmem.train.associative.examples.mixture import Mixture
 from jaxmem.train.inputs.sources import Sources
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
@@ -41,7 +41,7 @@ def backbone(tiny_model):
 
 def test_anchors_stay_through_a_restatement_and_retire_at_a_replacement(backbone, tiny_model):
     config = tiny_config(tiny_model)
-    facts = make_example(STREAM, backbone, config.memory, config.train, [0]).facts
+    facts = ExampleBuilder(backbone, config.memory, config.train, [0]).build(STREAM).facts
     decode = backbone.tokenizer.decode
     found = {
         (decode(targets[targets >= 0][:-1]).replace(" ", ""), born, last)
@@ -59,7 +59,7 @@ def test_anchors_stay_through_a_restatement_and_retire_at_a_replacement(backbone
 
 def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
     config = tiny_config(tiny_model, "train.streams=12", "train.rows=8")
-    for example in training_examples(config, config.train, 0, backbone, Sources.open(config)):
+    for example in list(Mixture.of("train", config, backbone, Sources.open(config))):
         labels = example.labels
         copying = labels.move == Move.COPY
         assert copying.any()
@@ -68,6 +68,8 @@ def test_every_copied_token_is_the_one_that_comes_next(backbone, tiny_model):
             example.prompts.ids.ravel()[labels.place[copying] + 1],
         )
         assert (example.worth[labels.source[copying]] == 1).all()
+        # An accelerator scores only as many tokens as there is room for labels.
+        assert (example.facts.targets >= 0).sum() <= (labels.place >= 0).sum()
 
 
 def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_memory, monkeypatch):
@@ -85,7 +87,9 @@ def test_training_and_use_give_the_backbone_the_same_tokens(tiny_model, tiny_mem
         chunk(3, "Zoë is in Bern!", "Bern"),
     ]
     memory, config = Memory.load(tiny_memory), tiny_config(tiny_model, "train.rows=8")
-    example = make_example(Stream("s", chunks), memory.backbone, config.memory, config.train, [0])
+    example = ExampleBuilder(memory.backbone, config.memory, config.train, [0]).build(
+        Stream("s", chunks)
+    )
     trained = [example.chunks.ids.ravel()[row[row >= 0]].tolist() for row in example.places]
     trained = [ids for ids in trained if ids]
 
@@ -116,7 +120,9 @@ def test_the_teacher_reads_a_stream_for_as_long_as_the_fact_is_true(backbone, ti
     def taught(changed):
         chunks = list(STREAM.chunks)
         chunks[changed] = Chunk(chunks[changed].text[:-1] + "!", chunks[changed].facts)
-        example = make_example(Stream("s", chunks), backbone, config.memory, config.train, [0])
+        example = ExampleBuilder(backbone, config.memory, config.train, [0]).build(
+            Stream("s", chunks)
+        )
         return tutor.predict(example).expected_rows[example.facts.born == 1].astype(np.float32)
 
     while_true, once_replaced, later = map(taught, (2, 3, 4))
@@ -129,7 +135,7 @@ def test_another_model_teaches_as_it_would_answer_a_plain_prompt(backbone, tiny_
     tutor = teacher.Teacher(str(other), backbone, tmp_path / "cache")
     config = tiny_config(tiny_model)
     start = Stream("s", STREAM.chunks[:3])
-    example = make_example(start, backbone, config.memory, config.train, [0])
+    example = ExampleBuilder(backbone, config.memory, config.train, [0]).build(start)
     lines = [
         *(statement for statement, _, _ in teacher.DEMONSTRATIONS),
         *(chunk.text for chunk in STREAM.chunks[:3]),

@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from jaxmem import Memory
 from jaxmem.backbone import load_backbone
+from jaxmem.memory.associative.network import Network
 from jaxmem.train.associative import features
-from jaxmem.train.associative.examples.mixture import training_examples
-from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.examples.mixture import Mixture
 from jaxmem.train.inputs.sources import Sources
 from tests.tiny import write_tiny_qwen
 from tests.tiny_training import tiny_config
@@ -21,12 +21,12 @@ from tests.tiny_training import tiny_config
 def cached(tiny_model, tiny_memory, tmp_path):
     """Reads a stream's features through a cache that has them, with some things changed."""
     memory, config = Memory.load(tiny_memory), tiny_config(tiny_model)
-    examples = training_examples(config, config.train, 0, memory.backbone, Sources.open(config))
+    examples = list(Mixture.of("train", config, memory.backbone, Sources.open(config)))
 
     def read(*settings, backbone=memory.backbone, basis=memory.network.basis, stream=0, at="all"):
-        objective = Objective.main(tiny_config(tiny_model, *settings))
-        store = features.FeatureStore(backbone, basis, objective, tmp_path / at)
-        batch = store.batch(examples[stream])
+        shape = tiny_config(tiny_model, *settings).memory
+        frozen = features.Frozen.of(backbone.decoder, Network(shape, basis, memory.network.learned))
+        batch = features.loader(backbone, frozen, tmp_path / at)(examples[stream])
         parts = batch.chunk_context, batch.prompt_context, batch.prompt_residual
         return np.concatenate(parts, axis=-1).tobytes()
 

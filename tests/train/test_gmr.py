@@ -1,5 +1,7 @@
 """GMR on its own, and through a state."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,13 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem import InputError, gmr_loss, ops
+from jaxmem.ops.platforms import accelerator_forms
+from jaxmem.train.associative import likelihood
 from jaxmem.train.associative.examples.arrays import Probes
-from jaxmem.train.associative.history import sample_retained, state_history
-from jaxmem.train.associative.likelihood import (
-    mean_log_likelihood,
-    scored_together,
-    token_log_likelihood,
-)
+from jaxmem.train.associative.history import state_history
+from jaxmem.train.associative.likelihood import score_answers
+from jaxmem.train.associative.objective import sample_pool
 
 
 def test_the_value_is_the_mean_hinge():
@@ -46,10 +47,11 @@ def test_through_a_state_the_gradient_is_replay_s_and_reaches_the_write(name):
     rule = ops.RULES[name](32, 16, 8, **({"sharpness": 3.0} if name == "slots" else {}))
     answers = jnp.arange(4)[:, None]
 
+    @jax.jit
     def scores(values, times):
         history = state_history(rule, ops.Writes(keys, values, jnp.ones((4, 1)), jnp.zeros((4, 1))))
-        states = jax.tree.map(lambda stacked: stacked[times], history)
-        return mean_log_likelihood(4 * jax.vmap(rule.read)(states, keys).values, head, answers)
+        states = jax.tree.map(lambda stacked: stacked[times - 1], history)
+        return score_answers(head, (4 * jax.vmap(rule.read)(states, keys).values, answers))[0][0]
 
     values, born, now = head[answers] / 4, jnp.arange(1, 5), jnp.full(4, 4)
     drop = scores(values, born) - scores(values, now)
@@ -67,28 +69,32 @@ def test_facts_are_sampled_only_while_they_are_true():
     born, last = np.array([1, 2, 3, 9, 0]), np.array([9, 4, -1, 9, -1])
     facts = Probes(None, None, None, jnp.asarray(born), jnp.asarray(last), None, None)
     keys = jax.random.split(jax.random.key(0), 200)
-    chosen, times = jax.vmap(lambda key: sample_retained(facts, key, 3))(keys)
+    chosen, times, _ = jax.vmap(lambda key: sample_pool(facts, key, 3))(keys)
     drawn = set(zip(chosen.ravel().tolist(), times.ravel().tolist(), strict=True))
     assert drawn == {(0, time) for time in range(2, 10)} | {(1, 3), (1, 4)}
 
 
-@pytest.mark.parametrize("share", [0.0, 0.3, 1.0])
-def test_blockwise_likelihood_equals_log_softmax(share):
+@pytest.mark.parametrize("forms", [contextlib.nullcontext, accelerator_forms])
+def test_blockwise_likelihood_equals_log_softmax(forms, monkeypatch):
+    monkeypatch.setattr(likelihood, "ACCELERATOR_BLOCK", 64)
     rng = np.random.default_rng(1)
-    hidden = jnp.asarray(rng.normal(size=(7, 23, 8)), jnp.float32)
-    head = jnp.asarray(rng.normal(size=(50, 8)), jnp.float32)
-    targets = jnp.asarray(np.where(rng.random((7, 23)) < share, rng.integers(50, size=(7, 23)), -1))
-    weights = jnp.asarray(rng.normal(size=(7, 23)), jnp.float32)
-
-    def plain(hidden, head, targets):
-        return jnp.sum(jax.nn.log_softmax(hidden @ head.T) * jax.nn.one_hot(targets, 50), axis=-1)
-
-    ours, theirs = (
-        jax.value_and_grad(lambda h, f=f: jnp.sum(weights * f(h, head, targets)))(hidden)
-        for f in (token_log_likelihood, plain)
+    hidden, head, weights = (
+        jnp.asarray(rng.normal(size=x), "float32") for x in [(170, 1, 8), (50, 8), 170]
     )
-    np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-4)
-    np.testing.assert_allclose(ours[1], theirs[1], atol=1e-4)
+
+    def blockwise(hidden, targets):
+        return weights @ score_answers(head, (hidden, targets), most=161)[0].log_likelihood
+
+    def plain(hidden, targets):
+        chosen = jax.nn.log_softmax(hidden @ head.T) * jax.nn.one_hot(targets, 50)
+        return weights @ chosen.sum(axis=(1, 2))
+
+    ours, theirs = (jax.jit(jax.value_and_grad(each)) for each in (blockwise, plain))
+    for count in (0, 50, 161):
+        targets = np.where(rng.permutation(170) < count, rng.integers(50, size=170), -1)[:, None]
+        with forms():
+            for pair in zip(ours(hidden, targets), theirs(hidden, targets), strict=True):
+                np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4)
 
 
 def test_an_answer_is_likeliest_only_if_each_of_its_tokens_is():
@@ -96,5 +102,5 @@ def test_an_answer_is_likeliest_only_if_each_of_its_tokens_is():
     hidden, head = (jnp.asarray(rng.normal(size=x), jnp.float32) for x in [(3, 4, 8), (50, 8)])
     targets = np.array(jnp.argmax(hidden @ head.T, axis=-1))
     targets[1, 2], targets[2, :2] = (targets[1, 2] + 1) % 50, -1
-    [scored] = scored_together((hidden,), head, (jnp.asarray(targets),))
+    [scored] = score_answers(head, (hidden, jnp.asarray(targets)))
     assert scored.is_likeliest.tolist() == [True, False, True]

@@ -10,7 +10,7 @@ from jaxmem.cli.main import run
 from jaxmem.data import Chunk, Fact, Stream
 from jaxmem.data.evidence import with_evidence
 from jaxmem.train.associative.examples.coverage import report_coverage
-from jaxmem.train.associative.examples.mixture import training_examples
+from jaxmem.train.associative.examples.mixture import Mixture
 from jaxmem.train.inputs.sources import Sources
 from tests.datasets import files
 from tests.tiny_training import tiny_config, tiny_flags
@@ -35,8 +35,8 @@ def config_of(tiny_model, tmp_path):
 
 
 def answers(config, backbone):
-    examples = training_examples(config, config.train, 2, backbone, Sources.open(config))
-    rows = (row for index in range(len(examples)) for row in examples[index].facts.targets)
+    examples = list(Mixture.of("train", config, backbone, Sources.open(config)))
+    rows = (row for example in examples for row in example.facts.targets)
     return {backbone.tokenizer.decode(row[row >= 0][:-1]).strip() for row in rows if row[-1] >= 0}
 
 
@@ -85,7 +85,7 @@ def test_every_fact_that_is_left_out_is_counted_with_its_cause(config_of, backbo
         config = config_of(text, "train.chunks=5", *overrides)
         caplog.clear()
         with caplog.at_level(logging.INFO, "jaxmem"):
-            report_coverage(config, backbone, Sources.open(config))
+            report_coverage("train", Mixture.of("train", config, backbone, Sources.open(config)))
         [message] = [message for message in caplog.messages if "mine.txt" in message]
         return message
 

@@ -1,4 +1,4 @@
-import itertools
+import collections
 import threading
 
 import jax
@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 
 from jaxmem import load_backbone
-from jaxmem.train.associative.examples.mixture import Host, batches, training_examples
-from jaxmem.train.inputs.feeding import ahead
+from jaxmem.train.associative.examples.mixture import Mixture
+from jaxmem.train.inputs.feeding import batches
 from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config
-
-pytest.importorskip("grain")
 
 STORY = "1 Quill went to the {0}.\n2 Where is Quill? \t{0}\t1\n"
 
@@ -24,13 +22,13 @@ def mixture(tiny_model, tmp_path_factory):
     config = tiny_config(
         tiny_model,
         *("data.sources.0.weight=3", "data.sources.1.name=babi", f"data.sources.1.path={file}"),
-        "train.streams=12",
+        *("train.streams=12", "train.batch=12"),
     )
     backbone, sources = load_backbone(tiny_model), Sources.open(config)
 
     def texts(workers=0):
-        examples = training_examples(config, config.train, 0, backbone, sources, workers)
-        rows = (example.chunks for example in map(examples.__getitem__, range(len(examples))))
+        [batch] = Mixture.of("train", config, backbone, sources).batches(range(1), workers)
+        rows = zip(*batch.chunks, strict=True)
         return [backbone.tokenizer.decode(ids[segments > 0]) for ids, segments in rows]
 
     return texts
@@ -57,36 +55,59 @@ def test_inputs_are_made_while_their_user_is_busy_and_no_further_ahead_than_aske
             third.set()
         return 10 // (4 - number)
 
-    results = ahead(make, itertools.count(), depth=2)
+    results = batches(make, 1, range(9), ahead=2)
     assert next(results) == 2
     assert third.wait(60) and made == [0, 1, 2]
-    assert list(itertools.islice(results, 3)) == [3, 5, 10]
+    assert [next(results).item() for _ in range(3)] == [3, 5, 10]
     with pytest.raises(ZeroDivisionError):
         next(results)
 
 
-def test_hosts_divide_each_batch_and_load_only_their_own_streams():
-    loaded = []
-
-    def load(number):
-        loaded.append(number)
-        return np.array(number)
-
-    shares = [next(batches(range(7), load, 6, 0, 5, Host(number, 3))) for number in range(3)]
-    whole = next(batches(range(7), np.array, 6, 0, 5))
-    assert np.concatenate(shares).tolist() == loaded == whole.tolist()
+def test_hosts_divide_each_batch_and_make_only_their_own_examples(monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 3)
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    made = []
+    blocks = batches(lambda n: made.append(n) or n, 6, range(5, 7))
+    assert [block.tolist() for block in blocks] == [[32, 33], [38, 39]]
+    assert made == [32, 33, 38, 39]
 
 
-@pytest.mark.parametrize("size", [1, 2])
-def test_batches_go_through_whole_epochs_and_resume_anywhere(size):
-    streams = [{"number": np.array(n)} for n in range(7)]
+@pytest.fixture
+def numbers(tiny_model, monkeypatch):
+    """The number of the stream in each row of some steps, and of each that was built for them."""
+    backbone, built = load_backbone(tiny_model), []
+    monkeypatch.setattr(
+        Mixture, "_example", lambda _, x, workers: built.append(x.number) or x.number
+    )
 
-    def numbers(start, count, seed=0):
-        taken = itertools.islice(batches(streams, dict, size, seed, start), count)
-        return np.concatenate(jax.tree.leaves(list(taken))).tolist()
+    def numbers(steps, *settings):
+        built.clear()
+        config = tiny_config(tiny_model, *settings)
+        mixture = Mixture.of("train", config, backbone, Sources.open(config))
+        return np.array(list(mixture.batches(steps))), list(built)
 
-    order = numbers(0, 14 // size)
-    assert sorted(order[:7]) == sorted(order[7:]) == list(range(7))
-    assert order[:7] != order[7:]
-    assert numbers(6 // size, 8 // size) == order[6:]
-    assert numbers(0, 14 // size, seed=1) != order
+    return numbers
+
+
+def test_batches_go_through_whole_epochs_and_resume_anywhere(numbers):
+    def order(steps, seed=0):
+        return (
+            numbers(steps, "train.streams=7", "train.batch=2", f"seed={seed}")[0].ravel().tolist()
+        )
+
+    whole = order(range(7))
+    assert sorted(whole[:7]) == sorted(whole[7:]) == list(range(7))
+    assert whole[:7] != whole[7:]
+    assert order(range(3, 7)) == whole[6:]
+    assert order(range(7), seed=1) != whole
+
+
+def test_a_reused_stream_is_built_once_for_different_steps_on_one_host(numbers):
+    settings = "train.streams=999", "train.batch=8", "data.reuse=4"
+    steps, built = numbers(range(40), *settings)
+    assert len(built) == len(set(built)) == 40 * 8 // 4 + 3 * 8
+    assert all(len(set(batch)) == 8 for batch in steps)
+    assert not set(steps[:, :4].flat) & set(steps[:, 4:].flat)
+    uses = collections.Counter(steps.flat)
+    assert {uses[number] for number in steps[12:28].flat} == {4}
+    np.testing.assert_array_equal(numbers(range(17, 40), *settings)[0], steps[17:])

@@ -1,28 +1,25 @@
 """Whole runs on the tiny Qwen2, through the command line."""
 
 import contextlib
-import dataclasses
 import io
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import filelock
 import jax
+import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
-from jaxmem.train import loop
-from jaxmem.train.associative import task as associative
-from jaxmem.train.associative.examples.mixture import batches, training_examples
-from jaxmem.train.associative.features import FeatureStore, Frozen
-from jaxmem.train.associative.objective import Objective
-from jaxmem.train.inputs.sources import Sources
+from jaxmem.train import load_config, loop
 from jaxmem.train.step import train_step
+from jaxmem.train.workdir import read_metrics as metrics
 from tests.tiny import write_tiny_qwen
-from tests.tiny_training import tiny_config, tiny_flags
+from tests.tiny_training import stopped_after, tiny_config, tiny_flags
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +34,6 @@ def demo(tiny_model, tmp_path_factory):
 
 def fingerprint(folder):
     return Memory.load(folder).describe()["fingerprint"]
-
-
-def metrics(workdir):
-    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
 
 
 def test_the_demo_leaves_a_memory_and_its_evaluations(demo):
@@ -61,57 +54,86 @@ def test_both_phases_change_the_weights(demo, tiny_memory):
     assert {"lm", "absorption", "retention"} <= metrics(out)[-1].keys()
 
 
-def test_the_warm_up_learns_a_stream(demo, tiny_model, tiny_memory, tmp_path):
-    config, memory = tiny_config(tiny_model), Memory.load(tiny_memory)
-    backbone, basis, learned = memory.backbone, memory.network.basis, memory.network.learned
-    examples = training_examples(config, config.warmup, 0, backbone, Sources.open(config))
-    objective, losses = Objective.warmup(config), []
-    batch = next(
-        batches(examples, FeatureStore(backbone, basis, objective, tmp_path).batch, 1, 0, 0)
-    )
-    start = jax.jit(objective.optimizer().init)
-    for _ in range(20):  # The demo's short schedule, over and over, so as to compile nothing.
-        opt_state = start(learned)
-        for _ in range(config.warmup.steps):
-            learned, opt_state, taught = train_step(
-                objective,
-                backbone.placement,
-                learned,
-                opt_state,
-                Frozen(backbone.decoder, basis),
-                batch,
-                jax.random.key(0),
-            )
-            losses.append(taught["keys"])
-    assert losses[-1] < losses[0] / 4
-
-    compiled = train_step._cache_size()
-    wary = dataclasses.replace(
-        objective, loss=dataclasses.replace(objective.loss, unknown=7, margin=2)
-    )
-    given = learned, opt_state, Frozen(backbone.decoder, basis), batch, jax.random.key(0)
-    train_step(wary, backbone.placement, *given)
-    assert train_step._cache_size() == compiled  # Other weights are only other data.
-
-
-@pytest.mark.parametrize("steps_before_stop", [3, 7])
-def test_a_stopped_run_ends_with_the_same_weights(
-    demo, tiny_model, tmp_path, monkeypatch, steps_before_stop
+def test_the_warm_up_learns_a_stream_in_the_step_that_other_weights_compiled(
+    demo, tiny_model, tmp_path
 ):
-    allowed, step = iter(range(steps_before_stop)), associative.train_step
+    compiled = train_step._cache_size()
+    settings = (
+        "warmup.steps=80",
+        "train.steps=0",
+        "save_every=99",
+        "loss.unknown=7",
+        "loss.margin=2",
+    )
+    loop.train(tiny_config(tiny_model, *settings, "warmup.learning_rate=0.01"), tmp_path)
+    assert metrics(tmp_path)[-1]["keys"] < metrics(demo[0])[0]["keys"] / 4
+    assert train_step._cache_size() == compiled
 
-    def stopping(*arguments):
-        if next(allowed, None) is None:
-            raise KeyboardInterrupt
-        return step(*arguments)
 
+def test_a_run_that_is_stopped_again_and_again_ends_with_the_same_weights(
+    demo, tiny_model, tmp_path
+):
     command = ["train", *tiny_flags(tiny_model), f"--workdir={tmp_path}"]
-    with monkeypatch.context() as patch:
-        patch.setattr(associative, "train_step", stopping)
-        assert run(command) == 130
+
+    def saved():
+        return max(int(path.name) for path in tmp_path.glob("checkpoints/*"))
+
+    with stopped_after(3):
+        assert (run(command), saved()) == (130, 2)
+    with stopped_after(2, signal.SIGINT):  # A signal lets its step finish, and saves that.
+        assert (run(command), saved()) == (130, 5)
+    with stopped_after(1, signal.SIGTERM), pytest.raises(SystemExit, match="143"):
+        run(command)
+    assert saved() == 7
     assert run(command) == 0
     assert fingerprint(tmp_path) == fingerprint(demo[0])
-    assert [row["step"] for row in metrics(tmp_path)] == [2, 4, 6, 8, 10, 12]
+    assert [row["step"] for row in metrics(tmp_path)] == [2, 4, 5, 6, 7, 8, 10, 12]
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(demo, tiny_model, tmp_path, caplog):
+    shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "memory")
+    files = (path for path in tmp_path.glob("checkpoints/12/**/*") if path.is_file())
+    largest = max(files, key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+    loop.train(tiny_config(tiny_model), tmp_path)
+    assert "Checkpoint 12 is damaged; falling back to 10" in caplog.text
+    assert fingerprint(tmp_path) == fingerprint(demo[0])
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(demo, tiny_model, tmp_path, capsys):
+    flags = "--config.warmup.learning_rate=1e30", f"--workdir={tmp_path}"
+    assert run(["train", *tiny_flags(tiny_model), *flags]) == 2
+    assert "not finite" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["0"]
+
+
+def test_a_cache_with_no_room_is_named(tiny_model, tmp_path, monkeypatch, capsys):
+    def failing(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "save", failing)
+    assert run(["train", *tiny_flags(tiny_model), f"--workdir={tmp_path}"]) == 2
+    assert "cannot cache features" in capsys.readouterr().err
+
+
+def test_metrics_go_to_tensorboard_with_rates(demo):
+    [events] = demo[0].glob("tensorboard/events.*")
+    assert b"train/updates_per_second" in events.read_bytes()
+    row = metrics(demo[0])[-1]
+    assert row["tokens_per_second"] == pytest.approx(row["tokens"] / row["step_seconds"])
+
+
+def test_a_profile_has_later_steps_of_each_phase_and_changes_nothing(demo, tiny_model, tmp_path):
+    assert run(["train", *tiny_flags(tiny_model), "--profile", f"--workdir={tmp_path}"]) == 0
+    for phase, steps in {"warmup": [2, 3], "train": [4, 5, 6, 7]}.items():
+        [path] = tmp_path.glob(f"profile/{phase}/**/*.xplane.pb")
+        planes = jax.profiler.ProfileData.from_file(str(path)).planes
+        events = (x for plane in planes for line in plane.lines for x in line.events)
+        assert [dict(x.stats)["step_num"] for x in events if x.name == phase] == steps
+    assert fingerprint(tmp_path) == fingerprint(demo[0])
 
 
 def test_a_step_is_queued_before_the_one_before_it_is_waited_for(tiny_model, tmp_path, monkeypatch):
@@ -129,7 +151,7 @@ def test_a_step_is_queued_before_the_one_before_it_is_waited_for(tiny_model, tmp
         events.append("queued")
         return learned, opt_state, {"loss": Late(), "tokens": 1, "updates": 1}
 
-    monkeypatch.setattr(associative, "train_step", queue)
+    monkeypatch.setattr(loop, "train_step", queue)
     loop.train(tiny_config(tiny_model, "train.steps=0", "save_every=3"), tmp_path)
     assert events == ["queued", "queued", 1, "queued", 2, 3, "queued", 4]
 
@@ -152,12 +174,24 @@ def test_a_workdir_of_format_1_goes_on(tiny_model, tmp_path, monkeypatch):
     workdir = shutil.copytree(Path(__file__).parent / "samples" / "v1", tmp_path / "run")
     small = [f"memory.{name}=8" for name in ("key_dim", "value_dim", "context_dim", "width")]
     steps = ["warmup.steps=2", "train.steps=0", "memory.state_bytes=512"]
-    monkeypatch.setattr(
-        associative, "train_step", None
-    )  # The weights can only be the checkpoint's.
+    monkeypatch.setattr(loop, "train_step", None)  # The weights can only be the checkpoint's.
     loop.train(tiny_config("model", *small, *steps), workdir)
     assert fingerprint(workdir) == "f7fe48027bdad5ae"
     assert [row["step"] for row in metrics(workdir)] == [2]
+
+
+@pytest.mark.slow
+def test_an_episodic_workdir_of_format_1_goes_on(tiny_model, tmp_path, monkeypatch):
+    """Its config holds settings that never acted, and which are now refused."""
+    monkeypatch.chdir(tmp_path)
+    Path("model").symlink_to(tiny_model)
+    workdir = shutil.copytree(Path(__file__).parent / "samples" / "v1-episodic", tmp_path / "run")
+    config = load_config(str(Path(__file__).parent / "samples" / "v1-episodic.toml"))
+    stored = metrics(workdir)[-1]  # Of the step after its checkpoint.
+    loop.train(config, workdir)
+    resumed = metrics(workdir)[-1]
+    assert resumed["step_seconds"] != stored["step_seconds"]
+    assert (resumed["step"], resumed["loss"]) == (3, pytest.approx(stored["loss"], rel=1e-4))
 
 
 def test_training_on_from_the_warm_up_equals_one_run(demo, tiny_model, tmp_path):

@@ -12,10 +12,10 @@ from jaxmem import Memory
 from jaxmem.memory import AssociativeMemory
 from jaxmem.memory.associative import reading, writing
 from jaxmem.memory.associative.network import Learned, Network
-from jaxmem.train.associative.examples.mixture import training_examples
-from jaxmem.train.associative.features import FeatureStore, Frozen
-from jaxmem.train.associative.losses import Keys, batch_loss
-from jaxmem.train.associative.objective import Objective
+from jaxmem.train.associative.examples.mixture import Mixture
+from jaxmem.train.associative.features import Frozen, loader
+from jaxmem.train.associative.objective import AssociativeObjective
+from jaxmem.train.inputs.feeding import stacked
 from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config
 
@@ -43,14 +43,19 @@ def test_training_scores_what_a_user_would_get(
     )
     untrained = Memory.load(tiny_memory)
     backbone, decoder = untrained.backbone, untrained.backbone.decoder
-    network, objective = random_network(untrained, config.memory), Objective.main(config)
-    example = training_examples(config, config.train, 0, backbone, Sources.open(config))[0]
-    stream = FeatureStore(backbone, network.basis, objective, tmp_path).batch(example)
-    keys = Keys.split(jax.random.key(0), 1)
-    batch = jax.tree.map(lambda x: np.asarray(x)[None], stream)
-    gradients, metrics = jax.jit(jax.grad(batch_loss, has_aux=True), static_argnums=1)(
-        network.learned, objective, Frozen(decoder, network.basis), batch, keys
+    network, objective = (
+        random_network(untrained, config.memory),
+        AssociativeObjective.of("train", config),
     )
+    example = next(iter(Mixture.of("train", config, backbone, Sources.open(config))))
+    frozen, keys = Frozen.of(decoder, network), objective.keys(jax.random.key(0), 0)
+
+    def loss(learned, frozen, batch):
+        totals = objective.totals(learned, frozen, batch, keys)
+        return totals["loss"], totals
+
+    batch = stacked([loader(backbone, frozen, tmp_path)(example)])
+    gradients, metrics = jax.jit(jax.grad(loss, has_aux=True))(network.learned, frozen, batch)
 
     # Retention alone is in the loss, and it reaches layers that only writes use.
     assert metrics["loss"] == metrics["retention"] > 0
@@ -67,9 +72,9 @@ def test_training_scores_what_a_user_would_get(
         tokens, segments = (rows[last // 128] for rows in example.prompts)
         sequence = tokens[segments == segments[last % 128]]
         row[-len(sequence) :] = sequence
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *(states[born] for born in facts.born))
+    at_birth = jax.tree.map(lambda *x: jnp.stack(x), *(states[born] for born in facts.born))
     hidden, _ = jax.jit(reading.forward, static_argnums=2)(
-        decoder, network, objective.rule, stacked, ids.clip(min=0), ids >= 0
+        decoder, network, objective.rule, at_birth, ids.clip(min=0), ids >= 0
     )
     log_probs = jax.nn.log_softmax(decoder.head(hidden[:, -facts.targets.shape[1] :]))
     chosen = np.take_along_axis(np.asarray(log_probs), facts.targets[..., None], -1)[..., 0]
@@ -91,7 +96,8 @@ def test_cached_decoding_equals_uncached(tiny_memory, read_layers, keys):
     options = {"max_tokens": 6, "end_ids": (511,), "vocab_size": 300}
     tokens = reading.decode(decoder, network, rule, states, ids, mask, 6, **options).tokens
 
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *states)
     whole = np.hstack([ids, tokens]), np.hstack([mask, np.ones((2, 6), bool)])
-    hidden, _ = jax.jit(reading.forward, static_argnums=2)(decoder, network, rule, stacked, *whole)
+    hidden, _ = jax.jit(reading.forward, static_argnums=2)(
+        decoder, network, rule, stacked(states), *whole
+    )
     np.testing.assert_array_equal(decoder.head(hidden[:, 8:-1])[..., :300].argmax(-1), tokens)

@@ -1,50 +1,36 @@
-"""The exam that suits a run: its kind of memory, on streams like its own that it never saw."""
+"""Streams like those that a study's runs train on, which none of them has seen."""
 
-import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxmem.backbone import Backbone
 from jaxmem.data import Stream, StreamSpec, generate_stream
-from jaxmem.study.probes.associative import AssociativeProbes
-from jaxmem.study.probes.episodic import EpisodicProbes
-from jaxmem.train.config import EpisodicTrainingConfig, PhaseConfig, TrainingConfig
+from jaxmem.study.config import Study
+from jaxmem.train.config import SourceConfig
 from jaxmem.train.inputs.sources import Sources
 
-AnyExam = AssociativeProbes | EpisodicProbes
+_KINDS = ("once", "updated", "multi_hop")  # A restatement would refresh a fact as it ages.
 
 
-def held_out_exam(
-    config: TrainingConfig,
-    backbone: Backbone,
-    spec: StreamSpec,
-    numbers: Iterable[int],
-    *,
-    rows: int,
-) -> AnyExam:
-    """Streams of `spec.facts` chunks, in `spec.split`. Each number stands for another.
+def held_out_streams(
+    study: Study, split: str, seed: int, texts: Callable[[Sources, SourceConfig], Sequence[Stream]]
+) -> dict[int, Stream]:
+    """By number: generated, or with `data.interleave`, SQuAD's `texts` with generated chunks."""
+    design, data = study.design, study.base.data
+    kinds = tuple(kind for kind in data.kinds if kind in _KINDS) or _KINDS
+    phrasings = "train" if design.plain else None
+    spec = StreamSpec(split, design.chunks, kinds=kinds, phrasings=phrasings, plain=design.plain)
+    numbers = range(seed * design.streams, (seed + 1) * design.streams)
+    squad = tuple(source for source in data.sources if source.name == "squad")[:1]
+    if not (data.interleave and squad):
+        return {number: generate_stream(spec, number) for number in numbers}
 
-    They are generated, or with `data.interleave`, SQuAD's with generated chunks among them.
-    """
-    is_episodic = isinstance(config, EpisodicTrainingConfig)
-    squad = tuple(source for source in config.data.sources if source.name == "squad")[:1]
-    if config.data.interleave and squad:
-        data = dataclasses.replace(config.data, sources=squad)
-        sources = Sources.open(dataclasses.replace(config, data=data), spec.split)
-        if is_episodic:
-            texts = sources.datasets[squad[0]]
-        else:
-            texts = sources.streams(squad[0], PhaseConfig(rows=rows, chunks=spec.facts), backbone)
-        order = np.random.default_rng(config.data.seed).permutation(len(texts)).tolist()
+    sources = Sources.open(study.base.replace(data={"sources": squad}), split)
+    natural = texts(sources, squad[0])
+    order = np.random.default_rng(data.seed).permutation(len(natural)).tolist()
 
-        def mixed(number: int) -> Stream:
-            generated = generate_stream(sources.with_prose(spec), number, sources.prose)
-            return sources.interleaved(texts[order[number % len(order)]], generated, (number,))
+    def mixed(number: int) -> Stream:
+        generated = generate_stream(sources.with_prose(spec), number, sources.prose)
+        return sources.interleaved(natural[order[number % len(order)]], generated, (number,))
 
-        streams = {number: mixed(number) for number in numbers}
-    else:
-        streams = {number: generate_stream(spec, number) for number in numbers}
-    if is_episodic:
-        return EpisodicProbes(streams, backbone, chunks=spec.facts)
-    return AssociativeProbes(streams, config, backbone, rows=rows, chunks=spec.facts)
+    return {number: mixed(number) for number in numbers}

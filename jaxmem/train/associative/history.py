@@ -1,6 +1,7 @@
-"""GMR, and the probing of a state's history that it needs."""
+"""Writes streams into states, and runs each probe against the state of its own time."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,99 +9,95 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmem import ops
-from jaxmem.backbone.decoder import Decoder
-from jaxmem.errors import InputError
-from jaxmem.memory.associative.encoder import Queries
+from jaxmem.memory.associative.basis import Features
+from jaxmem.memory.associative.config import AssociativeConfig
+from jaxmem.memory.associative.encoder import Factors, Queries
+from jaxmem.memory.associative.network import Learned
 from jaxmem.memory.associative.reading import consult, steer
-from jaxmem.memory.associative.readout import Readout
-from jaxmem.train.associative.examples.arrays import Probes, has_anchor
+from jaxmem.memory.associative.writing import by_chunk
+from jaxmem.ops.linalg import in_blocks
+from jaxmem.ops.rule import scan_states
+from jaxmem.train.associative.examples.arrays import Rows
+from jaxmem.train.associative.features import Batch, Frozen
 
-
-def gmr_loss(
-    anchor: Float[Array, " B"], current: Float[Array, " B"], margin: float
-) -> Float[Array, ""]:
-    """Generational Memory Retention: `mean(max(0, anchor - margin - current))`.
-
-    A fact that has fallen past the margin gets the gradient of replaying its answer, and any other
-    gets none.
-
-    Args:
-        anchor: Each fact's score when its answer could first be known. No gradient flows into it.
-        current: Its score now. A score is the mean log-likelihood of the answer's tokens.
-        margin: The fall that goes unpunished.
-    """
-    anchor, current = jnp.asarray(anchor), jnp.asarray(current)
-    if anchor.ndim != 1 or anchor.shape != current.shape:
-        raise InputError(
-            f"expected two scores of shape [B], got {anchor.shape} and {current.shape}"
-        )
-
-    def hinge(anchor: Float[Array, ""], current: Float[Array, ""]) -> Float[Array, ""]:
-        return jax.nn.relu(jax.lax.stop_gradient(anchor) - margin - current)
-
-    return jax.vmap(hinge)(anchor, current).sum() / max(len(anchor), 1)
+Encoded = tuple[ops.Writes, Factors, Queries]
 
 
 class Responses(NamedTuple):
-    hidden: Float[Array, "*B F W D"]  # The input of the head.
-    moves: Float[Array, "*B F W 5"]
+    hidden: Float[Array, "*S F W D"]  # The input of the head.
+    moves: Float[Array, "*S F W 5"]
+
+
+Responder = Callable[[Int[Array, "S F W"], Int[Array, "S F"]], Responses]
+"""Runs probes, given by their places, against each stream's state after so many updates."""
+
+
+@functools.partial(jax.vmap, in_axes=(None, None, 0, None, 0))
+def encode(
+    learned: Learned, frozen: Frozen, stream: Batch, dropout: float, key: PRNGKeyArray
+) -> Encoded:
+    """The writes of each stream's chunks, with their factors, and the queries of its probes."""
+
+    def features(rows: Rows, context: Float[Array, "R T C"], key: PRNGKeyArray) -> Features:
+        kept = jax.random.bernoulli(key, 1 - dropout, (len(context), 1, context.shape[-1]))
+        context = context.astype(jnp.float32) * kept / (1 - dropout)
+        return frozen.basis.features(frozen.decoder.embed(rows.ids), context, rows.segments)
+
+    chunk_key, prompt_key = jax.random.split(key)
+    chunks = features(stream.example.chunks, stream.chunk_context, chunk_key)
+    prompts = features(stream.example.prompts, stream.prompt_context, prompt_key)
+    return *jax.vmap(learned.encoder.writes)(chunks), jax.vmap(learned.encoder.queries)(prompts)[0]
+
+
+def responder(
+    learned: Learned,
+    frozen: Frozen,
+    memory: AssociativeConfig,
+    rule: ops.Rule,
+    batch: Batch,
+    encoded: Encoded,
+    span: int = 0,
+) -> Responder:
+    def respond(
+        history: Any,
+        queries: Queries,
+        residual: Float[Array, "R*T D"],
+        places: Int[Array, "F W"],
+        times: Int[Array, " F"],
+    ) -> Responses:
+        states = jax.vmap(functools.partial(state_at, rule, history))(times)
+        windows = jax.tree.map(lambda flat: flat[places], queries)
+        intent, _ = jax.vmap(functools.partial(consult, learned.readout, rule))(states, windows)
+        decoder, residual = frozen.decoder, residual[places].astype(frozen.decoder.dtype)
+        hidden, _ = steer(
+            decoder, learned.readout, memory.read_layers, intent, residual, places >= 0
+        )
+        return Responses(hidden, intent.moves)
+
+    writes, _, queries = encoded
+    write = jax.vmap(lambda *stream: state_history(rule, by_chunk(*stream), span))
+    flat = jax.tree.map(join_rows, (queries, batch.prompt_residual))
+    return functools.partial(jax.vmap(respond), write(writes, batch.example.places), *flat)
 
 
 def state_history(rule: ops.Rule, chunks: ops.Writes, span: int = 0) -> Any:
-    """The states after 0, 1, ..., N chunks, stacked.
+    """The states after 1, 2, ... chunks, stacked. Gradients stop at every multiple of `span`."""
+    if not span or span >= len(chunks.gates):
+        return scan_states(rule, rule.init(), chunks)
 
-    The backward pass recomputes each write. With a `span`, it stops at every multiple of that.
-    """
+    def write(state: Any, stretch: ops.Writes) -> tuple[Any, Any]:
+        states = scan_states(rule, jax.lax.stop_gradient(state), stretch)
+        return jax.tree.map(lambda x: x[-1], states), states
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def update(state: Any, step: tuple[ops.Writes, Int[Array, ""]]) -> tuple[Any, Any]:
-        chunk, index = step
-
-        def cut(x: Array) -> Array:
-            return jnp.where(index % span == 0, jax.lax.stop_gradient(x), x) if span else x
-
-        return rule.write(jax.tree.map(cut, state), chunk), state
-
-    # One more chunk, of padding, puts the last state in the stack with no copy of the others.
-    padded = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), chunks)
-    return jax.lax.scan(update, rule.init(), (padded, jnp.arange(len(padded.gates))))[1]
+    count = -(-len(chunks.gates) // span)
+    stretches = jax.tree.map(lambda x: in_blocks(x, count, span), chunks)
+    states = jax.lax.scan(write, rule.init(), stretches)[1]
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), states)
 
 
-def sample_retained(
-    facts: Probes, key: PRNGKeyArray, count: int
-) -> tuple[Int[Array, " B"], Int[Array, " B"]]:
-    """Draws facts that have an anchor, and for each a later time at which it is still true.
-
-    A larger `count` extends a smaller one.
-    """
-    fact_key, time_key = jax.random.split(key)
-    eligible = has_anchor(facts)
-    order = jnp.argsort(jax.random.uniform(fact_key, eligible.shape) - eligible)
-    chosen = order[jnp.arange(count) % jnp.maximum(eligible.sum(), 1)]
-    born, last = facts.born[chosen], facts.last[chosen]
-    # Without any such fact, scoring one at its own age 0 gives a loss of zero.
-    chances = jax.vmap(lambda n: jax.random.uniform(jax.random.fold_in(time_key, n)))(
-        jnp.arange(count)
-    )
-    times = jnp.where(last > born, last - (chances * (last - born)).astype(int), born)
-    return chosen, times
+def state_at(rule: ops.Rule, history: Any, time: Int[Array, ""]) -> Any:
+    return jax.tree.map(lambda x, empty: jnp.where(time, x[time - 1], empty), history, rule.init())
 
 
-def respond(
-    decoder: Decoder,
-    readout: Readout,
-    read_layers: tuple[int, ...],
-    rule: ops.Rule,
-    history: Any,
-    queries: Queries,
-    residual: Float[Array, "R*T D"],
-    places: Int[Array, "F W"],
-    times: Int[Array, " F"],
-) -> Responses:
-    """Runs each probe against the state after its own number of updates, all probes at once."""
-    states = jax.tree.map(lambda stacked: stacked[times], history)
-    windows = jax.tree.map(lambda flat: flat[places], queries)
-    intent, _ = jax.vmap(functools.partial(consult, readout, rule))(states, windows)
-    residual = residual[places].astype(decoder.dtype)
-    hidden, _ = steer(decoder, readout, read_layers, intent, residual, places >= 0)
-    return Responses(hidden, intent.moves)
+def join_rows(rows: Float[Array, "S R T ..."]) -> Float[Array, "S R*T ..."]:
+    return jax.lax.collapse(rows, 1, 3)

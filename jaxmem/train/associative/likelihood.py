@@ -9,9 +9,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.ops.kernels.cpu import decoding
+from jaxmem.ops.platforms import by_platform
 
 # Each block reads the whole head, so large ones are faster; but a last block is paid for whole.
-_CPU_BLOCKS, _ACCELERATOR_BLOCKS = (128, 32), (256,)
+_CPU_BLOCKS = (128, 32)
+ACCELERATOR_BLOCK = 2048
 
 
 class Scored(NamedTuple):
@@ -19,36 +21,27 @@ class Scored(NamedTuple):
     is_likeliest: Bool[Array, " *B"]  # Whether greedy decoding would give it.
 
 
-def token_log_likelihood(
-    hidden: Float[Array, "*B D"], head: Float[Array, "vocab D"], targets: Int[Array, " *B"]
-) -> Float[Array, " *B"]:
-    """`log_softmax(hidden @ head.T)[target]`, and 0 where the target is -1.
-
-    Padding costs nothing, and only one block of logits exists at a time. The head is frozen: it
-    gets no gradient. Call this outside `vmap`, so that all rows share their blocks.
-    """
-    return _scored(hidden, head, targets).log_likelihood
-
-
-def mean_log_likelihood(
-    hidden: Float[Array, "*B W D"], head: Float[Array, "vocab D"], targets: Int[Array, "*B W"]
-) -> Float[Array, " *B"]:
-    """The score of each sequence: its mean over the positions that have a target."""
-    return _over_answer(token_log_likelihood(hidden, head, targets), targets)
-
-
-def scored_together(
-    hidden: tuple[Float[Array, "... W D"], ...],
+def score_answers(
     head: Float[Array, "vocab D"],
-    targets: tuple[Int[Array, "... W"], ...],
+    *answers: tuple[Float[Array, "... W D"], Int[Array, "... W"]],
+    most: int | None = None,
 ) -> list[Scored]:
-    """`mean_log_likelihood` of several sets of sequences, which then share their blocks."""
-    vectors = jnp.concatenate([each.reshape(-1, each.shape[-1]) for each in hidden])
-    tokens = _scored(vectors, head, jnp.concatenate([x.ravel() for x in targets]))
-    cuts = np.cumsum([each.size for each in targets[:-1]])
+    """For each pair of hidden states and targets, the mean log-likelihood of each answer.
+
+    A target of -1 is padding. Only one block of logits exists at a time, and the head gets no
+    gradient. Call this outside `vmap`, so that all rows share their blocks.
+
+    Args:
+        most: No more targets than this are real. An accelerator scores so many, whatever their
+            number, where a CPU loops until they are done.
+    """
+    vectors = jnp.concatenate([jax.lax.collapse(hidden, 0, -1) for hidden, _ in answers])
+    wanted = jnp.concatenate([targets.ravel() for _, targets in answers])
+    tokens = _scored(min(most or len(wanted), len(wanted)), vectors, head, wanted)
+    cuts = np.cumsum([targets.size for _, targets in answers[:-1]], dtype=int)
     return [
-        Scored(_over_answer(values.reshape(each.shape), each), best.reshape(each.shape).all(-1))
-        for each, values, best in zip(targets, *(jnp.split(x, cuts) for x in tokens), strict=True)
+        Scored(_over_answer(values.reshape(x.shape), x), best.reshape(x.shape).all(-1))
+        for (_, x), values, best in zip(answers, *(jnp.split(x, cuts) for x in tokens), strict=True)
     ]
 
 
@@ -71,19 +64,20 @@ def _over_answer(values: Float[Array, "*B W"], targets: Int[Array, "*B W"]) -> F
     return jnp.where(scored, values, 0).sum(axis=-1) / jnp.maximum(scored.sum(axis=-1), 1)
 
 
-@jax.custom_vjp
-def _scored(hidden: Array, head: Array, targets: Array) -> Scored:
-    return _forward(hidden, head, targets)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _scored(most: int, vectors: Array, head: Array, wanted: Array) -> Scored:
+    return _forward(most, vectors, head, wanted)[0]
 
 
-def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Scored, Array]:
+def _forward(
+    most: int, vectors: Float[Array, "N D"], head: Float[Array, "vocab D"], wanted: Int[Array, " N"]
+) -> tuple[Scored, Float[Array, "N D"]]:
     """The log-likelihoods and, since the logits are at hand, their gradients."""
-    vectors, wanted = hidden.reshape(-1, hidden.shape[-1]), targets.ravel()
-    count = len(wanted)
-    *large, small = _CPU_BLOCKS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCKS
-    (order,) = jnp.nonzero(wanted >= 0, size=count + max([*large, small]), fill_value=count)
+    count, blocks = len(wanted), -(-most // ACCELERATOR_BLOCK)
+    spare = max(blocks, *_CPU_BLOCKS)
+    (order,) = jnp.nonzero(wanted >= 0, size=most + spare, fill_value=count)
 
-    def add_block(size: int, totals: tuple[Array, ...]) -> tuple[Array, ...]:
+    def add(size: int, totals: tuple[Array, ...]) -> tuple[Array, ...]:
         done, values, slopes = totals
         rows = jax.lax.dynamic_slice_in_dim(order, done, size)
         block, chosen = vectors[rows].astype(head.dtype), decoding.rows(head, wanted[rows])
@@ -103,17 +97,23 @@ def _forward(hidden: Array, head: Array, targets: Array) -> tuple[Scored, Array]
     def more_than(least: int, totals: tuple[Array, ...]) -> Array:
         return jnp.sum(wanted >= 0) - totals[0] > least
 
-    totals: tuple[Array, ...] = (jnp.int32(0), jnp.zeros((count, 2)), jnp.zeros(vectors.shape))
-    for size, least in [*((size, size // 2) for size in large if size <= count), (small, 0)]:
-        more, add = functools.partial(more_than, least), functools.partial(add_block, size)
-        totals = jax.lax.while_loop(more, add, totals)
-    _, values, slopes = totals
-    likelihoods, gaps = values.T.reshape(2, *targets.shape)
-    return Scored(likelihoods, gaps >= 0), slopes.reshape(hidden.shape)
+    def until_done(totals: tuple[Array, ...]) -> tuple[Array, ...]:
+        large, small = _CPU_BLOCKS
+        for size, least in [(large, large // 2)] * (large <= count) + [(small, 0)]:
+            more = functools.partial(more_than, least)
+            totals = jax.lax.while_loop(more, functools.partial(add, size), totals)
+        return totals
+
+    def in_fixed_blocks(totals: tuple[Array, ...]) -> tuple[Array, ...]:
+        return jax.lax.fori_loop(0, blocks, lambda _, x: add(-(-most // blocks), x), totals)
+
+    empty = (jnp.int32(0), jnp.zeros((count, 2)), jnp.zeros(vectors.shape))
+    _, values, slopes = by_platform(empty, cpu=until_done, accelerator=in_fixed_blocks)
+    return Scored(values[:, 0], values[:, 1] >= 0), slopes
 
 
-def _backward(slopes: Array, cotangent: Scored) -> tuple[Array, None, None]:
-    return cotangent.log_likelihood[..., None] * slopes, None, None
+def _backward(most: int, slopes: Array, cotangent: Scored) -> tuple[Array, None, None]:
+    return cotangent.log_likelihood[:, None] * slopes, None, None
 
 
 _scored.defvjp(_forward, _backward)

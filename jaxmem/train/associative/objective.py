@@ -1,81 +1,141 @@
-"""What a training step is given besides its data, and its optimiser."""
+"""The loss of a batch of streams: the mean of each stream's own."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import optax
-from jaxtyping import Array
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmem import ops
 from jaxmem.memory.associative.config import AssociativeConfig
 from jaxmem.memory.associative.network import Learned
 from jaxmem.ops.rule import for_training
-from jaxmem.train.config import LossConfig, PhaseConfig, TrainingConfig
-
-
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["loss"],
-    meta_fields=["phase", "memory", "rule", "teaches"],
+from jaxmem.train.associative import history
+from jaxmem.train.associative.config import (
+    AssociativeLoss,
+    AssociativePhase,
+    AssociativeTrainingConfig,
 )
+from jaxmem.train.associative.examples.annotation import WINDOW
+from jaxmem.train.associative.examples.arrays import Probes, has_anchor
+from jaxmem.train.associative.features import Batch, Frozen, with_features
+from jaxmem.train.associative.likelihood import mean_shift, score_answers
+from jaxmem.train.associative.teaching import WEIGHTS, masked_mean, move_loss, teaching_losses
+from jaxmem.train.retention import Anchors, Metrics, Pool, retention_term
+from jaxmem.train.step import Objective
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Objective:
-    """All is static but the weights of the loss. The warm-up has no `rule`: it writes no state."""
+class AssociativeObjective(Objective):
+    """The warm-up has no `rule`: it writes no state, and has only the losses that teach."""
 
-    phase: PhaseConfig
-    loss: LossConfig
-    memory: AssociativeConfig
-    rule: ops.Rule | None
-    teaches: bool = True  # Whether the warm-up's losses are computed at all.
-
-    @classmethod
-    def warmup(cls, config: TrainingConfig) -> "Objective":
-        return cls(config.warmup, config.loss, config.memory, None)
+    phase: AssociativePhase
+    loss: AssociativeLoss
+    memory: AssociativeConfig = dataclasses.field(metadata=_STATIC)
+    rule: ops.Rule | None = dataclasses.field(default=None, metadata=_STATIC)
+    teaches: bool = dataclasses.field(default=True, metadata=_STATIC)
+    backprop_chunks: int = dataclasses.field(default=0, metadata=_STATIC)
 
     @classmethod
-    def main(cls, config: TrainingConfig) -> "Objective":
-        tokens = config.train.rows * config.memory.chunk_tokens
-        rule = for_training(config.memory.make_rule(), tokens)
-        return cls(config.train, config.loss, config.memory, rule, config.loss.teaching > 0)
+    def of(cls, name: str, config: AssociativeTrainingConfig) -> "AssociativeObjective":
+        memory, loss, phase = config.memory, config.loss, config.train
+        if name == "warmup":
+            return cls(config.warmup, loss, memory)
+        rule = for_training(memory.make_rule(), phase.rows * memory.chunk_tokens)
+        return cls(phase, loss, memory, rule, loss.teaching > 0, phase.backprop_chunks)
 
     @property
     def through_head(self) -> bool:
         return self.rule is not None
 
-    def optimizer(self) -> optax.GradientTransformation:
-        return optimizer(self.phase, _hidden_matrices)
+    def is_matrix(self, name: str, shape: tuple[int, ...]) -> bool:
+        return "encoder" in name and "kernel" in name and min(shape) >= 32
+
+    def keys(self, key: PRNGKeyArray, step: Int[Array, ""]) -> PRNGKeyArray:
+        """One for a stream's dropout and one for its pool, so that arms differ in neither."""
+        return jax.random.split(jax.random.fold_in(key, step + 1), (2, self.phase.batch)).T
+
+    def totals(self, learned: Learned, frozen: Frozen, batch: Batch, keys: PRNGKeyArray) -> Metrics:
+        batch = with_features(frozen, batch)
+        encoded = history.encode(learned, frozen, batch, self.phase.dropout, keys[:, 0])
+        weights, example, metrics, loss = self.loss, batch.example, {}, jnp.zeros(())
+        if self.teaches:
+            teach: Any = functools.partial(
+                teaching_losses, self.memory, weights.unknown, learned.readout
+            )
+            flat = jax.tree.map(history.join_rows, encoded)
+            metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, example))
+            loss = jnp.stack([weight * metrics[name] for name, weight in WEIGHTS.items()]).sum()
+        if self.rule is not None:
+            run = history.responder(
+                learned, frozen, self.memory, self.rule, batch, encoded, self.backprop_chunks
+            )
+            metrics |= _state_losses(run, weights, frozen.decoder.head_weights, batch, keys[:, 1])
+            loss = (
+                weights.lm * metrics["lm"]
+                + weights.absorption * metrics["absorption"]
+                + weights.retention * metrics["retention"]
+                + weights.teaching * (loss + metrics["state_moves"])
+            )
+        tokens, updates = (example.chunks.segments > 0).sum(), (example.places[..., 0] >= 0).sum()
+        # These are means already, and every part of a batch has as many streams.
+        return metrics | {"loss": loss, "count": jnp.ones(()), "tokens": tokens, "updates": updates}
 
 
-def optimizer(phase: PhaseConfig, matrices: Callable[[Any], Any]) -> optax.GradientTransformation:
-    """Muon for the `matrices` that it is given dimension numbers for, and Adam for the rest."""
-    steps, peak = max(phase.steps, 2), phase.learning_rate
-    rise = min(50, steps // 2)
-    schedule = optax.join_schedules(
-        [
-            optax.linear_schedule(peak / rise, peak, rise),
-            optax.linear_schedule(peak, peak / 50, steps - rise),
-        ],
-        [rise],
+def sample_pool(facts: Probes, key: PRNGKeyArray, count: int) -> Pool:
+    """Draws facts that have an anchor. A larger `count` extends a smaller one."""
+    fact_key, time_key = jax.random.split(key)
+    eligible, numbers = has_anchor(facts), jnp.arange(count)
+    order = jnp.argsort(jax.random.uniform(fact_key, eligible.shape) - eligible)
+    chosen = order[numbers % jnp.maximum(eligible.sum(), 1)]
+    born, last = facts.born[chosen], facts.last[chosen]
+    # Without any such fact, scoring one at its own age 0 gives a loss of zero.
+    chances = jax.vmap(lambda n: jax.random.uniform(jax.random.fold_in(time_key, n)))(numbers)
+    times = jnp.where(last > born, last - (chances * (last - born)).astype(int), born)
+    return Pool(chosen, times, jax.random.uniform(jax.random.fold_in(key, 1), (count,)))
+
+
+def _state_losses(
+    run: history.Responder,
+    config: AssociativeLoss,
+    head: Float[Array, "vocab D"],
+    batch: Batch,
+    keys: PRNGKeyArray,
+) -> Metrics:
+    facts, passages = batch.example.facts, batch.example.passages
+    fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
+    (at_birth, learnt), (fluency, _) = score_answers(
+        head,
+        (fresh.hidden, facts.targets),
+        (prose.hidden, passages.targets),
+        most=batch.example.labels.place.size
+        + passages.targets.size,  # An answer's token has a label.
     )
-    muon = optax.contrib.muon(
-        schedule,
-        weight_decay=0.05,
-        consistent_rms=0.2,
-        adam_b2=0.98,
-        muon_weight_dimension_numbers=matrices,
-    )
-    return optax.chain(optax.clip_by_global_norm(1.0), muon)
+    scored = []  # The tokens of each call, of which only the last has a gradient.
+
+    def score(chosen: Int[Array, "S N"], times: Int[Array, "S N"]) -> Float[Array, "S N"]:
+        places, targets, teacher = _pick((facts.places, facts.targets, batch.teacher), chosen)
+        hidden = run(places, times).hidden
+        scored.append((targets >= 0).sum())
+        [(gold, _)] = score_answers(head, (hidden, targets), most=chosen.size * WINDOW)
+        return gold + mean_shift(hidden, head, targets, teacher) if config.needs_teacher else gold
+
+    pool = jax.vmap(functools.partial(sample_pool, count=config.pool_size))(facts, keys)
+    retention = retention_term(config, score, Anchors(at_birth, learnt, facts.born), pool)
+    # A token's way through the head counts once, and its gradient's once more.
+    trained = (facts.targets >= 0).sum() + (passages.targets >= 0).sum() + sum(scored[-1:])
+    moves = jax.vmap(move_loss, (0, 0, None))(fresh.moves, facts.moves, config.unknown)
+    return retention | {
+        "lm": -fluency.mean(),
+        "absorption": -jax.vmap(masked_mean)(at_birth, facts.targets[..., -1] >= 0).mean(),
+        "state_moves": moves.mean(),
+        "head_passes": (2 * trained + sum(scored[:-1])) / len(keys),
+    }
 
 
-def _hidden_matrices(learned: Learned) -> Any:
-    """Muon takes the encoder's wide matrices, and Adam the rest."""
-
-    def choose(path: jax.tree_util.KeyPath, leaf: Array) -> Any:
-        name = jax.tree_util.keystr(path)
-        wide = "encoder" in name and "kernel" in name and min(leaf.shape) >= 32
-        return optax.contrib.MuonDimensionNumbers() if wide else None
-
-    return jax.tree.map_with_path(choose, learned)
+_pick = jax.vmap(lambda tree, chosen: jax.tree.map(lambda values: values[chosen], tree))

@@ -12,6 +12,10 @@ from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.readout import Move, Readout
 from jaxmem.train.associative.examples.arrays import Example, Labels
 
+WEIGHTS = {
+    **{"keys": 1.0, "crosstalk": 5.0, "moves": 1.0, "gates": 1.0},
+    **{"replacement": 3.0, "revision": 0.5, "focus": 0.2, "roles": 0.5},
+}
 _CONTRAST = {"product": (25.0, 0.65), "sum": (50.0, 0.2)}
 """For each kind of key, the sharpness of its softmax, and the cosine of a rival that is always
 there: the right key must beat it, and no wrong one may."""
@@ -22,14 +26,13 @@ _OPENING_WEIGHT = 4.0
 
 
 def teaching_losses(
+    memory: AssociativeConfig,
+    unknown_weight: float,
     readout: Readout,
     writes: ops.Writes,
     factors: Factors,
     queries: Queries,
     example: Example,
-    *,
-    memory: AssociativeConfig,
-    unknown_weight: float,
 ) -> dict[str, Float[Array, ""]]:
     """The losses of one example, and `key_accuracy`. Rows come flattened: `[R * T, ...]`.
 

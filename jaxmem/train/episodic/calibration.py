@@ -31,13 +31,13 @@ _THRESHOLDS = np.arange(0.05, 0.51, 0.05)
 
 def calibrated(corpus: Corpus, answerer: Answerer, questions: int) -> Calibration:
     """The calibration as it stands, if there are too few questions to fit another."""
-    examples, asked = RowBuilder(corpus, answerer), []
+    builder, asked = RowBuilder(corpus, answerer), []
     schedule = [each for each in corpus.schedule(questions, 0) if corpus.holds_out(each[0])]
     for source, draw in tqdm(schedule, "calibration", mininterval=1):
-        if posed := examples.posed(source, draw, draw % _MISPLACED_EVERY == 0, held_out=True):
+        if posed := builder.posed(source, draw, draw % _MISPLACED_EVERY == 0, held_out=True):
             held, question = posed
             gold = question.verdict or " ".join(text for _, text in question.spans)
-            if considered := answerer.consider(held.contents, question.question):
+            if considered := answerer.consider(held.contents, question.text):
                 asked.append((source.name, gold, considered))
     calibration = nnx.clone(answerer.network.calibration)
     if len(asked) < _FEWEST:
@@ -58,10 +58,8 @@ def calibrated(corpus: Corpus, answerer: Answerer, questions: int) -> Calibratio
     weights = scipy.optimize.minimize(
         lambda w: np.logaddexp(0, -sides * (signs @ w)).sum() + w @ w / 2, np.zeros(signs.shape[1])
     ).x
-    confidence, is_absent = (
-        scipy.special.expit(signs @ weights),
-        [g == UNKNOWN for _, g, _ in asked],
-    )
+    confidence = scipy.special.expit(signs @ weights)
+    is_absent = [gold == UNKNOWN for _, gold, _ in asked]
     outcomes = np.where(confidence >= _THRESHOLDS[:, None], scores, is_absent)
     best = int(np.argmax(outcomes.sum(axis=1)))
     by_source = collections.defaultdict(list)
@@ -80,13 +78,13 @@ def sharpened(corpus: Corpus, answerer: Answerer) -> Finder:
 
     Training only ranks them above prose. Small differences among them would then outweigh age.
     """
-    finder, examples = nnx.clone(answerer.network.finder), RowBuilder(corpus, answerer)
+    finder, builder = nnx.clone(answerer.network.finder), RowBuilder(corpus, answerer)
     worths = [
         held.slots.worth[held.places]
         for source in corpus.sources
         if source.name == "synthetic"
         for draw in range(0, _STATEMENT_DRAWS, DRAWS_A_STREAM)
-        for held in [examples.held(source, corpus.drawn(source, draw, held_out=True)[0]).contents]
+        for held in [builder.held(source, corpus.drawn(source, draw, held_out=True)[0]).contents]
     ]
     if worths:
         logits = scipy.special.logit(np.concatenate(worths).astype(float).clip(1e-4, 1 - 1e-4))

@@ -12,7 +12,7 @@ from jaxmem.data.synthetic.everyday import everyday_stream
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic.writing import Entry, entries
 from jaxmem.train.config import SourceConfig
-from jaxmem.train.episodic.questions import Annotated, taught
+from jaxmem.train.episodic.questions import Annotated, annotated
 from jaxmem.train.inputs.sources import GENERATED, Sources
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Corpus:
     def __init__(self, sources: Sources, tokenizer: Tokenizer) -> None:
         self._sources, self._tokenizer, self._data = sources, tokenizer, sources.config.data
         self.sources = self._data.sources
-        self.taught = functools.lru_cache(maxsize=4096)(self._taught)
+        self.annotated = functools.lru_cache(maxsize=4096)(self._annotated)
         self._numbers = functools.cache(self._shuffled)
 
     def schedule(self, count: int, salt: int) -> list[tuple[SourceConfig, int]]:
@@ -61,7 +61,7 @@ class Corpus:
         stories = [source for source in self.sources if source.name == "fairytaleqa"]
         if stories and rng.random() < _FROM_STORIES:
             number, _ = self.drawn(stories[0], int(rng.integers(2**20)))
-            told = self.taught(stories[0], number).entries
+            told = self.annotated(stories[0], number).entries
             return told[(start := int(rng.integers(len(told)))) : start + sentences]
         start = int(rng.integers(max(len(self._sources.prose), 1)))
         stretch = " ".join(self._sources.prose[start : start + sentences])
@@ -69,7 +69,7 @@ class Corpus:
 
     def report_coverage(self) -> None:
         for source in (each for each in self.sources if each.name == "file"):
-            all_ = [self.taught(source, n) for n in range(len(self._sources.datasets[source]))]
+            all_ = [self.annotated(source, n) for n in range(len(self._sources.datasets[source]))]
             usable, unquoted = sum(len(x.questions) for x in all_), sum(x.unquoted for x in all_)
             if not usable:
                 raise InputError(f"no sentence of {source.path} has the answer to its questions")
@@ -83,19 +83,16 @@ class Corpus:
         """A user's own file is trained on whole."""
         numbers = np.arange(len(self._sources.datasets[source]))
         is_held = ((numbers + 1) % _HELD_OUT_EVERY == 0) & (source.name != "file")
-        return (
-            np.random.default_rng(self._data.seed)
-            .permutation(numbers[is_held == held_out])
-            .tolist()
-        )
+        rng = np.random.default_rng(self._data.seed)
+        return rng.permutation(numbers[is_held == held_out]).tolist()
 
-    def _taught(self, source: SourceConfig, number: int) -> Annotated:
+    def _annotated(self, source: SourceConfig, number: int) -> Annotated:
         if source.name in GENERATED:
             stream = self._generated(source.name, number)
         else:
             given = self._sources.datasets[source][number]
             stream = self._sources.blended(source, given, (self._data.seed, number))
-        found = taught(stream, self._tokenizer, first_mentions=source.name == "squad")
+        found = annotated(stream, self._tokenizer, first_mentions=source.name == "squad")
         np.random.default_rng([self._data.seed, number]).shuffle(found.questions)
         return found
 

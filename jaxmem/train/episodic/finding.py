@@ -5,6 +5,7 @@ the log-probability that its episodes are still held and are recalled, has a gra
 Axes: N slots, F facts, E pieces of evidence.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,47 +15,49 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.episodic import slots, writing
 from jaxmem.memory.episodic.finder import NOTHING, Finder
 from jaxmem.memory.episodic.slots import AnyArray, SlotTable
 from jaxmem.memory.episodic.terms import Query
 from jaxmem.text.words import UNKNOWN
-from jaxmem.train import retention as arms
 from jaxmem.train.config import LossConfig, SourceConfig
 from jaxmem.train.episodic.corpus import Corpus
+from jaxmem.train.inputs.feeding import stacked
+from jaxmem.train.retention import Anchors, Metrics, Pool, retention_term
+from jaxmem.train.step import Objective
 
 _OVERFLOW = 6
 _SOFTNESS = 0.1  # Of eviction, in units of worth.
 _EVIDENCE = 4
 _PIECES = 16  # The most streams that are joined into one.
 _WITH_PROSE = 0.6
+_TERMS = ("absorption", "teaching", "retention")
 
 
-class Stream(NamedTuple):
+class Example(NamedTuple):
     slots: SlotTable
     queries: Query
     evidence: Int[AnyArray, "F E"]  # Places, the deciding one first; -1 is padding.
     is_chain: Bool[AnyArray, " F"]  # Any of its episodes will do, since a second hop follows.
 
 
-def stream_of(
+def make_example(
     corpus: Corpus,
     query_of: Callable[[str], Query],
-    source: SourceConfig,
-    draw: int,
     blank: SlotTable,
     facts: int,
-) -> Stream:
+    source: SourceConfig,
+    draw: int,
+) -> Example:
     """A stretch of a long stream, or short ones end to end; often amid prose."""
     rng, size = np.random.default_rng(draw), len(blank.serial)
     with_prose, stored, used, asked = rng.random() < _WITH_PROSE, [], 0, []
     draws = rng.integers(2**30, size=_PIECES).tolist()
     for number in dict.fromkeys(corpus.drawn(source, each)[0] for each in draws):
-        entries, questions, _ = corpus.taught(source, number)
-        start, places = (
-            rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2),
-            {},
-        )
+        entries, questions, _ = corpus.annotated(source, number)
+        start = rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2)
+        places = {}
         for index in range(start, len(entries)):
             entry = entries[index]
             is_break = with_prose and entry.opens and source.name != "fairytaleqa"
@@ -74,22 +77,29 @@ def stream_of(
     evidence, is_chain = np.full((facts, _EVIDENCE), -1, np.int32), np.zeros(facts, bool)
     for row, (question, at) in enumerate(asked):
         evidence[row, : len(at)], is_chain[row] = at, question.kind in ("multi_hop", "qa2", "qa3")
-    queries = [query_of(question.question) for question, _ in asked]
+    queries = [query_of(question.text) for question, _ in asked]
     queries += [query_of("?")] * (facts - len(asked))
-    stacked = jax.tree.map(lambda *each: np.stack(each), *queries)
-    return Stream(
-        writing.to_slots(list(writing.linked(stored)), blank), stacked, evidence, is_chain
-    )
+    table = writing.to_slots(list(writing.linked(stored)), blank)
+    return Example(table, stacked(queries), evidence, is_chain)
 
 
-def loss(
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FinderObjective(Objective):
+    def totals(
+        self, learned: Finder, frozen: Decoder, batch: Example, keys: PRNGKeyArray
+    ) -> Metrics:
+        each = jax.vmap(functools.partial(_totals, self.loss, learned, frozen.embeddings))
+        return jax.tree.map(jnp.sum, each(batch, keys))
+
+
+def _totals(
     weights: LossConfig,
     finder: Finder,
     embeddings: Float[Array, "V D"],
-    stream: Stream,
+    stream: Example,
     key: PRNGKeyArray,
-) -> dict[str, Array]:
-    """Sums over the stream's facts, and their number as `facts`."""
+) -> Metrics:
     keys, worth = finder.describe(embeddings, stream.slots)
     held, size = stream.slots._replace(key=keys), len(worth)
     logits = jax.vmap(lambda query: finder.score(embeddings, held, query).total)(stream.queries)
@@ -103,40 +113,40 @@ def loss(
         wrong = jnp.where(bearing[facts], NOTHING, logits[facts] + presence)
         return jnp.where(is_real[facts], -jax.nn.softplus(jax.nn.logsumexp(wrong, 1) - right), 0)
 
+    presence_at = jax.vmap(functools.partial(_presence, worth, held.length > 0))
+
     def score(facts: Int[Array, " F"], times: Int[Array, " F"]) -> Float[Array, " F"]:
-        presence = jax.vmap(functools.partial(_presence, worth, held.length > 0))(times)
+        presence = presence_at(times)
         kept = jnp.where(bearing[facts], presence, 0).sum(1) / bearing[facts].sum(1).clip(1)
         return kept + recalled(facts, presence)
 
-    everyone, count = jnp.arange(len(born)), is_real.sum()
-    anchors, whole = score(everyone, born.clip(0)), recalled(everyone, jnp.zeros_like(logits))
+    def distilled(facts: Int[Array, " F"], times: Int[Array, " F"]) -> Float[Array, " F"]:
+        """The teacher is the same finder on a state that has evicted nothing."""
+        presence = presence_at(times)
+        full = jnp.where(jnp.arange(size) <= times[:, None], logits[facts], NOTHING)
+        student = presence + jax.nn.log_softmax(full + presence)
+        return jnp.sum(jax.lax.stop_gradient(jax.nn.softmax(full)) * student.clip(-50), axis=1)
+
+    everyone, count, born = jnp.arange(len(born)), is_real.sum(), born.clip(0)
+    at_birth, whole = score(everyone, born), recalled(everyone, jnp.zeros_like(logits))
     pool_key, time_key, mask_key = jax.random.split(key, 3)
-    pool = jax.random.randint(pool_key, (weights.pool_size,), 0, count.clip(1))
-    times = jax.random.randint(time_key, pool.shape, born[pool].clip(0), size)
-    current, arm = score(pool, times), arms.ARMS[weights.arm]
-    chosen = jnp.arange(weights.retained_facts)
-    if arm.priority:
-        chosen = arms.choose(arm.priority, anchors[pool], current, weights.retained_facts)
-    # The teacher is the same finder on a state that has evicted nothing.
-    presence = jax.vmap(functools.partial(_presence, worth, held.length > 0))(times[chosen])
-    full = jnp.where(jnp.arange(size) <= times[chosen, None], logits[pool[chosen]], NOTHING)
-    student = presence + jax.nn.log_softmax(full + presence)
-    taught = jnp.sum(jax.lax.stop_gradient(jax.nn.softmax(full)) * student.clip(-50), axis=1)
-    kept = jax.random.bernoulli(mask_key, weights.mask_rate, chosen.shape)
-    replayed = arms.Replayed(anchors[pool[chosen]], current[chosen], taught, kept)
-    terms = {
-        "absorption": -anchors.sum(),
-        "teaching": -whole.sum(),
-        "retention": count * arm.loss(replayed, weights.margin) if arm.loss else jnp.zeros(()),
+    facts = jax.random.randint(pool_key, (weights.pool_size,), 0, count.clip(1))
+    times = jax.random.randint(time_key, facts.shape, born[facts], size)
+    means = retention_term(
+        weights,
+        distilled if weights.needs_teacher else score,
+        Anchors(at_birth, at_birth > np.log(0.5), born),
+        Pool(facts, times, jax.random.uniform(mask_key, facts.shape)),
+    )
+    sums = {name: count * mean for name, mean in means.items()}
+    sums |= {"absorption": -at_birth.sum(), "teaching": -whole.sum()}
+    return sums | {
+        "loss": jnp.stack([getattr(weights, name) * sums[name] for name in _TERMS]).sum(),
+        "recalled_first": jnp.take_along_axis(sought, logits.argmax(1)[:, None], axis=1).sum(),
+        "count": count,
+        "tokens": held.length.astype(int).sum(),
+        "updates": jnp.sum(held.length > 0),
     }
-    first = jnp.take_along_axis(sought, logits.argmax(axis=1)[:, None], axis=1)
-    total = sum(getattr(weights, name) * value for name, value in terms.items())
-    sums = {"loss": total, **terms, "recalled_first": first.sum(), "facts": count}
-    if arm.loss:
-        was_learnt = replayed.anchor > np.log(0.5)
-        spent = arms.spending(arm.loss, replayed, weights.margin, was_learnt)
-        sums |= {name: count * share for name, share in spent.items()}
-    return sums
 
 
 def _presence(

@@ -1,9 +1,8 @@
 """A stream as the episodic memory would store it, with each question tied to its episodes."""
 
-import bisect
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jaxmem.data import Evidence, Fact, Stream
@@ -26,7 +25,7 @@ class Question(NamedTuple):
         evidence: All the episodes that bear on it. The one that decides it comes last.
     """
 
-    question: str
+    text: str
     verdict: str
     spans: tuple[tuple[int, str], ...]
     evidence: tuple[int, ...]
@@ -39,26 +38,25 @@ class Annotated(NamedTuple):
     unquoted: int  # Facts left out, since no one sentence has their answer.
 
 
-def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -> Annotated:
+def annotated(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -> Annotated:
     """Questions are asked at the stream's end, so of a fact that changes, the last value counts.
 
     Args:
         first_mentions: Evidence is only an answer's first mention, and a later one may be meant.
     """
     stored: list[Entry] = []
-    chunks, firsts, ends = list(stream.chunks), [], []
+    chunks, firsts, starts = list(stream.chunks), [], []
     for chunk in chunks:
-        own, whole, end = list(entries(tokenizer, chunk.text)), _squeezed(chunk.text), 0
+        own = list(entries(tokenizer, chunk.text))
         firsts.append(len(stored))
-        ends.append([end := whole.find(s := _squeezed(e.tokens.text), end) + len(s) for e in own])
+        starts.append(list(_starts([entry.tokens.text for entry in own], chunk.text)))
         stored += own
     firsts.append(len(stored))
 
     def holder(span: Evidence) -> int:
-        at = bisect.bisect_right(
-            ends[span.chunk], len(_squeezed(chunks[span.chunk].text[: span.start]))
-        )
-        return min(firsts[span.chunk] + at, firsts[span.chunk + 1] - 1)
+        at = len(_squeezed(chunks[span.chunk].text[: span.start]))
+        before = ((start, n) for n, start in enumerate(starts[span.chunk]) if start <= at)
+        return min(firsts[span.chunk] + max(before, default=(0, 0))[1], firsts[span.chunk + 1] - 1)
 
     versions = collections.defaultdict(list)
     for number, chunk in enumerate(chunks):
@@ -90,9 +88,21 @@ def taught(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False) -
     return Annotated(stored, usable, len(questions) - len(usable))
 
 
+def _starts(sentences: Sequence[str], text: str) -> Iterator[int]:
+    """Where each is in `_squeezed(text)`. A mail's quotation comes early, and a row has names."""
+    whole, end = _squeezed(text), 0
+    for sentence in sentences:
+        cells = [cell.partition(": ")[2] or cell for cell in sentence.split("; ")]
+        found = []
+        for part in map(_squeezed, [sentence] if _squeezed(sentence) in whole else cells):
+            found.append(at if (at := whole.find(part, end)) >= 0 else whole.find(part))
+            end = found[-1] + len(part)
+        yield found[0]
+
+
 def _squeezed(text: str) -> str:
-    """Sentences keep all of a text but its whitespace, so positions are counted without that."""
-    return "".join(normalize(text).split())
+    """Sentences lose whitespace and the marks of quotation, so positions count neither."""
+    return "".join(normalize(text).replace(">", "").split())
 
 
 @functools.lru_cache(maxsize=2**12)

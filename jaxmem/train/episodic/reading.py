@@ -1,5 +1,6 @@
 """The main phase: the reader learns to answer from what the finder recalls."""
 
+import dataclasses
 import functools
 import itertools
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.decoder import Decoder
@@ -17,10 +18,12 @@ from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.extractor import RULED_OUT, SPAN_TOKENS, VERDICTS, Extractor, Page
 from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.words import UNKNOWN, quotation
-from jaxmem.train.config import LossConfig, SourceConfig
+from jaxmem.train.config import SourceConfig
 from jaxmem.train.episodic.corpus import Corpus
 from jaxmem.train.episodic.questions import Question
 from jaxmem.train.inputs.sources import GENERATED
+from jaxmem.train.retention import Metrics
+from jaxmem.train.step import Objective
 
 _TARGETS, _MENTIONS = 24, 3
 # The questions tried for a row, and the least and most of it that a short page takes.
@@ -56,16 +59,14 @@ class RowBuilder:
         self, source: SourceConfig, draw: int, misplaced: bool, held_out: bool = False
     ) -> tuple[Held, Question] | None:
         number, visit = self._corpus.drawn(source, draw, held_out)
-        if not (questions := self._corpus.taught(source, number).questions):
+        if not (questions := self._corpus.annotated(source, number).questions):
             return None
         question = questions[visit % len(questions)]
         # Elsewhere, another stream may well answer the same question.
         if misplaced and source.name in ("squad", "synthetic"):
             other, _ = self._corpus.drawn(source, draw + 101, held_out)
             if other != number:
-                return self.held(source, other), Question(
-                    question.question, UNKNOWN, (), (), "absent"
-                )
+                return self.held(source, other), Question(question.text, UNKNOWN, (), (), "absent")
         held = self.held(source, number)
         needed = [*(at for at, _ in question.spans), *question.evidence[-1:]]
         return (held, question) if held.places.keys() >= set(needed) else None
@@ -110,9 +111,9 @@ class RowBuilder:
             and source.name != "babi"
         ):
             given, barred = [], given
-        recalled = self._answerer.retrieve(contents, question.question)
+        recalled = self._answerer.retrieve(contents, question.text)
         shown = self._answerer.extractor_input(
-            contents, question.question, recalled, limit, given, barred
+            contents, question.text, recalled, limit, given, barred
         )
         if not shown.extents or (barred and quotation(question.spans[0][1]).search(shown.text)):
             return None
@@ -122,7 +123,7 @@ class RowBuilder:
         return (shown.page, targets) if all(targets) else None
 
     def _held(self, source: SourceConfig, number: int) -> Held:
-        entries, answerer = self._corpus.taught(source, number).entries, self._answerer
+        entries, answerer = self._corpus.annotated(source, number).entries, self._answerer
         serials = list(itertools.accumulate((entry.size for entry in entries), initial=1))
         size = bucket(serials[-1], 128)
         state = slots.blank_state(size, self._config.key_dim, len(answerer.embeddings))
@@ -147,19 +148,23 @@ def _mentions(shown: pages.ExtractorInput, place: int, answer: str) -> list[tupl
     return [span for span in dict.fromkeys(found) if len(set(shown.page.lines[list(span)])) == 1]
 
 
-def loss(weights: LossConfig, reader: Extractor, decoder: Decoder, rows: Row) -> dict[str, Array]:
-    """Sums over the rows' questions, and their number as `facts`."""
-    replies, several = reader(decoder, rows.page)
-    first, last = rows.targets[..., 0], rows.targets[..., 1]
-    scores = replies[jnp.arange(len(replies))[:, None, None], first, last]
-    scores = jax.nn.logsumexp(jnp.where(first >= 0, scores, RULED_OUT), axis=-1)
-    is_unknown = last[..., 0] == rows.page.ids.shape[1] + VERDICTS.index(UNKNOWN)
-    shares = rows.shares * jnp.where(is_unknown, weights.unknown, 1)
-    answering = -jnp.sum(jnp.where(rows.shares > 0, shares * scores, 0))
-    counting = jnp.sum(jnp.abs(rows.several) * jax.nn.softplus(-rows.several * several))
-    return {
-        "loss": answering + counting,
-        "answering": answering,
-        "likely_right": jnp.sum(rows.shares * (jnp.exp(scores) > rows.shares / 2)),
-        "facts": rows.shares.sum(),
-    }
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ReaderObjective(Objective):
+    def totals(self, learned: Extractor, frozen: Decoder, batch: Row, keys: object) -> Metrics:
+        replies, several = learned(frozen, batch.page)
+        first, last = batch.targets[..., 0], batch.targets[..., 1]
+        scores = replies[jnp.arange(len(replies))[:, None, None], first, last]
+        scores = jax.nn.logsumexp(jnp.where(first >= 0, scores, RULED_OUT), axis=-1)
+        is_unknown = last[..., 0] == batch.page.ids.shape[1] + VERDICTS.index(UNKNOWN)
+        shares = batch.shares * jnp.where(is_unknown, self.loss.unknown, 1)
+        answering = -jnp.sum(jnp.where(batch.shares > 0, shares * scores, 0))
+        counting = jnp.sum(jnp.abs(batch.several) * jax.nn.softplus(-batch.several * several))
+        return {
+            "loss": answering + counting,
+            "answering": answering,
+            "likely_right": jnp.sum(batch.shares * (jnp.exp(scores) > batch.shares / 2)),
+            "count": batch.shares.sum(),
+            "tokens": jnp.sum(batch.page.segments > 0),
+            "updates": jnp.zeros(()),
+        }

@@ -1,13 +1,15 @@
 """Ways to vary a stream that keep every fact's evidence in its place."""
 
 import dataclasses
+import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from jaxmem.data import Chunk, Stream
+from jaxmem.data import Chunk, Evidence, Fact, Stream
 
 
 def interleaved(first: Stream, second: Stream, share: float, rng: np.random.Generator) -> Stream:
@@ -24,43 +26,27 @@ def interleaved(first: Stream, second: Stream, share: float, rng: np.random.Gene
 
 def tagged(stream: Stream, tag: str) -> Stream:
     """With that one tag on every fact."""
-    chunks = (
-        Chunk(chunk.text, tuple(dataclasses.replace(fact, tags=(tag,)) for fact in chunk.facts))
-        for chunk in stream.chunks
-    )
+    chunks = (_with_facts(x, lambda fact: {"tags": (tag,)}) for x in stream.chunks)
     return Stream(stream.name, tuple(chunks))
-
-
-def _moved(chunk: Chunk, places: list[int]) -> Chunk:
-    """Evidence below 0 is before the stream, and stays so."""
-    facts = (
-        dataclasses.replace(
-            fact,
-            evidence=tuple(
-                span._replace(chunk=places[span.chunk]) if span.chunk >= 0 else span
-                for span in fact.evidence
-            ),
-        )
-        for fact in chunk.facts
-    )
-    return Chunk(chunk.text, tuple(facts))
 
 
 def with_zeros(stream: Stream, digits: str) -> Stream:
     """`digits` become zeros within numbers, since people's are rounder than random ones."""
-    pattern = re.compile(rf"(?:(?<=\d)|(?<=\d[.,]))[{digits}]")
+    rounded = functools.partial(re.compile(rf"(?:(?<=\d)|(?<=\d[.,]))[{digits}]").sub, "0")
 
-    def chunks() -> Iterator[Chunk]:
-        for chunk in stream.chunks:
-            facts = (
-                dataclasses.replace(
-                    fact,
-                    question=pattern.sub("0", fact.question),
-                    answer=pattern.sub("0", fact.answer),
-                    subject=pattern.sub("0", fact.subject),
-                )
-                for fact in chunk.facts
-            )
-            yield Chunk(pattern.sub("0", chunk.text), tuple(facts))
+    def changes(fact: Fact) -> dict[str, Any]:
+        return {name: rounded(getattr(fact, name)) for name in ("question", "answer", "subject")}
 
-    return Stream(stream.name, tuple(chunks()))
+    chunks = (_with_facts(Chunk(rounded(x.text), x.facts), changes) for x in stream.chunks)
+    return Stream(stream.name, tuple(chunks))
+
+
+def _moved(chunk: Chunk, places: list[int]) -> Chunk:
+    def moved(span: Evidence) -> Evidence:  # One below 0 is before the stream, and stays so.
+        return span._replace(chunk=places[span.chunk]) if span.chunk >= 0 else span
+
+    return _with_facts(chunk, lambda fact: {"evidence": tuple(map(moved, fact.evidence))})
+
+
+def _with_facts(chunk: Chunk, changes: Callable[[Fact], dict[str, Any]]) -> Chunk:
+    return Chunk(chunk.text, tuple(dataclasses.replace(x, **changes(x)) for x in chunk.facts))

@@ -1,39 +1,57 @@
 """Builds a step's inputs while the steps before it run."""
 
 import collections
+import functools
 import itertools
 import signal
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
-Item = TypeVar("Item")
-Made = TypeVar("Made")
+Tree = TypeVar("Tree")
 
 _MOST_WORKERS = 16
 _IDLE_SECONDS = 120  # Also how long a worker outlives a run that was killed.
 
 
-def ahead(
-    make: Callable[[Item], Made], items: Iterable[Item], depth: int, threads: int = 1
-) -> Generator[Made, None, None]:
-    """`map(make, items)`, which keeps `depth` further results made or in the making."""
-    items, pool = iter(items), ThreadPoolExecutor(threads)
+def batches(
+    make: Callable[[Any], Any],
+    size: int,
+    steps: range,
+    choose: Callable[[int], Hashable] = lambda position: position,
+    load: Callable[[Any], Any] = lambda example: example,
+    threads: int = 1,
+    ahead: int = 2,
+    kept: int = 0,
+) -> Generator[Any, None, None]:
+    """This process's block of each step's batch. Example `n` is `load(make(choose(n)))`.
+
+    Args:
+        make: Runs in `threads`, `ahead` steps early. Its last `kept` results are not made again.
+        load: May use the devices, so it runs in the caller's thread.
+    """
+    share, pool = size // jax.process_count(), ThreadPoolExecutor(threads)
+    start = functools.lru_cache(kept)(lambda chosen: pool.submit(make, chosen))
+    first = jax.process_index() * share
+    later = (start(choose(step * size + first + row)) for step in steps for row in range(share))
     try:
-        coming = collections.deque(pool.submit(make, x) for x in itertools.islice(items, depth))
-        while coming:
-            coming.extend(pool.submit(make, x) for x in itertools.islice(items, 1))
-            yield coming.popleft().result()
+        coming = collections.deque(itertools.islice(later, ahead * max(share, threads)))
+        for _ in steps:
+            coming.extend(itertools.islice(later, share))
+            yield stacked([load(coming.popleft().result()) for _ in range(share)])
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def worker_count() -> int:
-    """Processes that build streams: the host's spare cores, of which a step on a CPU has none."""
-    if jax.default_backend() == "cpu":
-        return 0
+def stacked(examples: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def spare_cores() -> int:
+    """How many processes build streams beside an accelerator. A step on a CPU leaves no core."""
     import loky
 
     return min(loky.cpu_count() - 1, _MOST_WORKERS)

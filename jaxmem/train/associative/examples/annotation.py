@@ -15,7 +15,8 @@ from jaxmem.text.tokens import tokenize
 from jaxmem.train.associative.examples.arrays import Example, Labels, Probes, Rows
 from jaxmem.train.associative.examples.packed_text import PackedText
 from jaxmem.train.associative.examples.updates import updates
-from jaxmem.train.config import PhaseConfig
+from jaxmem.train.config import StreamPhase
+from jaxmem.train.inputs.sources import OWN, is_teachable
 
 WINDOW = 24  # Holds the longest answer that is trained on, and the position before it.
 _WHOLE_PROBE = 64
@@ -23,8 +24,6 @@ PASSAGE = 32
 LABELS_PER_QUESTION = 8
 # An answer in prose, which has no subject, matters more than the words round it, less than a fact.
 _PROSE_WORTH = 0.15
-OWN = "own"
-"""The tag of a user's own fact, which is worth as much as one with a subject."""
 
 Table = TypeVar("Table", Probes, Labels)
 _Focus = tuple[tuple[int, int], ...]
@@ -51,54 +50,10 @@ class _Statement(NamedTuple):
     number: int
 
 
-class _Label(NamedTuple):
-    """One row of `Labels`."""
-
-    place: int = -1
-    move: int = -1
-    source: int = -1
-    span: tuple[int, int] = (0, 0)
-    topic: int = -1
-    relation: int = -1
-    earlier: int = -1
-    stated_focus: _Focus = _NO_FOCUS
-    asked_focus: _Focus = _NO_FOCUS
+_NO_LABEL = Labels(-1, -1, -1, (0, 0), -1, -1, -1, _NO_FOCUS, _NO_FOCUS)
 
 
-def make_example(
-    stream: Stream,
-    backbone: Vocabulary,
-    memory: AssociativeConfig,
-    phase: PhaseConfig,
-    seed: Sequence[int],
-) -> Example:
-    """As much of the start of `stream` as fits."""
-    return _Builder(backbone, memory, phase, np.random.default_rng(seed)).build(stream)
-
-
-def uses(
-    stream: Stream,
-    backbone: Vocabulary,
-    memory: AssociativeConfig,
-    phase: PhaseConfig,
-    seed: Sequence[int],
-) -> list[Use]:
-    """What becomes of each fact in `make_example`."""
-    builder = _Builder(backbone, memory, phase, np.random.default_rng(seed))
-    builder.build(stream)
-    facts = (fact for update in updates(stream, builder.chunker) for fact in update.facts)
-    return [
-        builder.uses.get(number, Use.NO_ROOM) if is_teachable(fact) else Use.NOT_QUOTED
-        for number, fact in enumerate(facts)
-    ]
-
-
-def is_teachable(fact: Fact) -> bool:
-    """A memory answers by copying from the text, or says that it does not know."""
-    return bool(fact.evidence) or fact.kind == "absent"
-
-
-def blank_example(memory: AssociativeConfig, phase: PhaseConfig) -> Example:
+def blank_example(memory: AssociativeConfig, phase: StreamPhase) -> Example:
     """An example of nothing but padding, for its shapes."""
     return _Tables(memory, phase).example()
 
@@ -106,7 +61,7 @@ def blank_example(memory: AssociativeConfig, phase: PhaseConfig) -> Example:
 class _Tables:
     """An example while it is being filled."""
 
-    def __init__(self, memory: AssociativeConfig, phase: PhaseConfig) -> None:
+    def __init__(self, memory: AssociativeConfig, phase: StreamPhase) -> None:
         self.size, self.length = phase.chunks, memory.chunk_tokens
         # The layers above an inner read need a probe from its first token on.
         self.window = min(self.length, _WHOLE_PROBE) if memory.read_layers else WINDOW
@@ -118,7 +73,7 @@ class _Tables:
         self.topics = np.full(self.chunks.ids.size, -1, np.int32)
         self.facts: list[list[Any]] = []
         self.passages: list[list[Any]] = []
-        self.labels: list[_Label] = []
+        self.labels: list[Labels] = []
 
     def example(self) -> Example:
         def probes(rows: list[list[Any]], size: int, window: int) -> Probes:
@@ -133,24 +88,27 @@ class _Tables:
             prompts=Rows(self.prompts.ids, self.prompts.segments),
             facts=probes(self.facts, self.size, self.window),
             passages=probes(self.passages, 1, PASSAGE),
-            labels=_table(Labels, self.labels, self.size * LABELS_PER_QUESTION, _Label()),
+            labels=_table(Labels, self.labels, self.size * LABELS_PER_QUESTION, _NO_LABEL),
         )
 
 
-class _Builder(_Tables):
+class ExampleBuilder(_Tables):
+    """Builds one example, from as much of the start of a stream as fits."""
+
     def __init__(
         self,
         backbone: Vocabulary,
         memory: AssociativeConfig,
-        phase: PhaseConfig,
-        rng: np.random.Generator,
+        phase: StreamPhase,
+        seed: Sequence[int],
     ) -> None:
         super().__init__(memory, phase)
-        self.tokenizer, self.layout, self.rng = backbone.tokenizer, Layout.of(backbone), rng
+        self.tokenizer, self.layout = backbone.tokenizer, Layout.of(backbone)
+        self.rng = np.random.default_rng(seed)
         self.relations = np.full(self.chunks.ids.size, -1, np.int32)
         self.chunker = self.layout.chunker(self.tokenizer, self.length)
         self.written: list[PackedText] = []
-        self.uses: dict[int, Use] = {}
+        self._uses: dict[int, Use] = {}
 
     def build(self, stream: Stream) -> Example:
         histories = list(self._write(stream).values())
@@ -160,6 +118,15 @@ class _Builder(_Tables):
         for topic in self.rng.permutation(len(histories)).tolist():
             self._ask_each(histories[topic], topic)
         return self.example()
+
+    def uses(self, stream: Stream) -> list[Use]:
+        """What `build` makes of each fact."""
+        self.build(stream)
+        facts = (fact for update in updates(stream, self.chunker) for fact in update.facts)
+        return [
+            self._uses.get(number, Use.NO_ROOM) if is_teachable(fact) else Use.NOT_QUOTED
+            for number, fact in enumerate(facts)
+        ]
 
     def _write(self, stream: Stream) -> dict[str, list[_Statement]]:
         """Packs the chunks. Returns each question's statements."""
@@ -172,7 +139,7 @@ class _Builder(_Tables):
             self.written.append(PackedText(tokens, start + len(self.layout.opener)))
             for fact, number in zip(facts, numbers, strict=False):
                 if any(span.chunk < 0 for span in fact.evidence):
-                    self.uses[number] = Use.APART
+                    self._uses[number] = Use.APART
                 elif is_teachable(fact):
                     statement = _Statement(len(self.written), fact, number)
                     histories.setdefault(fact.question, []).append(statement)
@@ -204,7 +171,7 @@ class _Builder(_Tables):
         ids = self.chunks.ids.ravel()[opening[opening >= 0]].tolist()
         self.prompts.add(ids[:-1])
         places = range(len(ids) - 1)
-        self.labels += [_Label(place, Move.SILENT) for place in places[1::2]]
+        self.labels += [_silent(place) for place in places[1::2]]
         rows = (places, ids[1:], [Move.SILENT] * len(places))
         return [*(_right_aligned(row, PASSAGE) for row in rows), chunk, -1, -1, 0]
 
@@ -219,14 +186,14 @@ class _Builder(_Tables):
             # A value that its own chunk replaces teaches keys, but no state ever holds it.
             life = (born, -1, -1) if restated or not hops else (born, last, replaces)
             number = len(self.facts)
-            label = _Label(topic=topic, earlier=earlier)
-            self.uses[in_stream] = self._ask(fact, hops, life if last >= born else None, label)
+            label = _NO_LABEL._replace(topic=topic, earlier=earlier)
+            self._uses[in_stream] = self._ask(fact, hops, life if last >= born else None, label)
             if not restated:
                 replaces = number if len(self.facts) > number else -1
             earlier = hops[0][0] if len(hops) == 1 else -1
 
     def _ask(
-        self, fact: Fact, hops: list[list[int]], life: tuple[int, int, int] | None, base: _Label
+        self, fact: Fact, hops: list[list[int]], life: tuple[int, int, int] | None, base: Labels
     ) -> Use:
         targets, moves, sources = zip(*self._script(hops), strict=True)
         question = tokenize(self.tokenizer, fact.question)
@@ -246,7 +213,7 @@ class _Builder(_Tables):
 
         # The second of these stands just before the answer, where the read-out looks back to.
         for place in (self.rng.choice(places[: len(prompt) - 1]), places[len(prompt) - 2]):
-            self.labels.append(_Label(int(place), Move.SILENT))
+            self.labels.append(_silent(int(place)))
         asking = PackedText(question, start + len(self.layout.opener))
         foci = self._foci(fact, asking, hops, answer_place=places[len(prompt) - 1] + 1)
         stated, asked = next(foci)
@@ -284,7 +251,7 @@ class _Builder(_Tables):
             subject, asked = answer, list(range(answer_place, answer_place + len(places)))
             answer_place += len(places) + len(self.layout.hop)
 
-    def _copying(self, label: _Label, source: int, hops: list[list[int]]) -> _Label:
+    def _copying(self, label: Labels, source: int, hops: list[list[int]]) -> Labels:
         """`label` with what is known of the token to copy, which may answer another question."""
         if source < 0:
             return label
@@ -311,6 +278,10 @@ class _Builder(_Tables):
 
     def _columns(self, *spans: list[int]) -> _Focus:
         return tuple((s[0] % self.length, s[-1] % self.length + 1) if s else (0, 0) for s in spans)
+
+
+def _silent(place: int) -> Labels:
+    return _NO_LABEL._replace(place=place, move=Move.SILENT)
 
 
 def _right_aligned(values: Sequence[int], width: int) -> list[int]:

@@ -2,15 +2,12 @@
 
 import collections
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from jaxmem.backbone import Backbone
-from jaxmem.data import Stream
-from jaxmem.train.associative.examples.annotation import Use, is_teachable, uses
-from jaxmem.train.associative.examples.mixture import Draw, draws_used
-from jaxmem.train.associative.objective import Objective
-from jaxmem.train.config import PhaseConfig, SourceConfig, TrainingConfig
-from jaxmem.train.inputs.sources import DIVIDED, Sources
+from jaxmem.train.associative.examples.annotation import ExampleBuilder, Use
+from jaxmem.train.associative.examples.mixture import Mixture
+from jaxmem.train.config import SourceConfig
+from jaxmem.train.inputs.sources import WHOLE_TEXTS, is_teachable
 
 logger = logging.getLogger(__name__)
 
@@ -24,53 +21,30 @@ _REASONS = {
 }
 
 
-def report_coverage(config: TrainingConfig, backbone: Backbone, sources: Sources) -> None:
-    """Logs a line for each phase and each source but the generator."""
-    for name, objective in {
-        "warmup": Objective.warmup(config),
-        "train": Objective.main(config),
-    }.items():
-        if not (sources.datasets and objective.phase.steps):
-            continue
-        used = draws_used(config, objective.phase, 1 + objective.through_head, backbone, sources)
-        for source in sources.datasets:
-            own = [draw for draw in used if draw.source == source]
-            streams = sources.streams(source, objective.phase, backbone)
-            counts = _count(streams, own, config, objective.phase, backbone)
-            scope = ""
-            if source.name in DIVIDED:
-                counts += _count_undrawn(streams, own)
-            else:  # Its other streams have not been built.
-                drawn = len({draw.number for draw in own})
-                scope = f" of the {drawn:,} streams drawn from its {len(streams):,}"
-            level = logging.INFO if counts[Use.TRAINED] == counts.total() else logging.WARNING
-            logger.log(level, "%s", _describe(name, source, scope, counts))
-
-
-def _count(
-    streams: Sequence[Stream],
-    draws: Sequence[Draw],
-    config: TrainingConfig,
-    phase: PhaseConfig,
-    backbone: Backbone,
-) -> collections.Counter[Use]:
-    best: dict[int, list[Use]] = {}
-    looks: collections.Counter[int] = collections.Counter()
-    for _, number, seed in draws:
-        if number not in best or (Use.NO_ROOM in best[number] and looks[number] < _LOOKS):
-            found = uses(streams[number], backbone, config.memory, phase, seed)
-            best[number] = list(map(min, found, best.get(number, found)))
-            looks[number] += 1
-    return collections.Counter(use for found in best.values() for use in found)
-
-
-def _count_undrawn(streams: Sequence[Stream], draws: Sequence[Draw]) -> collections.Counter[Use]:
-    return collections.Counter(
-        Use.NOT_DRAWN if is_teachable(fact) else Use.NOT_QUOTED
-        for number in set(range(len(streams))) - {draw.number for draw in draws}
-        for chunk in streams[number].chunks
-        for fact in chunk.facts
-    )
+def report_coverage(name: str, mixture: Mixture) -> None:
+    """Logs a line for each source of the phase `name` but the generator."""
+    phase, config = mixture.phase, mixture.config
+    positions = range(min(phase.steps * phase.batch, phase.streams * config.data.reuse))
+    draws = dict.fromkeys(map(mixture.draw, positions))
+    for source in mixture.sources.datasets:
+        streams, looks = mixture.streams(source), collections.Counter[int]()
+        best: dict[int, list[Use]] = {}
+        for _, number, seed in (draw for draw in draws if draw.source == source):
+            if number not in best or (Use.NO_ROOM in best[number] and looks[number] < _LOOKS):
+                found = ExampleBuilder(mixture.backbone, config.memory, phase, seed).uses(
+                    streams[number]
+                )
+                best[number] = list(map(min, found, best.get(number, found)))
+                looks[number] += 1
+        counts, scope = collections.Counter(use for each in best.values() for use in each), ""
+        if source.name in WHOLE_TEXTS:
+            undrawn = (stream for number, stream in enumerate(streams) if number not in best)
+            facts = (fact for stream in undrawn for chunk in stream.chunks for fact in chunk.facts)
+            counts.update(Use.NOT_DRAWN if is_teachable(fact) else Use.NOT_QUOTED for fact in facts)
+        else:  # Its other streams have not been built.
+            scope = f" of the {len(best):,} streams drawn from its {len(streams):,}"
+        level = logging.INFO if counts[Use.TRAINED] == counts.total() else logging.WARNING
+        logger.log(level, "%s", _describe(name, source, scope, counts))
 
 
 def _describe(phase: str, source: SourceConfig, scope: str, counts: Mapping[Use, int]) -> str:

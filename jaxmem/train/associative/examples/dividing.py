@@ -12,10 +12,10 @@ from jaxmem.train.associative.examples.annotation import (
     LABELS_PER_QUESTION,
     PASSAGE,
     WINDOW,
-    is_teachable,
 )
 from jaxmem.train.associative.examples.updates import updates
-from jaxmem.train.config import PhaseConfig
+from jaxmem.train.config import StreamPhase
+from jaxmem.train.inputs.sources import is_teachable
 
 
 class Sized(NamedTuple):
@@ -40,7 +40,7 @@ def sized(stream: Stream, backbone: Backbone, row_tokens: int) -> Iterator[Sized
         yield Sized(Chunk(tokens.text, facts), len(layout.chunk(tokens.ids)), probes, labels)
 
 
-def divided(stream: Iterable[Sized], phase: PhaseConfig, row_tokens: int) -> Iterator[list[Chunk]]:
+def divided(stream: Iterable[Sized], phase: StreamPhase, row_tokens: int) -> Iterator[list[Chunk]]:
     """Runs of updates that each fill an example, with their evidence counted from their start."""
     run: list[Chunk] = []
     room, first = _Room(phase, row_tokens), 0
@@ -57,7 +57,7 @@ def divided(stream: Iterable[Sized], phase: PhaseConfig, row_tokens: int) -> Ite
 class _Room:
     """What is left of an example, which also holds the opening of one chunk to predict."""
 
-    def __init__(self, phase: PhaseConfig, row_tokens: int) -> None:
+    def __init__(self, phase: StreamPhase, row_tokens: int) -> None:
         self._chunks, self._prompts = Packer(phase.rows, row_tokens), Packer(phase.rows, row_tokens)
         self._prompts.add(range(PASSAGE))
         self._updates = self._questions = phase.chunks

@@ -1,0 +1,85 @@
+"""The settings that act only on the training of an associative memory."""
+
+import dataclasses
+from typing import Annotated
+
+from jaxmem.errors import InputError
+from jaxmem.memory.associative.config import AssociativeConfig
+from jaxmem.settings import Amount, Natural, Positive
+from jaxmem.train.config import (
+    EPISODIC_SOURCES,
+    DataConfig,
+    LossConfig,
+    StreamPhase,
+    TrainingConfig,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class AssociativeData(DataConfig):
+    """The streams, and what is kept of them.
+
+    Attributes:
+        reuse: In how many nearby steps each stream is used, so that fewer have to be built.
+        feature_cache: Where to keep frozen features for other runs. By default they go in the
+            workdir and are deleted when the run ends.
+        cache_gib: A phase whose features would take more than this computes them in each step.
+    """
+
+    reuse: Positive = 1
+    feature_cache: str = ""
+    cache_gib: Amount = 16.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in {source.name for source in self.sources} & set(EPISODIC_SOURCES):
+            raise InputError(f"sources has {name}, which is for episodic memories")
+
+
+@dataclasses.dataclass(frozen=True)
+class AssociativePhase(StreamPhase):
+    """A phase that goes round a fixed set of streams.
+
+    Attributes:
+        streams: How many different ones the steps draw on; their features are cached.
+        dropout: The share of the frozen context features that a row does without.
+    """
+
+    streams: Positive = 256
+    dropout: Annotated[float, 0, 0.99] = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class StatePhase(AssociativePhase):
+    """Gradients through the state stop at every multiple of `backprop_chunks`; 0 is never."""
+
+    backprop_chunks: Natural = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class AssociativeLoss(LossConfig):
+    """With the terms that go through the backbone's head.
+
+    Attributes:
+        lm: The weight of next-token loss on the text.
+        teacher: The model that `distill` learns from, if not the backbone. It must have the same
+            tokenizer.
+    """
+
+    lm: Amount = 0.1
+    teacher: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class AssociativeTrainingConfig(TrainingConfig):
+    """`warmup` teaches keys directly, and then `train` goes through the state and the head."""
+
+    memory: AssociativeConfig = dataclasses.field(default_factory=AssociativeConfig)
+    data: AssociativeData = AssociativeData()
+    warmup: AssociativePhase = AssociativePhase()
+    train: StatePhase = StatePhase()
+    loss: AssociativeLoss = AssociativeLoss()
+
+    kind = "associative"
+    retention_phase = "train"
+    inert = ("warmup.backprop_chunks",)
