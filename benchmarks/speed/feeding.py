@@ -26,7 +26,7 @@ def define_flags() -> None:
     flags.DEFINE_string("config", "qwen2.5-0.5b-gpu", "Of an associative memory.")
     flags.DEFINE_integer("workers", None, "Processes; by default as beside an accelerator.", 1)
     flags.DEFINE_float("step_ms", 100, "How long a step sleeps.", lower_bound=1)
-    flags.DEFINE_integer("steps", 200, "Timed with reuse; without, a fifth as many.", 5)
+    flags.DEFINE_integer("steps", 100, "Timed with reuse; without, a fifth as many.", 5)
 
 
 def run(values: flags.FlagValues, out: Path) -> None:

@@ -39,11 +39,11 @@ class Objective(abc.ABC):
 
     def optimizer(self) -> optax.GradientTransformation:
         def schedule(step: Any) -> Float[Array, ""]:
+            """A straight rise to the peak, and a straight fall to a fiftieth of it."""
             steps, peak = jnp.maximum(self.phase.steps, 2), self.phase.learning_rate
             rise = jnp.minimum(50, steps // 2)
-            return peak * jnp.interp(
-                step, jnp.array([0, rise, steps]), jnp.array([1 / rise, 1, 0.02])
-            )
+            up, down = 1 / rise + (1 - 1 / rise) * step / rise, (step - rise) / (steps - rise)
+            return peak * jnp.where(step < rise, up, 1 - 0.98 * down)
 
         def dimensions(path: jax.tree_util.KeyPath, leaf: Array) -> Any:
             is_matrix = self.is_matrix(jax.tree_util.keystr(path), leaf.shape)
