@@ -20,8 +20,8 @@ RULES = {
     r"rows": P(AXIS),  # Streams, packed chunks and questions.
     # The backbone's matrices, along the hidden size, if they are sharded at all.
     r"(input|output)_table": P(None, AXIS),
-    r"layers\.\d+\.(qkv|gate_up)\.weight": P(None, AXIS),
-    r"layers\.\d+\.(out|down)\.weight": P(AXIS, None),
+    r"layers\.\d+\.(recurrent\.)?(qkv|gates|gate_up)\.weight": P(None, AXIS),
+    r"layers\.\d+\.(recurrent\.)?(out|down)\.weight": P(AXIS, None),
     r".*": P(),  # Norms, biases, states, the memory's weights and the optimiser's.
 }
 

@@ -40,6 +40,14 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_hybrid(tmp_path_factory):
+    """The folder of a tiny random Qwen3.5 checkpoint."""
+    from tests.tiny import HYBRID, write_tiny_qwen
+
+    return str(write_tiny_qwen(tmp_path_factory.mktemp("tiny-hybrid"), **HYBRID))
+
+
+@pytest.fixture(scope="session")
 def tiny_memory(tiny_model, tmp_path_factory):
     """The workdir of an untrained memory on the tiny checkpoint."""
     from jaxmem.train.loop import train

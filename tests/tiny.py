@@ -44,6 +44,18 @@ CONFIG = {
     "tie_word_embeddings": True,
     "use_sliding_window": False,
 }
+HYBRID = {
+    "architectures": ["Qwen3_5ForCausalLM"],
+    "model_type": "qwen3_5_text",
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 8,
+    "linear_conv_kernel_dim": 4,
+}
+"""The overrides that make it a Qwen3.5."""
 
 
 def write_tiny_qwen(folder, *, seed=0, **overrides):
@@ -80,6 +92,8 @@ def random_tensors(config, seed=0):
         noise = random.uniform(-1, 1, shape).astype(np.float32)
         if len(shape) == 2:
             tensors[name] = noise * (3 / shape[1]) ** 0.5
+        elif name.endswith("A_log"):  # Some heads forget at once, and some keep hundreds of tokens.
+            tensors[name] = noise + np.linspace(-6, 0, *shape, dtype=np.float32)
         else:
             tensors[name] = 1 + noise / 2 if "norm" in name else noise / 2
     return tensors

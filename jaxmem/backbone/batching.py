@@ -61,7 +61,7 @@ def generate_batch(
     for i, prompt in enumerate(prompts):
         ids[i, -len(prompt) :], mask[i, -len(prompt) :] = prompt, True
     slots = room(width + max(max_tokens, _LEAST_ROOM), max_tokens, BLOCK)
-    cache = empty_cache(decoder, batch, slots)
+    cache = empty_cache(decoder, batch, slots, shared)
     for start in range(0, width, block):
         span = np.s_[:, start : start + block]
         last, cache = _read(decoder, cache, shared, *placement.split((ids[span], mask[span])))
@@ -69,7 +69,12 @@ def generate_batch(
     return jax.device_get(generated)
 
 
-empty_cache = jax.jit(Decoder.init_cache, static_argnums=(1, 2))
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def empty_cache(decoder: Decoder, batch: int, slots: int, shared: Cache | None = None) -> Cache:
+    """It follows `shared` but does not hold it, so that it can be donated."""
+    return decoder.init_cache(batch, slots, shared)._replace(shared=None)
+
+
 _grown = jax.jit(Cache.grown, static_argnums=1)
 
 
@@ -77,10 +82,10 @@ _grown = jax.jit(Cache.grown, static_argnums=1)
 def _extend(
     decoder: Decoder, cache: Cache, ids: Int[Array, "1 T"], mask: Bool[Array, "1 T"]
 ) -> Cache:
-    _, new = _read(decoder, decoder.init_cache(1, ids.shape[1]), cache, ids, mask)
-    put = functools.partial(decoding.put, start=cache.cursor)
+    _, new = _read(decoder, empty_cache(decoder, 1, ids.shape[1], cache), cache, ids, mask)
+    joined = new.with_slots(lambda added, old: decoding.put(old, added, cache.cursor), cache)
     return Cache(
-        layers=jax.tree.map(put, cache.layers, new.layers),
+        layers=joined.layers,
         mask=jax.lax.dynamic_update_slice_in_dim(cache.mask, mask, cache.cursor, 1),
         cursor=cache.cursor
         + mask.sum(dtype=jnp.int32),  # The next block takes the padding's slots.

@@ -26,6 +26,13 @@ _READERS, _ALIGNMENT = 4, 64
 Shapes = dict[str, tuple[int, ...]]
 
 
+def text_name(stored: str) -> str | None:
+    """A tensor's name in a language model alone. None for Qwen3.5's vision and draft models."""
+    if stored.startswith(("model.visual.", "mtp.")):
+        return None
+    return stored.replace("model.language_model.", "model.", 1)
+
+
 def tensor_shapes(config: DecoderConfig) -> Shapes:
     """The name and shape of every tensor that a checkpoint of this config holds."""
     return {name: shape for parts in _sources(config).values() for name, shape in parts.items()}
@@ -45,7 +52,9 @@ def load_decoder(
 
     def load(name: str) -> jax.Array:
         arrays = [_read(tensors, part, shape) for part, shape in sources[name].items()]
-        joined = _aligned(parameters[name].shape, dtype)
+        if name.endswith(".conv"):  # Stored as [channels, 1, taps].
+            arrays = [arrays[0][:, 0].T]
+        joined = _aligned(parameters[name].shape, parameters[name].dtype)
         return placement.put_weight(name, np.concatenate(arrays, out=joined, casting="unsafe"))
 
     with ThreadPoolExecutor(_READERS) as pool:
@@ -58,7 +67,8 @@ def sample_digest(config: DecoderConfig, tensors: Tensors) -> str:
     """Tells models apart by a sample of their weights, wherever they are kept."""
     sample = {"embeddings": tensors.first_rows(_EMBEDDINGS, 256), "norm": tensors[_NORM]}
     for i in range(config.num_layers):  # A fine-tune may leave the embeddings as they were.
-        sample[f"{i}.qkv"] = tensors.first_rows(f"model.layers.{i}.self_attn.q_proj.weight", 1)
+        first = "linear_attn.in_proj_qkv" if config.is_recurrent(i) else "self_attn.q_proj"
+        sample[f"{i}.qkv"] = tensors.first_rows(f"model.layers.{i}.{first}.weight", 1)
         sample[f"{i}.down"] = tensors.first_rows(f"model.layers.{i}.mlp.down_proj.weight", 1)
     # In the precision that every copy of a model has.
     return digest({name: rows.astype(jnp.bfloat16) for name, rows in sample.items()}, {})
@@ -67,7 +77,8 @@ def sample_digest(config: DecoderConfig, tensors: Tensors) -> str:
 def full_digest(config: DecoderConfig, tensors: Tensors) -> str:
     """Tells models apart by every weight, rounded to bfloat16. It is worked out once for a copy."""
     settings = {name: getattr(config, name) for name in ("num_heads", "rope_theta", "norm_eps")}
-    settings |= {"rope_scaling": config.rope_scaling} if config.rope_scaling else {}
+    optional = ("rope_scaling", "rotary_dim", "recurrence")
+    settings |= {name: value for name in optional if (value := getattr(config, name))}
     note = cache_dir() / "digests" / digest({}, settings | {"files": tensors.stamps})
     with contextlib.suppress(OSError):
         return note.read_text()
@@ -96,21 +107,12 @@ def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 def _sources(config: DecoderConfig) -> dict[str, Shapes]:
     """For each parameter, the tensors that are stacked to make it."""
     size, inner = config.hidden_size, config.intermediate_size
-    queries, keys = config.num_heads * config.head_dim, config.num_kv_heads * config.head_dim
-    qkv = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
-    layer: dict[str, Shapes] = {
+    common: dict[str, Shapes] = {
         "attention_norm.weight": {"input_layernorm.weight": (size,)},
-        "qkv.weight": {f"{name}.weight": (rows, size) for name, rows in qkv.items()},
-        "out.weight": {"self_attn.o_proj.weight": (size, queries)},
         "mlp_norm.weight": {"post_attention_layernorm.weight": (size,)},
         "gate_up.weight": {f"mlp.{name}_proj.weight": (inner, size) for name in ("gate", "up")},
         "down.weight": {"mlp.down_proj.weight": (size, inner)},
     }
-    if config.qkv_bias:
-        layer["qkv.bias"] = {f"{name}.bias": (rows,) for name, rows in qkv.items()}
-    if config.qk_norm:
-        for name in ("query", "key"):
-            layer[f"{name}_norm.weight"] = {f"self_attn.{name[0]}_norm.weight": (config.head_dim,)}
     sources: dict[str, Shapes] = {
         "input_table": {_EMBEDDINGS: (config.vocab_size, size)},
         "final_norm.weight": {_NORM: (size,)},
@@ -118,9 +120,46 @@ def _sources(config: DecoderConfig) -> dict[str, Shapes]:
     if not config.tied_head:
         sources["output_table"] = {_HEAD: (config.vocab_size, size)}
     for i in range(config.num_layers):
-        for ours, parts in layer.items():
+        mixer = _recurrent_sources if config.is_recurrent(i) else _attention_sources
+        for ours, parts in (common | mixer(config)).items():
             sources[f"layers.{i}.{ours}"] = {f"model.layers.{i}.{n}": s for n, s in parts.items()}
     return sources
+
+
+def _attention_sources(config: DecoderConfig) -> dict[str, Shapes]:
+    size, head = config.hidden_size, config.head_dim
+    queries, keys = config.num_heads * head, config.num_kv_heads * head
+    rows = {"q": (1 + config.attention_gate) * queries, "k": keys, "v": keys}
+    sources: dict[str, Shapes] = {
+        "qkv.weight": {f"self_attn.{x}_proj.weight": (rows[x], size) for x in rows},
+        "out.weight": {"self_attn.o_proj.weight": (size, queries)},
+    }
+    if config.qkv_bias:
+        sources["qkv.bias"] = {f"self_attn.{x}_proj.bias": (rows[x],) for x in rows}
+    if config.qk_norm:
+        for name in ("query", "key"):
+            sources[f"{name}_norm.weight"] = {f"self_attn.{name[0]}_norm.weight": (head,)}
+    return sources
+
+
+def _recurrent_sources(config: DecoderConfig) -> dict[str, Shapes]:
+    assert config.recurrence is not None
+    size, sizes = config.hidden_size, config.recurrence
+    heads, values = sizes.value_heads, sizes.value_heads * sizes.value_dim
+    gates = {"z": values, "b": heads, "a": heads}
+    sources: dict[str, Shapes] = {
+        "qkv.weight": {"in_proj_qkv.weight": (sizes.channels, size)},
+        "gates.weight": {f"in_proj_{x}.weight": (rows, size) for x, rows in gates.items()},
+        "conv": {"conv1d.weight": (sizes.channels, 1, sizes.conv_size)},
+        "decay_bias": {"dt_bias": (heads,)},
+        "decay_log_scale": {"A_log": (heads,)},
+        "norm": {"norm.weight": (sizes.value_dim,)},
+        "out.weight": {"out_proj.weight": (size, values)},
+    }
+    return {
+        f"recurrent.{ours}": {f"linear_attn.{name}": shape for name, shape in parts.items()}
+        for ours, parts in sources.items()
+    }
 
 
 def _check_names(config: DecoderConfig, tensors: Mapping[str, np.ndarray]) -> None:

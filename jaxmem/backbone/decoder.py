@@ -1,5 +1,7 @@
 """Llama's decoder. Qwen2 adds a bias to queries, keys and values; Qwen3 normalises the first two.
 
+Qwen3.5 also gates its attention, and has a recurrent layer in its place in most layers.
+
 Axes: B batch, T new tokens, S cache slots, D hidden size, G key-value heads, R query heads to a
 key-value head, K head size, V vocabulary.
 """
@@ -15,43 +17,54 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone.attention import SharedContext, attend
-from jaxmem.backbone.cache import Cache, KeyValues
+from jaxmem.backbone.cache import Cache, KeyValues, LayerCache
 from jaxmem.backbone.config import DecoderConfig
 from jaxmem.errors import InputError
+from jaxmem.nn import GatedDeltaCache, GatedDeltaNet
 from jaxmem.nn.linear import Linear, project
 from jaxmem.ops.kernels.cpu import decoding
 
 
 class View(NamedTuple):
-    """Where the new tokens stand and what they may attend to: the same in every layer."""
+    """Where the new tokens stand and what they may attend to: the same in every layer.
+
+    A recurrent layer cannot follow `visible`. It sees the earlier tokens of `mask` in its segment.
+    """
 
     cos: Float[Array, "B 1 T K"]
     sin: Float[Array, "B 1 T K"]
     visible: Bool[Array, "B T S"]
-    cursor: Int[Array, ""] | int
+    cursor: Int[Array, ""] | int = 0
+    mask: Bool[Array, "B T"] | None = None
+    segments: Int[Array, "B T"] | None = None
 
 
 class RMSNorm(nnx.Module):
     def __init__(self, config: DecoderConfig, dtype: DTypeLike, size: int | None = None) -> None:
-        self.weight = nnx.Param(jnp.ones(size or config.hidden_size, dtype))
-        self.eps = config.norm_eps
+        self.eps, self.offset = config.norm_eps, config.norm_offset
+        self.weight = nnx.Param(jnp.full(size or config.hidden_size, 1 - self.offset, dtype))
 
     def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
         wide = x.astype(jnp.float32)
         scale = jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + self.eps)
-        return (wide * scale * self.weight[...]).astype(x.dtype)
+        weight = self.weight[...].astype(jnp.float32)
+        return (wide * scale * (weight + self.offset if self.offset else weight)).astype(x.dtype)
 
 
 class Layer(nnx.Module):
-    def __init__(self, config: DecoderConfig, dtype: DTypeLike) -> None:
+    """Attention or a `recurrent` layer, and then an MLP."""
+
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike, is_recurrent: bool) -> None:
         self.config = config
         size, inner, head = config.hidden_size, config.intermediate_size, config.head_dim
-        heads = config.num_heads + 2 * config.num_kv_heads
         self.attention_norm = RMSNorm(config, dtype)
-        self.qkv = Linear(size, heads * head, dtype, bias=config.qkv_bias)
-        if config.qk_norm:
-            self.query_norm, self.key_norm = (RMSNorm(config, dtype, head) for _ in range(2))
-        self.out = Linear(config.num_heads * head, size, dtype)
+        self.recurrent = _recurrent(config, dtype) if is_recurrent else None
+        if not is_recurrent:
+            heads = (1 + config.attention_gate) * config.num_heads + 2 * config.num_kv_heads
+            self.qkv = Linear(size, heads * head, dtype, bias=config.qkv_bias)
+            if config.qk_norm:
+                self.query_norm, self.key_norm = (RMSNorm(config, dtype, head) for _ in range(2))
+            self.out = Linear(config.num_heads * head, size, dtype)
         self.mlp_norm = RMSNorm(config, dtype)
         self.gate_up = Linear(size, 2 * inner, dtype)
         self.down = Linear(inner, size, dtype)
@@ -60,25 +73,57 @@ class Layer(nnx.Module):
         self,
         hidden: Float[Array, "B T D"],
         view: View,
-        past: KeyValues | None,
+        past: LayerCache | None,
+        shared: SharedContext | None,
+    ) -> tuple[Float[Array, "B T D"], LayerCache]:
+        normed = self.attention_norm(hidden)
+        after: LayerCache
+        if self.recurrent is None:
+            mixed, after = self._attend(normed, view, past, shared)
+        elif view.mask is None:
+            raise InputError("a recurrent layer cannot choose among earlier tokens; use `run`")
+        else:
+            assert not isinstance(past, KeyValues)
+            mixed, after = self.recurrent(normed, past, view.segments, view.mask)
+        hidden += mixed.astype(hidden.dtype)
+        gate, up = jnp.split(self.gate_up(self.mlp_norm(hidden)), 2, axis=-1)
+        return hidden + self.down(jax.nn.silu(gate) * up).astype(hidden.dtype), after
+
+    def _attend(
+        self,
+        x: Float[Array, "B T D"],
+        view: View,
+        past: LayerCache | None,
         shared: SharedContext | None,
     ) -> tuple[Float[Array, "B T D"], KeyValues]:
-        config, (batch, length, _) = self.config, hidden.shape
-        heads = self.qkv(self.attention_norm(hidden))
-        heads = heads.reshape(batch, length, -1, config.head_dim).swapaxes(1, 2)
+        config, (batch, length, _) = self.config, x.shape
+        heads = self.qkv(x).reshape(batch, length, -1, config.head_dim)
+        if config.attention_gate:
+            pairs, rest = jnp.split(heads, [2 * config.num_heads], axis=2)
+            heads, gates = jnp.concatenate([pairs[:, :, ::2], rest], axis=2), pairs[:, :, 1::2]
+        heads = heads.swapaxes(1, 2)
         rotated, values = jnp.split(heads, [config.num_heads + config.num_kv_heads], axis=1)
         if config.qk_norm:
             queries, keys = jnp.split(rotated, [config.num_heads], axis=1)
             rotated = jnp.concatenate([self.query_norm(queries), self.key_norm(keys)], axis=1)
-        queries, keys = jnp.split(_rotate(rotated, view), [config.num_heads], axis=1)
+        queries, keys = jnp.split(rotate(rotated, view.cos, view.sin), [config.num_heads], axis=1)
         own = KeyValues(keys, values.astype(self.qkv.weight.dtype))
         if past is not None:
             own = jax.tree.map(lambda old, new: decoding.put(old, new, view.cursor), past, own)
         queries = queries.reshape(batch, config.num_kv_heads, -1, length, config.head_dim)
         attended = attend(queries, own, view.visible, shared).transpose(0, 3, 1, 2, 4)
-        hidden += self.out(attended.reshape(batch, length, -1)).astype(hidden.dtype)
-        gate, up = jnp.split(self.gate_up(self.mlp_norm(hidden)), 2, axis=-1)
-        return hidden + self.down(jax.nn.silu(gate) * up).astype(hidden.dtype), own
+        if config.attention_gate:
+            attended *= jax.nn.sigmoid(gates).reshape(attended.shape)
+        return self.out(attended.reshape(batch, length, -1)), own
+
+
+def _recurrent(config: DecoderConfig, dtype: DTypeLike) -> GatedDeltaNet:
+    assert config.recurrence is not None
+    sizes = config.recurrence._asdict()
+    del sizes["layers"]
+    return GatedDeltaNet(
+        config.hidden_size, **sizes, norm_eps=config.norm_eps, dtype=dtype, rngs=nnx.Rngs(0)
+    )
 
 
 class Decoder(nnx.Module):
@@ -91,7 +136,9 @@ class Decoder(nnx.Module):
         self.config = config
         table = (config.vocab_size, config.hidden_size)
         self.input_table = nnx.Param(jnp.zeros(table, dtype))
-        self.layers = nnx.List(Layer(config, dtype) for _ in range(config.num_layers))
+        self.layers = nnx.List(
+            Layer(config, dtype, config.is_recurrent(i)) for i in range(config.num_layers)
+        )
         self.final_norm = RMSNorm(config, dtype)
         self.output_table = None if config.tied_head else nnx.Param(jnp.zeros(table, dtype))
 
@@ -117,11 +164,16 @@ class Decoder(nnx.Module):
     def init_cache(self, batch: int, length: int, shared: Cache | None = None) -> Cache:
         """An empty cache of `length` slots a row, whose tokens will follow those of `shared`."""
         shape = (batch, self.config.num_kv_heads, length, self.config.head_dim)
-        # Qwen2.5's key biases reach the hundreds, where bfloat16 steps by 2: keys stay float32.
-        layers = tuple(
-            KeyValues(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, self.dtype))
-            for _ in self.layers
-        )
+
+        def first(i: int) -> LayerCache:
+            if (recurrent := self.layers[i].recurrent) is None:
+                # Qwen2.5's key biases reach the hundreds, where bfloat16 steps by 2.
+                return KeyValues(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, self.dtype))
+            if shared is None:
+                return recurrent.init_cache(batch)
+            return GatedDeltaCache(*(x.repeat(batch, axis=0) for x in shared.layers[i]))
+
+        layers = tuple(map(first, range(self.config.num_layers)))
         return Cache(layers, jnp.zeros((batch, length), bool), jnp.zeros((), jnp.int32), shared)
 
     def run(
@@ -133,6 +185,7 @@ class Decoder(nnx.Module):
         stop: int | None = None,
         cache: Cache | None = None,
         segments: Int[Array, "B T"] | None = None,
+        window: int | None = None,
     ) -> tuple[Float[Array, "B T D"], Cache | None]:
         """Applies layers `start` to `stop - 1` to the residual stream.
 
@@ -142,6 +195,8 @@ class Decoder(nnx.Module):
 
         Without a cache, a row may hold several sequences end to end: a token then sees only those
         with its own number in `segments`. Positions need no reset, since RoPE is relative.
+
+        With a `window`, attention sees only that many of the tokens before each one in its row.
         """
         depth = self.config.num_layers
         stop = depth if stop is None else stop
@@ -150,7 +205,7 @@ class Decoder(nnx.Module):
         if start == stop:
             return hidden, cache
         mask = jnp.asarray(mask, bool)
-        view = view_of(self.config, mask, cache, segments)
+        view = view_of(self.config, mask, cache, segments, window)
         if cache is None:
             return self.run_in(view, hidden, start, stop), None
 
@@ -167,7 +222,10 @@ class Decoder(nnx.Module):
     def run_in(
         self, view: View, hidden: Float[Array, "B T D"], start: int = 0, stop: int | None = None
     ) -> Float[Array, "B T D"]:
-        """`run` without a cache, for any `view` in which no token sees a later one."""
+        """`run` without a cache, for any `view` in which no token sees a later one.
+
+        Recurrent layers take only a view from `view_of`.
+        """
         for i in range(self.config.num_layers)[start:stop]:
             hidden, _ = _apply(self.layers[i], hidden, view, None, None)
         return hidden
@@ -194,9 +252,9 @@ _apply = jax.jit(jax.checkpoint(Layer.__call__))
 
 
 def _shared_context(cache: Cache | None, layer: int) -> SharedContext | None:
-    return (
-        None if cache is None else SharedContext(cache.layers[layer], cache.mask[0], cache.cursor)
-    )
+    if cache is None or not isinstance(slots := cache.layers[layer], KeyValues):
+        return None
+    return SharedContext(slots, cache.mask[0], cache.cursor)
 
 
 def _slot_mask(cache: Cache, mask: Bool[Array, "B T"]) -> Bool[Array, "B S"]:
@@ -208,6 +266,7 @@ def view_of(
     mask: Bool[Array, "B T"],
     cache: Cache | None,
     segments: Int[Array, "B T"] | None,
+    window: int | None = None,
 ) -> View:
     cursor: Array | int
     positions, slots = jnp.cumsum(mask, axis=1) - 1, jnp.arange(mask.shape[1])
@@ -220,21 +279,30 @@ def view_of(
         if cache is not None:
             raise InputError("rows of several segments cannot be cached")
         visible &= segments[:, :, None] == segments[:, None, :]
-    return view_at(config, positions, visible)._replace(cursor=cursor)
+    if window is not None:
+        counts = jnp.cumsum(filled, axis=1)
+        visible &= counts[:, slots, None] - counts[:, None, :] <= window
+    return View(*cos_and_sin(config, positions), visible, cursor, mask, segments)
 
 
 def view_at(
     config: DecoderConfig, positions: Int[Array, "B T"], visible: Bool[Array, "B T S"]
 ) -> View:
+    return View(*cos_and_sin(config, positions), visible)
+
+
+def cos_and_sin(
+    config: DecoderConfig, positions: Int[Array, "B T"]
+) -> tuple[Float[Array, "B 1 T K"], Float[Array, "B 1 T K"]]:
     # Angles are float32 in every model: bfloat16 cannot tell position 257 from 256.
     angles = positions[:, None, :, None] * jnp.tile(_frequencies(config), 2)
     # Without the barrier, XLA computes these anew for every head of every layer.
-    cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
-    return View(cos, sin, visible, 0)
+    return jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
 
 
 def _frequencies(config: DecoderConfig) -> Float[Array, " K/2"]:
-    exponents = jnp.arange(0, config.head_dim, 2, dtype=jnp.float32) / config.head_dim
+    size = config.rotary_dim or config.head_dim
+    exponents = jnp.arange(0, size, 2, dtype=jnp.float32) / size
     frequencies = 1 / config.rope_theta**exponents
     if config.rope_scaling is None:
         return frequencies
@@ -243,6 +311,9 @@ def _frequencies(config: DecoderConfig) -> Float[Array, " K/2"]:
     return frequencies * jnp.interp(turns, jnp.array([few, many]), jnp.array([1 / factor, 1]))
 
 
-def _rotate(x: Float[Array, "B H T K"], view: View) -> Float[Array, "B H T K"]:
+def rotate(x: Float[Array, "B H T K"], cos: Array, sin: Array) -> Float[Array, "B H T K"]:
+    """Turns as many of the first channels as there are angles."""
+    if (size := cos.shape[-1]) < x.shape[-1]:
+        return jnp.concatenate([rotate(x[..., :size], cos, sin), x[..., size:]], axis=-1)
     first, second = jnp.split(x, 2, axis=-1)
-    return x * view.cos + jnp.concatenate([-second, first], axis=-1) * view.sin
+    return x * cos + jnp.concatenate([-second, first], axis=-1) * sin

@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmem.backbone import hub
 from jaxmem.backbone.batching import BLOCK, generate_batch, read_context, room
 from jaxmem.backbone.cache import Cache
-from jaxmem.backbone.checkpoint import full_digest, load_decoder, sample_digest
-from jaxmem.backbone.config import DecoderConfig
+from jaxmem.backbone.checkpoint import full_digest, load_decoder, sample_digest, text_name
+from jaxmem.backbone.config import DecoderConfig, text_options
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.shapes import SHAPES
 from jaxmem.backbone.streaming import greedy_ids, whole_characters
@@ -86,9 +86,19 @@ class Backbone:
 
     @property
     def kv_bytes_per_token(self) -> int:
-        """What one token of context takes in the cache."""
-        cache = jax.eval_shape(lambda: self.decoder.init_cache(1, 1))
+        """What one more token of context takes in the cache."""
+        return self.cache_bytes(1) - self.cache_bytes(0)
+
+    def cache_bytes(self, tokens: int) -> int:
+        """The keys and values of so many tokens, and the states of any recurrent layers."""
+        cache = jax.eval_shape(lambda: self.decoder.init_cache(1, tokens))
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(cache.layers))
+
+    def tokens_within(self, cache_bytes: int) -> int:
+        """The most tokens whose cache fits."""
+        if cache_bytes < (least := self.cache_bytes(1)):
+            raise InputError(f"{cache_bytes} bytes hold no window: one token takes {least}")
+        return 1 + (cache_bytes - least) // max(self.kv_bytes_per_token, 1)
 
     def logits(
         self, ids: ArrayLike | Sequence[Sequence[int]], mask: ArrayLike | None = None
@@ -155,7 +165,7 @@ class Backbone:
                 batch=batch,
                 shared=shared,
                 max_tokens=max_tokens,
-                end_ids=np.array([*self._all_end_ids, *stop_ids], np.int32),
+                end_ids=np.array([*self.all_end_ids, *stop_ids], np.int32),
                 vocab_size=self.tokenizer.size,
             )
             for i, tokens, length, ended in zip(chosen, *generated, strict=False):
@@ -174,7 +184,7 @@ class Backbone:
             self.placement,
             row,
             max_tokens=max_tokens,
-            end_ids=self._all_end_ids,
+            end_ids=self.all_end_ids,
             vocab_size=self.tokenizer.size,
         )
         return whole_characters(ids, self.tokenizer.decode)
@@ -184,7 +194,7 @@ class Backbone:
         return self.stream(self.tokenizer.conversation(messages), max_tokens)
 
     @property
-    def _all_end_ids(self) -> tuple[int, ...]:
+    def all_end_ids(self) -> tuple[int, ...]:
         return tuple(dict.fromkeys((*self.end_ids, *self.tokenizer.end_ids)))
 
     def _checked_ids(self, ids: object, *, rank: int) -> np.ndarray:
@@ -217,7 +227,7 @@ def load_backbone(
     shard_weights: bool = False,
     revision: str | None = None,
 ) -> Backbone:
-    """Loads a Qwen2, Qwen3 or Llama checkpoint from a folder or the Hugging Face hub.
+    """Loads a Qwen2, Qwen3, Qwen3.5 or Llama checkpoint from a folder or the Hugging Face hub.
 
     Args:
         model: a folder, or a name such as "Qwen/Qwen2.5-0.5B-Instruct".
@@ -230,7 +240,7 @@ def load_backbone(
         raise unknown_name("dtype", str(dtype), DTYPES)
     placement = Placement.on(devices, shard_weights)
     files = hub.resolve(model, revision=revision, check=functools.partial(_read_config, model))
-    config, tensors = _read_config(model, files.folder), hub.Tensors(files.folder)
+    config, tensors = _read_config(model, files.folder), hub.Tensors(files.folder, text_name)
     decoder = load_decoder(config, tensors, DTYPES[dtype], placement)
     return Backbone(
         name=files.name,
@@ -262,7 +272,7 @@ def _read_config(model: str | os.PathLike[str], folder: Path) -> DecoderConfig:
 def _end_ids(folder: Path) -> tuple[int, ...]:
     found: list[int] = []
     for path in (folder / "generation_config.json", folder / "config.json"):
-        value = hub.read_object(path, optional=True).get("eos_token_id")
+        value = text_options(hub.read_object(path, optional=True)).get("eos_token_id")
         ids = [] if value is None else value if isinstance(value, list) else [value]
         if not all(type(i) is int for i in ids):
             raise InputError(f"{path}: eos_token_id must be token ids, not {value!r}")

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone import DecoderConfig, hub, sentence_settings
 from jaxmem.backbone.bert import Bert, BertConfig
-from jaxmem.backbone.checkpoint import load_decoder
+from jaxmem.backbone.checkpoint import load_decoder, text_name
 from jaxmem.backbone.config import FAMILIES
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.backbone.sentence_settings import POOLINGS, SentenceSettings
@@ -125,7 +125,8 @@ def _read_config(folder: Path) -> BertConfig | DecoderConfig:
 
 def _decoder_name(stored: str) -> str | None:
     """A checkpoint without a head lacks the `model.` before each name."""
-    return None if stored.startswith("lm_head.") else f"model.{stored.removeprefix('model.')}"
+    is_head = stored.startswith(("lm_head.", "mtp."))
+    return None if is_head else text_name(f"model.{stored.removeprefix('model.')}")
 
 
 def _bert_tensor(tensors: hub.Tensors, name: str) -> np.ndarray:

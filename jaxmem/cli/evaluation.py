@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from jaxmem.memory import Memory
 
 _MEMORY_READERS = ("memory", "other_stream", "empty")
-_CONTEXT_READERS = ("context", "window", "store", "none")
+_CONTEXT_READERS = ("context", "window", "cache", "store", "none")
 # Flags that only some readers use. One that no chosen reader uses is a mistake.
 _USED_BY = {
     "rule": _MEMORY_READERS,
-    "state_bytes": (*_MEMORY_READERS, "window", "store"),
-    "window_tokens": ("window",),
+    "state_bytes": (*_MEMORY_READERS, "window", "cache", "store"),
+    "window_tokens": ("window", "cache"),
     "hits": ("store",),
     **dict.fromkeys(("question_prompt", "recital_prompt", "system_prompt"), _CONTEXT_READERS),
 }
@@ -71,7 +71,7 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> Definer:
     define.count("devices", help="How many devices to divide each batch among; 1 by default.")
     define.switch("shard_weights", help="Divide the backbone among them too.")
     define.text("rule", help="Another update rule for the memory.")
-    define.count("state_bytes", help="Of the memory, window or store; by default the memory's.")
+    define.count("state_bytes", help="Of any reader that has a size; by default the memory's.")
     define.count("window_tokens", help="The window's length; 1024 if it has no size in bytes.")
     define.count("hits", help="Chunks that the store shows for a question; 3 by default.")
     define.text("question_prompt", help="A template with {context} and {question}.")
@@ -113,6 +113,8 @@ def check(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
         refuse(flag_values, _LOADING, "has no effect on a served model")
         if "window" in needs:
             raise InputError("--reader=window needs the model's tokenizer, so not --endpoint")
+        if "cache" in needs:
+            raise InputError("--reader=cache needs the model's own cache, so not --endpoint")
     users = set(needs)
     for kind, needed in needs.items():
         if "memory" in needed:
@@ -240,18 +242,19 @@ def _memory_reader(kind: str, memory: "Memory", decoy: Decoy) -> "Reader":
 def _context_reader(
     kind: str, backbone: "Backbone", state_bytes: int | None, flag_values: flags.FlagValues
 ) -> "Reader":
-    from jaxmem.evaluate import FullContext, NoContext, SlidingWindow, TextStore
+    from jaxmem.evaluate import CarriedCache, FullContext, NoContext, SlidingWindow, TextStore
 
     prompts = _prompts(flag_values)
     if kind == "store":
         size = {"state_bytes": state_bytes} if state_bytes else {}
         return TextStore(backbone, prompts=prompts, **size, **given(flag_values, "hits"))
-    if kind == "window":
+    if kind in ("window", "cache"):
+        windowed = SlidingWindow if kind == "window" else CarriedCache
         if flag_values.window_tokens:
-            return SlidingWindow(backbone, flag_values.window_tokens, prompts)
+            return windowed(backbone, flag_values.window_tokens, prompts)
         if state_bytes:
-            return SlidingWindow.of_bytes(backbone, state_bytes, prompts)
-        return SlidingWindow(backbone, prompts=prompts)
+            return windowed.of_bytes(backbone, state_bytes, prompts)
+        return windowed(backbone, prompts=prompts)
     return (FullContext if kind == "context" else NoContext)(backbone, prompts)
 
 

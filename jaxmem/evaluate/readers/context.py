@@ -24,6 +24,7 @@ class _ContextReader(Reader[State]):
         from jaxmem.evaluate.readers.served_prompting import ServedPrompter
 
         self._prompts = prompts or Prompts()
+        self._recurrent_bytes = 0 if isinstance(backbone, ServedModel) else backbone.cache_bytes(0)
         self._prompter: Askable = (
             ServedPrompter(backbone, self._prompts.system)
             if isinstance(backbone, ServedModel)
@@ -80,7 +81,7 @@ class FullContext(_ContextReader[tuple[str, ...]]):
     @property
     def state_bytes(self) -> int | None:
         window, each = self._prompter.window, self._prompter.bytes_per_token
-        return window * each if window and each else None
+        return self._recurrent_bytes + window * each if window and each else None
 
     def capacity_tokens(self, sample: str) -> int | None:
         return self._prompter.window
@@ -106,7 +107,7 @@ class NoContext(_ContextReader[None]):
 
 
 class SlidingWindow(_ContextReader[tuple[int, ...]]):
-    """Shows the last `tokens` tokens. Its size in bytes is that of their keys and values."""
+    """Shows the last `tokens` tokens. Its size in bytes is that of the model's cache."""
 
     def __init__(
         self, backbone: "Backbone", tokens: int = 1024, prompts: Prompts | None = None
@@ -120,10 +121,8 @@ class SlidingWindow(_ContextReader[tuple[int, ...]]):
     def of_bytes(
         cls, backbone: "Backbone", state_bytes: int, prompts: Prompts | None = None
     ) -> Self:
-        """The longest window whose keys and values fit in `state_bytes`."""
-        if state_bytes < (each := backbone.kv_bytes_per_token):
-            raise InputError(f"{state_bytes} bytes hold no window: one token takes {each}")
-        return cls(backbone, state_bytes // each, prompts)
+        """The longest window whose cache fits in `state_bytes`."""
+        return cls(backbone, backbone.tokens_within(state_bytes), prompts)
 
     def empty(self) -> tuple[int, ...]:
         return ()
@@ -142,7 +141,7 @@ class SlidingWindow(_ContextReader[tuple[int, ...]]):
 
     @property
     def state_bytes(self) -> int:
-        return self._tokens * self._backbone.kv_bytes_per_token
+        return self._backbone.cache_bytes(self._tokens)
 
     def capacity_tokens(self, sample: str) -> int:
         return self._tokens

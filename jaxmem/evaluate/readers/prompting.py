@@ -124,7 +124,7 @@ class Prompter:
     def _generate(self, shared_text: str, prompts: list[list[int]], max_tokens: int) -> list[Reply]:
         # Tokens can merge across the end of the shared text, so whole prompts are tokenised and
         # then split a little before they part, where a longer context will have the same tokens.
-        length = max(_common_length([self._ids(shared_text), *prompts]) - _MAY_MERGE, 0)
+        length = max(common_length([self._ids(shared_text), *prompts]) - _MAY_MERGE, 0)
         prefix = self._prefill(prompts[0][:length])
         completions = self._backbone.generate(
             [ids[length:] for ids in prompts], max_tokens, prefix=prefix
@@ -154,6 +154,6 @@ def describe_backbone(backbone: "Backbone") -> dict[str, Any]:
     }
 
 
-def _common_length(rows: Sequence[Sequence[int]]) -> int:
+def common_length(rows: Sequence[Sequence[int]]) -> int:
     columns = enumerate(zip(*rows, strict=False))
     return next((i for i, column in columns if len(set(column)) > 1), min(map(len, rows)))

@@ -30,15 +30,21 @@ class Adapters(nnx.Module):
 
     def __init__(self, layer: Layer, rank: int, rngs: nnx.Rngs) -> None:
         self.each = nnx.Dict(
-            {name: Adapter(getattr(layer, name), rank, rngs) for name in _MATRICES}
+            {name: Adapter(getattr(_owner(layer, name), name), rank, rngs) for name in _MATRICES}
         )
 
     def on(self, layer: Layer) -> Layer:
         adapted = copy.copy(layer)
+        vars(adapted)["recurrent"] = copy.copy(layer.recurrent)
         for name in (*_MATRICES, "gate_up"):
-            adapter = self.each[name] if name in _MATRICES else None
-            vars(adapted)[name] = _Adapted(getattr(layer, name), adapter)
+            owner, adapter = _owner(adapted, name), self.each[name] if name in _MATRICES else None
+            vars(owner)[name] = _Adapted(getattr(owner, name), adapter)
         return adapted
+
+
+def _owner(layer: Layer, matrix: str) -> nnx.Module:
+    """A recurrent layer has its own `qkv` and `out`."""
+    return layer.recurrent if layer.recurrent and hasattr(layer.recurrent, matrix) else layer
 
 
 class _Adapted:

@@ -23,6 +23,7 @@ class EpisodicConfig:
         taps: The reader sees the residual stream after this many layers, and runs no further.
         plain_layers: How many layers at the bottom have no adapter.
         open_layers: How many layers at the top look both ways while the reader runs them.
+            Recurrent layers among them can only look back.
         rank: Of the adapters.
         width: Of the layers that the memory adds.
         depth: Attention blocks in the reader.

@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmem.backbone import Backbone, hub, load_backbone
+from jaxmem.backbone.batching import bucket, read_context
+from jaxmem.backbone.cache import Cache
 from jaxmem.backbone.decoder import Decoder, view_at
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.errors import InputError
@@ -37,6 +39,7 @@ DEMONSTRATIONS = (
 
 _STREAM, _SHOWN = 1, 2
 _PROMPT_STEP, _ANSWER_STEP = 512, 64  # Lengths are padded to these, so that few are compiled.
+_PROBES = 8  # Rows at a time, where each probe needs its own.
 
 
 class Prediction(NamedTuple):
@@ -95,7 +98,8 @@ def teach(backbone: Backbone, student: Backbone, example: Example) -> Prediction
     prompt, ends = _prompt(backbone, example)
     scored = (targets >= 0) & has_anchor(example.facts)[:, None]
     places = (ends[:, None] + np.arange(-targets.shape[1], 0))[scored]
-    hidden = _read(backbone.decoder, jax.tree.map(lambda x: _padded(x, _PROMPT_STEP), prompt))
+    read = _read_in_turn if backbone.config.recurrence else _read
+    hidden = read(backbone.decoder, jax.tree.map(lambda x: _padded(x, _PROMPT_STEP), prompt))
     head, ending = student.decoder.head_weights, (layout.opener[0], layout.end[0])
     predicted = _predict(backbone.decoder, head, hidden[_padded(places, _ANSWER_STEP)], *ending)
     mean_rows, best = (np.asarray(x)[: len(places)] for x in predicted)
@@ -105,7 +109,9 @@ def teach(backbone: Backbone, student: Backbone, example: Example) -> Prediction
 
 
 def tokens_read(backbone: Backbone, example: Example) -> int:
-    return len(_prompt(backbone, example)[0].ids)
+    ids, _, parts, reach = _prompt(backbone, example)[0]
+    again = len(set(reach[parts > _SHOWN])) - 1 if backbone.config.recurrence else 0
+    return len(ids) + again * int(np.sum(parts == _SHOWN))
 
 
 def _prompt(backbone: Backbone, example: Example) -> tuple[_Prompt, Int[np.ndarray, " F"]]:
@@ -160,6 +166,37 @@ def _read(decoder: Decoder, prompt: _Prompt) -> Float[Array, "T E"]:
     visible = jnp.tril(is_shared | (parts[:, None] == parts[None, :]))
     view = view_at(decoder.config, positions[None], visible[None])
     return decoder.final_norm(decoder.run_in(view, decoder.embed(ids[None])))[0]
+
+
+def _read_in_turn(decoder: Decoder, prompt: _Prompt) -> Float[Array, "T E"]:
+    """`_read` at the probes, for recurrent layers, from which no mask can hide a token.
+
+    The stream is read up to each reach. The examples follow a copy of that cache, and the probes
+    with that reach follow them, a row each.
+    """
+    ids, _, parts, reaches = map(np.asarray, prompt)
+    hidden = np.zeros((len(ids), decoder.config.hidden_size), decoder.dtype)
+    asked, stream, done = parts > _SHOWN, None, 0
+    _, starts, lengths = np.unique(parts[asked], return_index=True, return_counts=True)
+    starts, columns = starts + asked.argmax(), np.arange(bucket(int(lengths.max(initial=1))))
+    for reach in np.unique(reaches[asked]).tolist():
+        stream, done = read_context(decoder, ids[done:reach], stream), reach
+        shown = read_context(decoder, ids[parts == _SHOWN], stream)
+        probes = np.flatnonzero(reaches[starts] == reach)
+        for first in range(0, len(probes), _PROBES):
+            rows = np.resize(probes[first : first + _PROBES], _PROBES)
+            places, mask = starts[rows, None] + columns, columns < lengths[rows, None]
+            found = _read_after(decoder, shown, ids.take(places, mode="clip"), mask)
+            hidden[places[mask]] = np.asarray(found)[mask]
+    return jnp.asarray(hidden)
+
+
+@jax.jit
+def _read_after(
+    decoder: Decoder, shared: Cache, ids: Int[Array, "B T"], mask: Bool[Array, "B T"]
+) -> Float[Array, "B T E"]:
+    cache = decoder.init_cache(*ids.shape, shared)
+    return decoder.final_norm(decoder.run(decoder.embed(ids), mask, cache=cache)[0])
 
 
 @jax.jit

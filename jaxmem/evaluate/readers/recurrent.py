@@ -1,0 +1,233 @@
+"""Readers that carry a recurrent model's own state from chunk to chunk."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from jaxmem.backbone import Backbone
+from jaxmem.backbone.batching import BLOCK, bucket
+from jaxmem.backbone.generate import Generated, greedy_loop
+from jaxmem.backbone.window import empty_window, slide
+from jaxmem.digests import digest
+from jaxmem.errors import InputError
+from jaxmem.evaluate.readers.prompting import Prompts, common_length, describe_backbone
+from jaxmem.evaluate.readers.reader import Reader, Reply
+from jaxmem.sharding import Placement
+
+Step = Callable[
+    [PyTree, PyTree, Int[Array, "B T"], Bool[Array, "B T"]], tuple[Float[Array, "B _ V"], PyTree]
+]
+
+_BATCH, _SHORTEST_BLOCK = 16, 32
+
+
+class Codec(Protocol):
+    def encode(self, text: str, /) -> list[int]: ...
+
+    def decode(self, ids: list[int], /) -> str: ...
+
+
+class RecurrentReader(Reader[PyTree]):
+    """For any JAX model whose state has a fixed shape. Each chunk is read once, as a line.
+
+    Args:
+        model: A pytree of weights, such as an NNX module.
+        step: `step(model, state, ids, mask)` gives `(logits, state)`. It is compiled. `ids` is
+            `[B, T]`, and `mask` is false at padding, which must leave the state as it is. Of the
+            logits `[B, T, vocabulary]`, only the last column is needed.
+        state: That of one row which has read nothing: the first axis of each array has size 1.
+        tokenizer: With `encode` and `decode`.
+        end_ids: The tokens that end an answer.
+        prompt: What the model continues with its answer. It has `{question}` in it.
+    """
+
+    def __init__(
+        self,
+        model: PyTree,
+        step: Step,
+        state: PyTree,
+        tokenizer: Codec,
+        *,
+        end_ids: Sequence[int],
+        prompt: str = "{question}",
+    ) -> None:
+        if "{question}" not in prompt:
+            raise InputError(f"the prompt needs {{question}}, but is {prompt!r}")
+        for shape in map(np.shape, jax.tree.leaves(state)):
+            if shape[:1] != (1,):
+                raise InputError(f"each array of the first state needs one row, not shape {shape}")
+        self._model, self._step, self._first, self._tokenizer = model, step, state, tokenizer
+        self._end_ids, self._prompt = tuple(end_ids), prompt
+        self._placement = Placement()
+
+    def empty(self) -> PyTree:
+        return self._first
+
+    def write(self, state: PyTree, chunks: Sequence[str]) -> PyTree:
+        return self._read(
+            state, [i for each in chunks for i in self._tokenizer.encode(f"{each}\n")]
+        )
+
+    def answer(
+        self, states: Sequence[PyTree], questions: Sequence[str], max_tokens: int
+    ) -> list[Reply]:
+        texts = (self._prompt.replace("{question}", each) for each in questions)
+        return self._continue(states, list(map(self._tokenizer.encode, texts)), max_tokens)
+
+    def copy_state(self, state: PyTree) -> PyTree:
+        return state  # `step` only ever sees traced copies.
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(x.nbytes for x in jax.tree.leaves(self._first))
+
+    def describe(self) -> dict[str, Any]:
+        leaves = enumerate(jax.tree.leaves((self._model, self._first)))
+        weights = {str(i): np.asarray(x) for i, x in leaves if not _is_key(x)}
+        settings = {"prompt": self._prompt, "end_ids": list(self._end_ids), "decoding": "greedy"}
+        return {"weights_digest": digest(weights, {}), **settings}
+
+    def _read(self, state: PyTree, ids: list[int]) -> PyTree:
+        for start in range(0, len(ids), BLOCK):
+            state = _write(self._step, self._model, state, *_padded([ids[start : start + BLOCK]]))
+        return state
+
+    def _continue(
+        self, states: Sequence[PyTree], prompts: Sequence[list[int]], max_tokens: int
+    ) -> list[Reply]:
+        if not all(prompts):
+            raise InputError("a prompt needs at least one token")
+        replies = []
+        for start in range(0, len(prompts), _BATCH):
+            count = min(len(prompts) - start, _BATCH)
+            rows = start + np.arange(bucket(count)) % count  # Few sizes of batch are compiled.
+            ids, mask = self._placement.split(_padded([prompts[i] for i in rows]))
+            given = self._step, self._model, [states[i] for i in rows], ids, mask
+            found = jax.device_get(_probe(*given, max_tokens, self._end_ids))
+            replies += [
+                Reply(self._tokenizer.decode(tokens[:n].tolist()), int(n), truncated=not ended)
+                for tokens, n, ended in zip(*(x[:count] for x in found), strict=True)
+            ]
+        return replies
+
+
+class CarriedCache(RecurrentReader):
+    """Qwen3.5 with its own cache as the state. Its attention sees only the last `tokens` tokens."""
+
+    def __init__(
+        self, backbone: Backbone, tokens: int = 1024, prompts: Prompts | None = None
+    ) -> None:
+        if backbone.config.recurrence is None:
+            raise InputError(
+                f"{backbone.name} has no recurrent layer to carry a state; use a sliding window"
+            )
+        if not 0 < tokens < backbone.window:
+            raise InputError(f"a window needs 1 to {backbone.window - 1} tokens, not {tokens}")
+        self._backbone, self._tokens, self._prompts = backbone, tokens, prompts or Prompts()
+        if (
+            len({x.split("{context}")[0] for x in (self._prompts.question, self._prompts.recital)})
+            > 1
+        ):
+            raise InputError(
+                "what comes before {context} is read only once, so it must be the same in the "
+                "question prompt and the recital prompt"
+            )
+        super().__init__(
+            backbone.decoder,
+            _step_within(backbone.tokenizer.size),
+            empty_window(backbone.decoder, tokens),
+            backbone.tokenizer,
+            end_ids=backbone.all_end_ids,
+        )
+        self._placement = backbone.placement
+        self._first = self._read(self._first, self._around(self._prompts.question, "")[0])
+
+    @classmethod
+    def of_bytes(cls, backbone: Backbone, state_bytes: int, prompts: Prompts | None = None) -> Self:
+        """The longest window that fits in `state_bytes`, beside the recurrent states."""
+        return cls(backbone, backbone.tokens_within(state_bytes), prompts)
+
+    def answer(
+        self, states: Sequence[PyTree], questions: Sequence[str], max_tokens: int
+    ) -> list[Reply]:
+        prompts = [self._around(self._prompts.question, each)[1] for each in questions]
+        return self._continue(states, prompts, max_tokens)
+
+    def recite(
+        self, states: Sequence[PyTree], requests: Sequence[str], max_tokens: int
+    ) -> list[Reply]:
+        prompts = [self._around(self._prompts.recital, each)[1] for each in requests]
+        return self._continue(states, prompts, max_tokens)
+
+    @property
+    def name(self) -> str:
+        return f"own cache with a window of {self._tokens:,} tokens"
+
+    @property
+    def state_bytes(self) -> int:
+        return self._backbone.cache_bytes(self._tokens)
+
+    def capacity_tokens(self, sample: str) -> int:
+        return self._tokens
+
+    def describe(self) -> dict[str, Any]:
+        prompts = dataclasses.asdict(self._prompts)
+        return {**describe_backbone(self._backbone), "decoding": "greedy", "prompts": prompts}
+
+    def _around(self, template: str, question: str) -> tuple[list[int], list[int]]:
+        """The ids of a chat before its context and after it: what two contexts leave alike."""
+        head, rest = template.split("{context}")
+        rest = rest.removeprefix("\n").replace("{question}", question)  # A chunk ends its own line.
+        chats = [self._backbone.tokenizer.chat(head + x + rest, self._prompts.system) for x in "01"]
+        opening = chats[0][: common_length(chats)]
+        return opening, chats[0][len(chats[0]) - common_length([x[::-1] for x in chats]) :]
+
+
+@functools.cache  # So that readers share their compiled code.
+def _step_within(vocab_size: int) -> Step:
+    """Embedding rows without a token are never picked."""
+
+    def step(*given: Any) -> tuple[Array, PyTree]:
+        logits, window = slide(*given)
+        return logits[..., :vocab_size], window
+
+    return step
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _padded(rows: Sequence[list[int]]) -> tuple[Int[np.ndarray, "B T"], Bool[np.ndarray, "B T"]]:
+    width = bucket(max(map(len, rows)), _SHORTEST_BLOCK)
+    ids = np.array([[-1] * (width - len(row)) + row for row in rows], np.int32)
+    return ids.clip(0), ids >= 0
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _write(step: Step, model: PyTree, state: PyTree, ids: Array, mask: Array) -> PyTree:
+    return step(model, state, ids, mask)[1]
+
+
+@functools.partial(jax.jit, static_argnames=("step", "max_tokens", "end_ids"))
+def _probe(
+    step: Step,
+    model: PyTree,
+    states: list[PyTree],
+    ids: Int[Array, "B T"],
+    mask: Bool[Array, "B T"],
+    max_tokens: int,
+    end_ids: tuple[int, ...],
+) -> Generated:
+    def advance(state: PyTree, token: Int[Array, " B"]) -> tuple[PyTree, Float[Array, "B V"]]:
+        logits, state = step(model, state, token[:, None], jnp.ones((len(token), 1), bool))
+        return state, logits[:, -1]
+
+    logits, state = step(model, jax.tree.map(lambda *x: jnp.concatenate(x), *states), ids, mask)
+    return greedy_loop(advance, state, logits[:, -1], max_tokens=max_tokens, end_ids=end_ids)[0]
