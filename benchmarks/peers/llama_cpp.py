@@ -67,7 +67,7 @@ def serving(path: Path, window: int, threads: int = -1) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = {"--model": path, "--host": "127.0.0.1", "--port": port, "--ctx-size": window}
-    options |= {"--parallel": 1, "--threads": threads}
+    options |= {"--threads": threads}
     command = ["llama-server", *(str(x) for y in options.items() for x in y)]
     with (
         path.with_suffix(".log").open("w") as log,

@@ -42,6 +42,17 @@ def test_a_long_prompt_is_out_of_range_and_a_cut_reply_is_marked(served):
     assert (cut.truncated, cut.tokens) == (True, 2)
 
 
+def test_prompts_that_fit_only_one_at_a_time_are_all_answered(served):
+    questions = [f"Where does Ada Roth live? ({number})" for number in range(4)]
+    replies = FullContext(served).answer([FACTS * 12] * 4, questions, 4)
+    assert all(reply.text and 256 < reply.prompt_tokens < 512 for reply in replies)
+
+
+def test_a_reply_that_the_window_ends_is_out_of_range(served):
+    story = "Write a long story about a dragon."
+    assert FullContext(served).answer([FACTS * 17], [story], 200) == [Reply("", out_of_range=True)]
+
+
 def test_a_streamed_reply_is_the_whole_one(served):
     messages = [{"role": "user", "content": "What is the capital of France?"}]
     pieces = list(served.reply(messages, 16))

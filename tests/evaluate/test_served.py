@@ -16,11 +16,18 @@ from jaxmem.cli.main import run
 from jaxmem.evaluate import FullContext, Prompts, Reply
 
 KEY = "sk-a-secret"
+TOO_LONG = Reply("", out_of_range=True)
 
 
 def said(text, finish="stop", **more):
     choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish}
     return 200, json.dumps({"choices": [choice], **more})
+
+
+def streamed(*pieces, finish="stop"):
+    choices = [*([{"delta": {"content": x}}] for x in pieces), [{"finish_reason": finish}], []]
+    events = "".join(f"data: {json.dumps({'choices': each})}\n\n" for each in choices)
+    return 200, events + "data: [DONE]\n\n"
 
 
 def refusal(status, message):
@@ -64,9 +71,16 @@ def ask(server, *questions, **options):
         (said("Bo", usage={}), Reply("Bo")),
         (said("<think>Cy?</think>\n\nBo", "length"), Reply("Bo", truncated=True)),
         (said("Cy?</think>Bo"), Reply("Bo")),
-        (said("<think>Bo", "length"), Reply("", truncated=True)),
-        (said(None, "length"), Reply("", truncated=True)),
-        (refusal(400, "The maximum context length is 8"), Reply("", out_of_range=True)),
+        (said("Bo", "length", usage={"completion_tokens": 2, "prompt_tokens": 510}), TOO_LONG),
+        (refusal(400, "The maximum context length is 8"), TOO_LONG),
+        (
+            (400, '{"error": {"message": "Shorten it.", "code": "context_length_exceeded"}}'),
+            TOO_LONG,
+        ),
+        ((400, '{"error": "Cannot truncate prompt with n_keep (90) >= n_ctx (64)"}'), TOO_LONG),
+        ((200, '{"error": "The model is loaded with context length of only 64"}'), TOO_LONG),
+        ((422, '{"error": "`inputs` must have less than 64 tokens. Given: 90"}'), TOO_LONG),
+        (refusal(422, "tokens + `max_new_tokens` must be <= 64. Given: 90 `inputs`"), TOO_LONG),
     ],
 )
 def test_what_a_server_says_becomes_a_reply(server, response, expected):
@@ -92,6 +106,77 @@ def test_requests_run_together_and_are_retried(server):
     assert len(server.seen) == 6
 
 
+@pytest.mark.parametrize("kept", [300, 152], ids=["to the window", "to half of it"])
+def test_a_prompt_that_is_cut_in_silence_is_out_of_range(server, kept):
+    def respond(text):
+        count = len(text.split())
+        return said("Bo", usage={"prompt_tokens": count if count <= 300 else kept})
+
+    server.respond = respond
+    reader = FullContext(ServedModel(server.url, "small"), prompts=Prompts("{context} {question}"))
+
+    def cut(*sizes):
+        replies = reader.answer([("word " * (n - 1),) for n in sizes], ["Who?"] * len(sizes), 9)
+        return [reply.out_of_range for reply in replies]
+
+    assert cut(152, 301, 290, 5000) == [False, True, False, True]
+    server.seen = []
+    assert (cut(200, 250), len(server.seen)) == ([False, False], 2)
+
+
+def test_thinking_that_the_template_opens_is_no_answer(server):
+    usage = {"completion_tokens": 9, "prompt_tokens": 7}
+    thought = said("The user asks", "length", usage=usage)
+    server.respond = lambda text: thought if "Who?" in text else said("Hm.</think>Hi")
+    with pytest.raises(InputError, match="thinking"):
+        ask(server, "Who?")
+    server.respond = lambda text: thought if "Who?" in text else said("Hi")
+    assert ask(server, "Who?") == [Reply("The user asks", 9, 7, truncated=True)]
+
+
+def test_parameters_that_a_reasoning_model_refuses_are_left_out(server, caplog):
+    def respond(text):
+        if "max_tokens" in server.seen[-1]:
+            return refusal(400, "Unsupported parameter: 'max_tokens' is not supported.")
+        if "temperature" in server.seen[-1]:
+            return refusal(400, "Unsupported value: 'temperature' does not support 0.")
+        return said("Bo")
+
+    server.respond, model = respond, ServedModel(server.url, "small")
+    assert [model.complete([{"role": "user", "content": "?"}], 9).text for _ in "12"] == ["Bo"] * 2
+    assert [each.get("max_completion_tokens") for each in server.seen] == [None, 9, 9, 9]
+    assert "replies vary" in caplog.text
+
+
+@pytest.mark.parametrize("status", [500, 400])
+def test_a_crowded_server_is_asked_one_question_at_a_time(server, status):
+    together = threading.Barrier(4)
+
+    def respond(text):
+        if len(server.seen) > 4:
+            return said(text.partition("Question: ")[2][0])
+        together.wait(60)
+        return refusal(status, "Context size has been exceeded.")
+
+    server.respond = respond
+    assert [reply.text for reply in ask(server, *"012345")] == list("012345")
+    assert len(server.seen) == 4 + 6
+
+
+def test_a_chat_shows_no_thinking_and_says_when_it_is_cut(server, caplog):
+    def chat(model, *pieces, **options):
+        server.respond = lambda text: streamed(*pieces, **options)
+        return list(model.reply([{"role": "user", "content": "Hi"}], 9))
+
+    thinker, plain = (ServedModel(server.url, name) for name in ("thinker", "plain"))
+    assert chat(thinker, "Hm</th", "ink>\n", "Hi") == ["Hi"]
+    for model, pieces in ((thinker, ["Hm"]), (plain, ["<think>Hm"]), (plain, [])):
+        with pytest.raises(InputError, match="thinking"):
+            chat(model, *pieces, finish="length")
+    assert chat(plain, "Hi", " th", finish="length") == ["Hi", " th"]
+    assert "cut short" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("response", "message"),
     [
@@ -99,6 +184,10 @@ def test_requests_run_together_and_are_retried(server):
         (refusal(404, "No such model"), "check the model's name"),
         (refusal(400, "Unknown parameter"), "Unknown parameter"),
         (refusal(500, "Out of context size"), "Out of context size"),
+        (refusal(422, "`max_new_tokens` must be <= 4. Given: 9"), "must be <= 4"),
+        (said("<think>Bo", "length"), "spent all 9 tokens thinking.*raise --max_tokens"),
+        (said(None, "length"), "spent all 9 tokens thinking"),
+        (said("", "content_filter"), "broke off the reply"),
         ((200, "<html>"), "small at http"),
         ((200, "{}"), "did not reply as"),
     ],
@@ -140,9 +229,7 @@ def test_mistakes_are_named(flags, message, tmp_path, capsys):
 
 
 def test_a_served_model_chats_from_a_state(server, episodic_folder, tmp_path, monkeypatch, capsys):
-    pieces = [{"choices": [{"delta": {"content": x}}]} for x in ("<think>Hm</think>", "Hi", "!")]
-    events = "".join(f"data: {json.dumps(each)}\n\n" for each in (*pieces, {"choices": []}))
-    server.respond = lambda text: (200, events + "data: [DONE]\n\n")
+    server.respond = lambda text: streamed("<think>Hm</think>", "Hi", "!")
     (tmp_path / "notes.txt").write_text("Bo sings tenor.")
     state = f"--memory={episodic_folder}", f"--state={tmp_path / 'me.state'}"
     assert run(["write", *state, str(tmp_path / "notes.txt")]) == 0
