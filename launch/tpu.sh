@@ -3,7 +3,7 @@
 # That outlives the connection, and writes to ~/jaxmem.log. Give training a gs:// workdir, which
 # outlasts preemption. Any other command needs a TPU with one worker.
 #
-# usage: launch/tpu.sh [--print] --name=TPU --zone=ZONE --source=SOURCE [--python='>=3.11'] \
+# usage: launch/tpu.sh [--print] --name=TPU --zone=ZONE --source=SOURCE [--python='>=3.11,<3.15'] \
 #          -- COMMAND FLAGS...
 #
 # SOURCE is a URL that the workers can install jaxmem from, such as git+https://... or file://...
@@ -12,7 +12,7 @@ set -euo pipefail
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 
-name="" zone="" source="" python=">=3.11"
+name="" zone="" source="" python=">=3.11,<3.15"
 parse "name zone source python" "$@"
 [[ $name && $zone && $source ]] || fail "give --name, --zone and --source"
 [[ $command != train ]] || flags=(--distributed "${flags[@]}")

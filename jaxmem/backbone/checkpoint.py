@@ -1,4 +1,4 @@
-"""Fills a decoder from Hugging Face tensors, using every one of them exactly once."""
+"""Fills a decoder from Hugging Face tensors, using every weight exactly once."""
 
 import contextlib
 import hashlib
@@ -166,7 +166,8 @@ def _check_names(config: DecoderConfig, tensors: Mapping[str, np.ndarray]) -> No
     expected = tensor_shapes(config).keys()
     if missing := expected - set(tensors):
         raise InputError(f"the checkpoint lacks {_listed(missing)}")
-    unused = set(tensors) - expected
+    # Some Llama checkpoints store RoPE's frequencies, which follow from the config.
+    unused = {name for name in tensors if not name.endswith("rotary_emb.inv_freq")} - expected
     if _HEAD in unused and np.array_equal(tensors[_HEAD], tensors[_EMBEDDINGS]):
         unused.remove(_HEAD)  # Some exporters store a tied table under both of its names.
     if unused:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -11,14 +12,13 @@ from typing import Any
 
 import huggingface_hub
 import huggingface_hub.constants
+import huggingface_hub.errors
 import ml_dtypes  # noqa: F401  (Importing it teaches NumPy bfloat16, which safetensors needs.)
 import numpy as np
 import safetensors
 
 from jaxmem.errors import InputError
-from jaxmem.files import cache_dir, hash_files, read_json, user_path, write_atomically
-
-__all__ = ["ModelFiles", "Tensors", "config_folder", "exact_revision", "read_object", "resolve"]
+from jaxmem.files import hash_files, read_json, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -68,19 +68,12 @@ def resolve(
         return ModelFiles(str(folder.resolve()), folder.resolve(), _fingerprint(folder))
     if not name or folder.is_file() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"the model {name!r} is neither a folder nor a Hugging Face name")
-    small_files = [*_SMALL_FILES, *extra_files]
-    cached = _cached_snapshot(name, small_files, revision)
-    # Another library may have cached the weights without settings, such as how to pool.
-    if not (cached and _marker(cached, small_files).exists()):
-        try:
-            folder = _fetch(name, small_files, revision, check)
-            return ModelFiles(name, folder, folder.name)
-        except FetchError as error:
-            if not cached:
-                raise
-            logger.warning("%s. Using the cached copy, which may lack some settings.", error)
-    check(cached)
-    return ModelFiles(name, cached, cached.name)
+    folder = _download(name, [*_SMALL_FILES, *extra_files], revision)
+    check(folder)
+    if missing := [file for file in _weight_names(folder) if not (folder / file).is_file()]:
+        logger.info("Fetching the weights of %s", name)
+        _download(name, missing, revision=folder.name)
+    return ModelFiles(name, folder, folder.name)
 
 
 def exact_revision(folder: Path, revision: str) -> str:
@@ -95,7 +88,7 @@ def config_folder(model: str) -> Path:
     """A folder with the model's config.json. Nothing else is fetched."""
     if (folder := user_path(model)).is_dir():
         return folder
-    return _cached_snapshot(model, list(_SMALL_FILES)) or _download(model, ["config.json"])
+    return _download(model, ["config.json"])
 
 
 class Tensors(Mapping[str, np.ndarray]):
@@ -180,54 +173,30 @@ def _fingerprint(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
-def _cached_snapshot(name: str, small_files: list[str], revision: str | None = None) -> Path | None:
-    with contextlib.suppress(OSError, ValueError):
-        folder = Path(
-            huggingface_hub.snapshot_download(
-                name, allow_patterns=small_files, revision=revision, local_files_only=True
-            )
-        )
-        needed = ["config.json", "tokenizer.json", *_weight_names(folder)]
-        if all((folder / file).is_file() for file in needed):
-            return folder
-    return None
-
-
-def _fetch(
-    name: str, small_files: list[str], revision: str | None, check: Callable[[Path], object]
-) -> Path:
-    folder = _download(name, small_files, revision)
-    check(folder)
-    if missing := [file for file in _weight_names(folder) if not (folder / file).is_file()]:
-        logger.info("Fetching the weights of %s", name)
-        _download(name, missing, revision=folder.name)
-    _mark_complete(folder, small_files)
-    return folder
-
-
-def _marker(folder: Path, small_files: list[str]) -> Path:
-    return cache_dir() / "fetched" / hashlib.sha256(f"{folder} {small_files}".encode()).hexdigest()
-
-
-def _mark_complete(folder: Path, small_files: list[str]) -> None:
-    with contextlib.suppress(OSError):  # Without the marker, the hub is merely asked again.
-        write_atomically(_marker(folder, small_files), "")
-
-
 def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
+    snapshot = functools.partial(huggingface_hub.snapshot_download, name, allow_patterns=patterns)
+    with contextlib.suppress(
+        OSError, ValueError, huggingface_hub.errors.CachedRepoTreeNotFoundError
+    ):
+        # Only with its list of files can a cached copy be known to be whole.
+        huggingface_hub.get_cached_repo_tree(name, revision=revision)
+        return Path(snapshot(revision=revision, local_files_only=True))
     try:
-        # Ask with a time limit first: snapshot_download has none.
+        # Ask with a time limit first: a download would try for minutes.
         timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
         if huggingface_hub.HfApi().model_info(name, timeout=timeout).sha == revision:
             huggingface_hub.hf_hub_download(name, "config.json")  # The cache learns the bare name.
         # A mirror may announce a newer commit than it serves. A file says which it does serve.
         config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
-        commit = Path(config).parent.name
-        return Path(
-            huggingface_hub.snapshot_download(name, allow_patterns=patterns, revision=commit)
-        )
+        return Path(snapshot(revision=Path(config).parent.name))
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
-        raise FetchError(f"cannot fetch the model {name!r}: {_cause(error)}") from error
+        message = f"cannot fetch the model {name!r}: {_cause(error)}"
+        try:
+            folder = Path(snapshot(revision=revision, local_files_only=True))
+        except (OSError, ValueError):
+            raise FetchError(message) from error
+    logger.warning("%s. Using the cached copy, which may lack some settings.", message)
+    return folder
 
 
 def _cause(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Text to token ids and back. What a user types never becomes a control token."""
 
+import datetime
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,10 @@ from jaxmem.errors import InputError
 
 Message = Mapping[str, str]
 """A `role` and its `content`."""
+
+# Llama 3.2's template would put today's date in the prompt. This is the one that it falls back on.
+_TODAY = datetime.datetime(2024, 7, 26)
+_NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 class Tokenizer:
@@ -42,7 +47,8 @@ class Tokenizer:
         self._control_initial = re.compile("|".join(initials) or "(?!)")
 
         settings = read_object(folder / "tokenizer_config.json", optional=True)
-        self._template = _chat_template(folder, settings)
+        template = _chat_template(folder, settings)
+        self._template = template and _NOW.sub(lambda now: repr(_TODAY.strftime(now[2])), template)
         self._named_tokens = {
             name: token.get("content") if isinstance(token, dict) else token
             for name in ("bos_token", "eos_token", "pad_token", "unk_token")

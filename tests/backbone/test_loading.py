@@ -87,9 +87,10 @@ def test_every_tensor_is_accounted_for(folder, change, message):
         load_backbone(folder)
 
 
-def test_shards_and_a_second_copy_of_a_tied_table(folder, backbone):
+def test_shards_a_second_copy_of_a_tied_table_and_stored_frequencies(folder, backbone):
     tensors = load_file(folder / "model.safetensors")
     tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
+    tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = tensors["model.norm.weight"][:4]
     (folder / "model.safetensors").unlink()
     shards = {name: f"part-{i % 2}.safetensors" for i, name in enumerate(tensors)}
     for shard in set(shards.values()):

@@ -78,3 +78,9 @@ def test_faults_are_named(folder):
     (folder / "tokenizer.json").write_text("{")
     with pytest.raises(InputError, match="not a valid tokenizer"):
         Tokenizer(folder)
+
+
+def test_a_template_is_always_told_the_same_date(folder):
+    (folder / "chat_template.jinja").write_text('{{ strftime_now("%d %b %Y") }}')
+    tokenizer = Tokenizer(folder)
+    assert tokenizer.decode(tokenizer.chat("Hi")) == "26 Jul 2024"
