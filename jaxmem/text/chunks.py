@@ -73,13 +73,10 @@ def _cut(text: str, count_tokens: Callable[[str], int], limit: int) -> Iterator[
         if piece.strip():
             yield piece, tokens
         start += len(piece)
-        # Deep in a run without spaces, go by the last piece, or most is tokenized many times.
-        is_deep = len(text) - start > widest and " " not in text[start : start + widest]
-        width = (
-            max(min(len(piece) * limit // max(tokens, 1) * 7 // 8, widest), 1)
-            if is_deep
-            else widest
-        )
+        # In a long run without spaces, go by the last piece, or most is tokenized many times over.
+        estimate = max(7 * len(piece) * limit // (8 * max(tokens, 1)), 1)
+        is_run = " " not in text[start : start + 3 * estimate] and start + 3 * estimate < len(text)
+        width = min(estimate, widest) if is_run else widest
 
 
 def _to_last_break(text: str) -> str:
