@@ -96,7 +96,7 @@ def run(names: Sequence[str], scale: float, runs: int, minutes: float | None, pa
         raise InputError(f"{path} holds a record already; use another folder")
     for name in names:
         if name not in SHAPES and not user_path(name).is_dir():
-            raise unknown_name("model or folder", name, SHAPES)
+            raise unknown_name("model or folder", name, models.CONFIGS)
     start, settings = time.monotonic(), apart(describe, scale)
     end = start + 60 * (minutes or (9 if settings["together"] else 60))
     found = {"ceilings": settings.pop("ceilings"), "settings": settings}
