@@ -42,6 +42,7 @@ _ITEM = re.compile(r"(?:[-*+\u2022|]|\d{1,3}[.)]|\[[ xX]\]) ")
 _STATES = re.compile(r"\b(?:is|are|was|were|has|have|will)\b|: |=")
 _REFERS_BACK = re.compile(r"\b(?:he|she|they|it|his|her|its|their|this|these|that)\b", re.I)
 _HEADING_WORDS = 10
+_SNIPPET_CHARACTERS = 200
 
 
 class Sentence(NamedTuple):
@@ -66,13 +67,13 @@ class Sentence(NamedTuple):
 class _Block(NamedTuple):
     text: str
     opens_paragraph: bool = True
-    level: int | None = None  # Given for a line of code or of a table, which is taken whole.
+    level: int | None = None  # Given for code and a table's lines, which are taken whole.
 
 
 def outline(text: str) -> Iterator[Sentence]:
     """The sentences of `text`. Only whitespace, ruled lines and a mail's ">" are left out.
 
-    A line of code is one, and keeps its indentation. A table's row is one, and names its columns.
+    A few lines of fenced code are one, as they stand. A table's row is one, and names its columns.
     What a reply quotes comes before the reply.
     """
     parts, above = mail.parts(normalize(text).splitlines()), ""
@@ -120,6 +121,11 @@ def leans_back(sentence: str) -> bool:
     return bool(_REFERS_BACK.search(" ".join(said.split()[:4]))) or len(content_words(said)) < 3
 
 
+def is_code(sentence: str) -> bool:
+    """Only code keeps its line breaks."""
+    return "\n" in sentence
+
+
 def names_speaker(sentence: str, speaker: str) -> bool:
     """Whether `sentence` opens with "speaker:" already."""
     return bool((found := _TURN.match(sentence)) and found["speaker"] == speaker)
@@ -130,11 +136,11 @@ def _said(sentence: str) -> str:
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[_Block]:
-    code = {fence.start: fence.stop for fence in fences(lines)}
+    fence_ends = {fence.start: fence.stop for fence in fences(lines)}
     done = number = 0
     while number < len(lines):
-        if end := code.get(number):
-            found = [_Block(line.rstrip(), level=0) for line in lines[number:end] if line.strip()]
+        if end := fence_ends.get(number):
+            found = [_Block(code, level=0) for code in _snippets(lines[number:end])]
         elif table := table_at(lines, number):
             end, found = table.end, [_Block(row, level=0) for row in table.sentences()]
             if any(table.header):
@@ -146,6 +152,17 @@ def _blocks(lines: Sequence[str]) -> Iterator[_Block]:
         yield from found
         done = number = end
     yield from _prose(lines[done:])
+
+
+def _snippets(lines: Sequence[str]) -> Iterator[str]:
+    """A block of code, in as few runs of whole lines as fit an episode each."""
+    run: list[str] = []
+    for line in map(str.rstrip, lines):
+        if any(run) and sum(map(len, run)) + len(run) + len(line) > _SNIPPET_CHARACTERS:
+            yield "\n".join(run).strip("\n")
+            run = []
+        run += [line] if line or (run and run[-1]) else []
+    yield "\n".join(run).strip("\n")
 
 
 def _prose(lines: Iterable[str]) -> Iterator[_Block]:

@@ -55,7 +55,7 @@ class Chunker:
         """`text` as one update, or as several if it is too long.
 
         Args:
-            verbatim: If it fits, keep its spacing, as a line of code needs.
+            verbatim: If it fits, keep its spacing, as code needs.
         """
         line = one_line(text)
         whole = text if verbatim else line

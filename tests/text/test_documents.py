@@ -104,7 +104,7 @@ def test_html_is_what_a_browser_shows(read):
     assert [(each.text, each.level) for each in outline(document.text)] == [
         ("# Fees", 1),
         ("The fee is £85 for 10^3 sheets_a*b.", 0),
-        *((line, 0) for line in ("- Tea", "- Jam", "```", "# run", "if a < b:", "    go()", "```")),
+        *((text, 0) for text in ("- Tea", "- Jam", "```\n# run\nif a < b:\n    go()\n```")),
     ]
 
 

@@ -146,9 +146,14 @@ def test_signs_are_cells():
 @pytest.mark.parametrize("fence", ["```", "~~~", "````"])
 def test_code_has_no_headings_or_speakers_and_keeps_its_indentation(fence):
     code = [fence, "# Live", "From: a@b.c", "if x:", "    y  = 1. Z", "---", "Ann: I go.", fence]
-    _, *found, last = outline("\n".join(["Run:", *code, "# Next"]))
-    assert [(x.text, x.speaker, x.level) for x in found] == [(line, "", 0) for line in code]
-    assert last.level == 1
+    _, found, last = outline("\n".join(["Run:", *code, "# Next"]))
+    assert (found.text, found.speaker, found.level, last.level) == ("\n".join(code), "", 0, 1)
+
+
+def test_long_code_is_cut_between_lines():
+    code = "\n".join(["```", *(f"    call({number})" for number in range(99)), "```"])
+    snippets = [each.text for each in outline(code)]
+    assert "\n".join(snippets) == code and max(map(len, snippets)) <= 200
 
 
 def test_tildes_between_scenes_are_no_fence():

@@ -12,7 +12,7 @@ from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.finder import NOTHING, Finder
 from jaxmem.memory.episodic.slots import SlotTable
 from jaxmem.memory.episodic.terms import Query, redirected, word_hash
-from jaxmem.text.outline import leans_back
+from jaxmem.text.outline import is_code, leans_back
 from jaxmem.text.words import content_words
 
 _CANDIDATES, _LATEST = 24, 4
@@ -90,11 +90,16 @@ def chosen(
 
     def take(places: Iterable[int], limit: float, leaning: bool = True) -> None:
         for place in places:
-            if place not in skipped and fits(place, limit):
+            if is_wanted(place) and fits(place, limit):
                 taken.setdefault(place, _cost(contents, place))
                 for other in _companions(contents, place, leaning):
-                    if other not in skipped and fits(other, limit):
+                    if is_wanted(other) and fits(other, limit):
                         taken.setdefault(other, _cost(contents, other))
+
+    def is_wanted(place: int) -> bool:
+        # Code between a heading and its sentence misleads the reader, so it must match well.
+        is_weak = recalled.found.chances[place] < recalled.found.chances.max() - _WORTH_OVERRULING
+        return place not in skipped and not (is_weak and is_code(contents.text(place)))
 
     def fits(place: int, limit: float) -> bool:
         return place in taken or not taken or sum(taken.values()) + _cost(contents, place) <= limit
