@@ -235,6 +235,7 @@ def test_labels_take_slots_and_come_back(labels):
     rows = rows._replace(labels=np.array(labels, object).reshape(-1, 3))
     rows.serial[:] = 1 + np.arange(len(labels))
     state = packing.pack(rows, packing.slots_needed(rows), 0)
+    assert packing.slots_taken(rows).max(initial=0) == len(state.slots.serial)
     assert list(map(tuple, packing.unpack(state).labels)) == labels
     assert state.slots.tokens[len(labels) :].any(axis=1).all()  # No slot fewer would do.
 

@@ -16,7 +16,7 @@ from jaxtyping import Int, UInt
 from jaxmem.errors import InputError
 from jaxmem.memory import storage
 from jaxmem.memory.episodic import slots
-from jaxmem.memory.episodic.slots import NAME_BYTES, SLOT_TOKENS, EpisodicState, SlotTable
+from jaxmem.memory.episodic.slots import NAME_BYTES, SLOT_TOKENS, AnyArray, EpisodicState, SlotTable
 
 FORMAT_VERSION = 2
 
@@ -49,12 +49,13 @@ def slots_taken(rows: SlotTable) -> Int[np.ndarray, " N"]:
     """How many slots the first row takes with its labels, the first two, and so on."""
     rows, spelled = _numbered(rows)
     ends = np.concatenate([[0], np.flatnonzero(spelled == 0), [len(spelled)]])
-    beyond = (ends[np.maximum.accumulate(rows.labels.max(axis=1))] - NAME_BYTES).clip(0)
-    return np.arange(1, len(beyond) + 1) - (-beyond // (SLOT_TOKENS * rows.tokens.itemsize))
+    so_far = ends[np.maximum.accumulate(rows.labels.max(axis=1))]
+    return np.arange(1, len(so_far) + 1) + _slots_for_names(rows, so_far)
 
 
 def slots_needed(rows: SlotTable) -> int:
-    return int(slots_taken(rows).max(initial=0))
+    spelled = "\0".join(set(rows.labels.ravel().tolist()) - {""}).encode()
+    return len(rows.serial) + int(_slots_for_names(rows, len(spelled)))
 
 
 def take(rows: SlotTable, which: Any) -> SlotTable:
@@ -83,6 +84,11 @@ def from_arrays(arrays: storage.Arrays, header: dict[str, Any], path: Path) -> E
         return pack(rows, max(header["size"], slots_needed(rows)), int(arrays["written"]))
     except (KeyError, IndexError, ValueError) as error:
         raise InputError(f"{path} does not hold an episodic state's arrays ({error})") from error
+
+
+def _slots_for_names(rows: SlotTable, count: AnyArray) -> AnyArray:
+    """For so many bytes of them."""
+    return -(np.minimum(NAME_BYTES - count, 0) // (SLOT_TOKENS * rows.tokens.itemsize))
 
 
 def _numbered(rows: SlotTable) -> tuple[SlotTable, UInt[np.ndarray, " bytes"]]:

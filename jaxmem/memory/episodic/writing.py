@@ -26,7 +26,7 @@ from jaxmem.text.outline import in_context, outline
 from jaxmem.text.tokens import Chunker, Tokenizer, Tokens
 from jaxmem.text.words import content_words
 
-_BLOCKS = (8, 64, 512)  # The only numbers of slots that a write is compiled for.
+_BLOCKS = (8, 64, 256)  # The only numbers of slots that a write is compiled for.
 _ENTRIES_AT_ONCE = 4096
 
 
