@@ -16,7 +16,7 @@ from benchmarks.device import models, suite
 
 
 def define_flags() -> None:
-    flags.DEFINE_list("models", list(models.CONFIGS), "Whose shapes to time; may be empty.")
+    flags.DEFINE_list("models", [*models.CONFIGS, models.HYBRID], "Shapes to time, or none.")
     flags.DEFINE_float("minutes", None, "Gives up after this; 9 on a large GPU, or 60.", 0.001)
     flags.DEFINE_integer("runs", 5, "Timed runs of each side.", lower_bound=1)
     flags.DEFINE_float("scale", 1.0, "Shrinks the work, to try the command out.", 0.001, 1.0)

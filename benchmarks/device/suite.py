@@ -61,8 +61,8 @@ def plan(settings: Json, names: Sequence[str]) -> tuple[Groups, Groups]:
 
     # The peer tunes itself anew for each number of heads, which is most of the wait.
     beside = {f"{FLA}, {x} heads": timed(["gpu", FLA], [x]) for x in HEADS if settings["fla"]}
-    rest = checked("xla") | {"operation": timed([*kernels, "xla"])}
-    rest |= {Path(x).name: functools.partial(models.works, bench(x)) for x in names}
+    rest = checked("xla") | {"operation": timed(forms := [*kernels, "xla"])}
+    rest |= {Path(x).name: functools.partial(models.works, bench(x), forms) for x in names}
     later = [rest] if settings["together"] else [dict([x]) for x in rest.items()]
     return [checked(x) | beside for x in kernels], later
 

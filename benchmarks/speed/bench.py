@@ -132,8 +132,17 @@ def sentences(count: int) -> list[str]:
 
 
 def layer_parameters(shape: DecoderConfig) -> int:
-    sizes = (size for name, size in tensor_shapes(shape).items() if ".layers.0." in name)
-    return sum(int(np.prod(size)) for size in sizes)
+    """Of a layer, on average."""
+    sizes = (size for name, size in tensor_shapes(shape).items() if ".layers." in name)
+    return sum(int(np.prod(size)) for size in sizes) // shape.num_layers
+
+
+def centre_of(name: str, shape: DecoderConfig) -> int:
+    """Of a random weight, by either of its names: norms scale by about 1, and decay is slow."""
+    if "A_log" in name or "decay_log_scale" in name:
+        return -4
+    has_offset = "linear_attn" not in name and "recurrent" not in name
+    return ("norm" in name) * (1 - has_offset * shape.norm_offset)
 
 
 def write_tokenizer(folder: Path, shape: DecoderConfig) -> None:
@@ -154,14 +163,14 @@ def _random_model(name: str) -> Path:
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     tensors = {
-        key: ((rng.random(size, "f") - 0.5) * (12 / size[-1]) ** 0.5 + ("norm" in key)).astype(
-            ml_dtypes.bfloat16
-        )
+        key: (
+            (rng.random(size, "f") - 0.5) * (12 / size[-1]) ** 0.5 + centre_of(key, shape)
+        ).astype(ml_dtypes.bfloat16)
         for key, size in tensor_shapes(shape).items()
     }
     safetensors.numpy.save_file(tensors, scratch / "model.safetensors")
     write_tokenizer(scratch, shape)
-    config = {
+    config: dict[str, Any] = {
         "model_type": "qwen2" if shape.qkv_bias else "llama",
         "vocab_size": shape.vocab_size,
         "hidden_size": shape.hidden_size,
@@ -176,5 +185,17 @@ def _random_model(name: str) -> Path:
         "tie_word_embeddings": shape.tied_head,
         "eos_token_id": 0,
     }
+    if sizes := shape.recurrence:
+        kinds = ("linear" if shape.is_recurrent(i) else "full" for i in range(shape.num_layers))
+        config |= {
+            "model_type": "qwen3_5_text",
+            "layer_types": [f"{kind}_attention" for kind in kinds],
+            "partial_rotary_factor": (shape.rotary_dim or shape.head_dim) / shape.head_dim,
+            "linear_num_key_heads": sizes.heads,
+            "linear_num_value_heads": sizes.value_heads,
+            "linear_key_head_dim": sizes.key_dim,
+            "linear_value_head_dim": sizes.value_dim,
+            "linear_conv_kernel_dim": sizes.conv_size,
+        }
     (scratch / "config.json").write_text(json.dumps(config))
     return scratch.rename(folder)

@@ -21,7 +21,7 @@ from jaxmem.ops.gated import default_implementation
 
 ALL = (
     *("gated_delta", "rules", "writing", "episodic", "backbone", "generation", "training"),
-    "startup",
+    *("hybrid", "startup"),
 )
 
 

@@ -84,6 +84,13 @@ def parameter_count(config: DecoderConfig) -> int:
     return sum(int(np.prod(shape)) for shape in tensor_shapes(config).values())
 
 
+def layer_activations(config: DecoderConfig) -> int:
+    """Roughly how many numbers a token leaves in its widest layer, for a backward pass."""
+    sizes = config.recurrence
+    recurrent = 3 * sizes.channels + 4 * sizes.value_heads * sizes.value_dim if sizes else 0
+    return 4 * config.intermediate_size + 8 * config.hidden_size + recurrent
+
+
 def abstract_decoder(config: DecoderConfig, dtype: DTypeLike) -> Decoder:
     """A decoder whose weights are `jax.ShapeDtypeStruct`s."""
     return jax.eval_shape(lambda: nnx.clone(Decoder(config, dtype)))

@@ -82,8 +82,21 @@ def test_the_whole_suite_runs_on_random_weights(tiny_model, tmp_path):
     subprocess.run([sys.executable, "-m", "benchmarks.speed", *flags], check=True)
     sections = json.loads((tmp_path / "speed.json").read_text())["sections"]
     assert tuple(sections) == suite.ALL
-    assert all(sections.values())
+    assert [name for name in sections if not sections[name]] == ["hybrid"]
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_model_with_recurrent_layers_is_timed_and_checked(tiny_hybrid):
+    from benchmarks.device import models
+    from benchmarks.speed import hybrid
+
+    bench = Bench(tiny_hybrid, scale=0.005)
+    works = [*hybrid.works(bench), *models.works(bench, ["native", "xla"])]
+    *_, windowed, on_each = (harness.measure(work, runs=1) for work in works)
+    assert [each["name"] for each in windowed["rivals"]] == ["after 10 tokens", "after 100 tokens"]
+    assert 0 < on_each["difference"] < 1e-4
 
 
 def test_the_suite_needs_neither_grain_nor_tfds():

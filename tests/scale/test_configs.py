@@ -44,7 +44,7 @@ def lowered(config, devices, cached):
 
 
 def test_the_shapes_have_the_published_parameter_counts():
-    counts = [parameter_count(shape) for shape in SHAPES.values()]
+    counts = [parameter_count(shape) for shape in SHAPES.values() if not shape.recurrence]
     assert counts == [134_515_008, 494_032_768, 1_543_714_304, 3_085_938_688]
 
 

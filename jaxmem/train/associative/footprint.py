@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxmem import ops
 from jaxmem.backbone import DecoderConfig
 from jaxmem.backbone.model import DTYPES, shape_of
-from jaxmem.backbone.shapes import abstract_decoder, parameter_count
+from jaxmem.backbone.shapes import abstract_decoder, layer_activations, parameter_count
 from jaxmem.memory.associative.config import HEADS
 from jaxmem.memory.associative.network import abstract_network
 from jaxmem.sharding import Placement
@@ -70,7 +70,7 @@ def _activation_bytes(objective: AssociativeObjective, shape: DecoderConfig, dev
     tokens, labels, logits = example.chunks.ids.size, len(example.labels.place), 0
     block = 12 * memory.width + 3 * HEADS * memory.chunk_tokens
     encoder = 2 * tokens * (memory.depth * block + 16 * memory.key_dim + 2 * memory.context_dim)
-    layer = 4 * shape.intermediate_size + 8 * shape.hidden_size
+    layer = layer_activations(shape)
     floats = encoder + 5 * labels * tokens + tokens * layer
     if rule is not None:
         probes = phase.chunks + objective.loss.retained_facts + objective.loss.pool

@@ -11,7 +11,7 @@ from flax import nnx
 
 from jaxmem.backbone import DecoderConfig
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.backbone.shapes import abstract_decoder
+from jaxmem.backbone.shapes import abstract_decoder, layer_activations
 from jaxmem.memory import EpisodicMemory
 from jaxmem.memory.episodic import slots
 from jaxmem.memory.episodic.answering import Answerer
@@ -41,7 +41,7 @@ class EpisodicTask(Task[EpisodicTrainingConfig]):
         state = slots.blank_state(slots.size_within(memory.state_bytes, *dimensions), *dimensions)
         # The adapted layers keep their activations for the backward pass.
         attention = 2 * shape.num_heads * memory.context_tokens
-        layer = 4 * shape.intermediate_size + 8 * shape.hidden_size + attention
+        layer = layer_activations(shape) + attention
         tokens = memory.context_tokens * phase.batch // (devices * phase.parts(devices))
         return Footprint(
             trained=abstract_network(memory, abstract_decoder(shape, jnp.float32)),
