@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxmem import data, evaluate, nn, ops, report, retrieval, train
     from jaxmem.backbone import load_backbone
     from jaxmem.memory import Memory
-    from jaxmem.train.retention import gmr_loss
+    from jaxmem.train.retention import gmr_loss, retention_loss
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "nn",
     "ops",
     "report",
+    "retention_loss",
     "retrieval",
     "train",
 ]
@@ -33,6 +34,7 @@ _HOMES = {
     "Memory": "jaxmem.memory",
     "gmr_loss": "jaxmem.train.retention",
     "load_backbone": "jaxmem.backbone",
+    "retention_loss": "jaxmem.train.retention",
 }
 
 

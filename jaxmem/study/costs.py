@@ -20,7 +20,7 @@ from jaxmem.train.associative.teacher import Teacher, tokens_read
 from jaxmem.train.config import TrainingConfig
 from jaxmem.train.inputs.feeding import stacked
 from jaxmem.train.inputs.sources import Sources
-from jaxmem.train.retention import ARMS
+from jaxmem.train.retention import find_arm
 from jaxmem.train.step import train_step
 from jaxmem.train.workdir import read_metrics
 
@@ -92,7 +92,7 @@ def _mean(log: Log, name: str) -> float | None:
 def _gradients(config: TrainingConfig, log: Log) -> dict[str, Any]:
     """Totals over the phase whose rows of metrics are `log`."""
     loss, phase = config.loss, getattr(config, config.retention_phase)
-    arm, streams, active = ARMS[loss.arm], phase.steps * phase.batch, _mean(log, "active_share")
+    arm, streams, active = find_arm(loss.arm), phase.steps * phase.batch, _mean(log, "active_share")
     scored = loss.pool_size if arm.priority else loss.retained_facts
     unlearnt = _mean(log, "unlearnt_share")
     return {

@@ -1,4 +1,4 @@
-"""Training a memory. The two public names load on first use, since they import Orbax."""
+"""Training a memory. The public names load on first use, since they import Orbax."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxmem.train.kinds import load_config
     from jaxmem.train.loop import train
+    from jaxmem.train.retention import Arm
 
-__all__ = ["load_config", "train"]
+__all__ = ["Arm", "load_config", "train"]
 
-_HOMES = {"load_config": "kinds", "train": "loop"}
+_HOMES = {"Arm": "retention", "load_config": "kinds", "train": "loop"}
 
 
 def __getattr__(name: str) -> Any:

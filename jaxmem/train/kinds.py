@@ -11,6 +11,7 @@ from jaxmem.train.config import TrainingConfig
 from jaxmem.train.config_files import read_settings
 from jaxmem.train.episodic.config import EpisodicTrainingConfig
 from jaxmem.train.episodic.task import EpisodicTask
+from jaxmem.train.retention import find_arm
 from jaxmem.train.task import Task
 
 TASKS: dict[str, type[Task[Any]]] = {"associative": AssociativeTask, "episodic": EpisodicTask}
@@ -21,7 +22,9 @@ def load_config(name_or_path: str, overrides: Sequence[str] = ()) -> TrainingCon
     values = read_settings(name_or_path, overrides)
     if "study" in values:
         raise InputError(f"{name_or_path} is the config of a study; run it with `jaxmem study`")
-    return build_config(values)
+    config = build_config(values)
+    find_arm(config.loss.arm)  # A mistake in a user's own should not wait for the warm-up.
+    return config
 
 
 def build_config(values: dict[str, Any]) -> TrainingConfig:

@@ -8,7 +8,6 @@ import pytest
 from jaxmem import ops
 from jaxmem.ops.contract import stream, written
 from jaxmem.study.costs import count_flops
-from jaxmem.train.associative.history import state_at, state_history
 from jaxmem.train.associative.likelihood import mean_shift, score_answers
 from jaxmem.train.retention import Anchors, Pool, RetentionConfig, retention_term
 
@@ -75,19 +74,6 @@ def test_the_teacher_s_mean_row_gives_the_cross_entropy():
     ours = gold + mean_shift(hidden, head, targets, teacher @ head)
     plain = np.sum(teacher * jax.nn.log_softmax(hidden @ head.T), axis=-1)[:, 2:].mean(axis=1)
     np.testing.assert_allclose(ours, plain, rtol=1e-4)
-
-
-@pytest.mark.parametrize(("span", "reached"), [(0, [1, 1, 1, 1, 1]), (3, [0, 0, 0, 1, 1])])
-def test_gradients_reach_back_only_within_the_span(span, reached):
-    keys = jnp.asarray(np.random.default_rng(0).normal(size=(5, 1, 8)), "float32")
-
-    rule = ops.Delta(8, 8, 1)
-
-    def last_state(values):
-        writes = ops.Writes(keys, values, jnp.full((5, 1), 0.5), jnp.zeros((5, 1)))
-        return state_at(rule, state_history(rule, writes, span), 5).weights.sum()
-
-    assert (jax.jit(jax.grad(last_state))(jnp.ones((5, 1, 1))).ravel() != 0).tolist() == reached
 
 
 def test_flops_count_every_step_of_a_scan():

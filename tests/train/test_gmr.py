@@ -11,16 +11,25 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError, gmr_loss, ops
 from jaxmem.ops.platforms import accelerator_forms
+from jaxmem.ops.rule import scan_states
 from jaxmem.train.associative import likelihood
-from jaxmem.train.associative.examples.arrays import Probes
-from jaxmem.train.associative.history import state_history
 from jaxmem.train.associative.likelihood import score_answers
-from jaxmem.train.associative.objective import sample_pool
+from jaxmem.train.retention import sample_pool
 
 
 def test_the_value_is_the_mean_hinge():
     loss = gmr_loss(jnp.array([-1.0, -1.0, -1.0, -2.0]), jnp.array([-3.0, -1.2, -0.5, -3.0]), 0.5)
     assert loss == pytest.approx((1.5 + 0 + 0 + 0.5) / 4)
+
+
+def test_margins_for_each_fact_a_mask_and_leading_axes():
+    anchor, current = np.zeros((2, 3)), np.array([[-1, -1.2, -1.4], [-2, np.nan, 0]])
+    assert gmr_loss(anchor[0], current[0], np.array([0.2, 0.3, 0.4])) == pytest.approx(0.9)
+    loss, slope = jax.value_and_grad(gmr_loss, 1)(anchor, current, 0.5, ~np.isnan(current))
+    assert loss == pytest.approx((0.5 + 0.7 + 0.9 + 1.5) / 5)
+    np.testing.assert_allclose(slope, [[-0.2] * 3, [-0.2, 0, 0]])
+    with pytest.raises(InputError, match=r"a margin of shape \(3, 1\) for \(3,\) facts"):
+        gmr_loss(anchor[0], current[0], np.zeros((3, 1)))
 
 
 def test_scores_of_different_shapes_are_refused():
@@ -49,7 +58,9 @@ def test_through_a_state_the_gradient_is_replay_s_and_reaches_the_write(name):
 
     @jax.jit
     def scores(values, times):
-        history = state_history(rule, ops.Writes(keys, values, jnp.ones((4, 1)), jnp.zeros((4, 1))))
+        history = scan_states(
+            rule, rule.init(), ops.Writes(keys, values, jnp.ones((4, 1)), jnp.zeros((4, 1)))
+        )
         states = jax.tree.map(lambda stacked: stacked[times - 1], history)
         return score_answers(head, (4 * jax.vmap(rule.read)(states, keys).values, answers))[0][0]
 
@@ -67,9 +78,10 @@ def test_through_a_state_the_gradient_is_replay_s_and_reaches_the_write(name):
 
 def test_facts_are_sampled_only_while_they_are_true():
     born, last = np.array([1, 2, 3, 9, 0]), np.array([9, 4, -1, 9, -1])
-    facts = Probes(None, None, None, jnp.asarray(born), jnp.asarray(last), None, None)
     keys = jax.random.split(jax.random.key(0), 200)
-    chosen, times, _ = jax.vmap(lambda key: sample_pool(facts, key, 3))(keys)
+    chosen, times, _ = jax.vmap(lambda key: sample_pool(jnp.array(born), jnp.array(last), key, 3))(
+        keys
+    )
     drawn = set(zip(chosen.ravel().tolist(), times.ravel().tolist(), strict=True))
     assert drawn == {(0, time) for time in range(2, 10)} | {(1, 3), (1, 4)}
 

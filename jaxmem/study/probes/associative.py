@@ -75,7 +75,9 @@ def _answered(
     assert objective.rule is not None
     batch, facts = with_features(frozen, batch), batch.example.facts
     encoded = history.encode(learned, frozen, batch, 0.0, jax.random.key(0)[None])
-    run = history.responder(learned, frozen, objective.memory, objective.rule, batch, encoded)
+    run = history.responder(
+        learned, frozen, objective.memory, objective.rule, batch, encoded, times.reshape(1, -1)
+    )
 
     def at(when: Int[Array, " F"]) -> Bool[Array, " F"]:
         hidden = run(facts.places, when.clip(min=0)[None]).hidden[0]

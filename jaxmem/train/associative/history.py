@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,10 @@ from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.network import Learned
 from jaxmem.memory.associative.reading import consult, steer
 from jaxmem.memory.associative.writing import by_chunk
-from jaxmem.ops.linalg import in_blocks
 from jaxmem.ops.rule import scan_states
 from jaxmem.train.associative.examples.arrays import Rows
 from jaxmem.train.associative.features import Batch, Frozen
+from jaxmem.train.history import History, history
 
 Encoded = tuple[ops.Writes, Factors, Queries]
 
@@ -56,16 +56,19 @@ def responder(
     rule: ops.Rule,
     batch: Batch,
     encoded: Encoded,
+    times: Int[Array, "S K"],
     span: int = 0,
 ) -> Responder:
+    """For probes at `times` only."""
+
     def respond(
-        history: Any,
+        written: History,
         queries: Queries,
         residual: Float[Array, "R*T D"],
         places: Int[Array, "F W"],
         times: Int[Array, " F"],
     ) -> Responses:
-        states = jax.vmap(functools.partial(state_at, rule, history))(times)
+        states = jax.vmap(written.at)(times)
         windows = jax.tree.map(lambda flat: flat[places], queries)
         intent, _ = jax.vmap(functools.partial(consult, learned.readout, rule))(states, windows)
         decoder, residual = frozen.decoder, residual[places].astype(frozen.decoder.dtype)
@@ -74,29 +77,14 @@ def responder(
         )
         return Responses(hidden, intent.moves)
 
+    def write(writes: ops.Writes, places: Int[Array, "N T"], times: Int[Array, " K"]) -> History:
+        scan = functools.partial(scan_states, rule)
+        return history(scan, rule.init(), by_chunk(writes, places), times, span)
+
     writes, _, queries = encoded
-    write = jax.vmap(lambda *stream: state_history(rule, by_chunk(*stream), span))
+    written = jax.vmap(write)(writes, batch.example.places, times)
     flat = jax.tree.map(join_rows, (queries, batch.prompt_residual))
-    return functools.partial(jax.vmap(respond), write(writes, batch.example.places), *flat)
-
-
-def state_history(rule: ops.Rule, chunks: ops.Writes, span: int = 0) -> Any:
-    """The states after 1, 2, ... chunks, stacked. Gradients stop at every multiple of `span`."""
-    if not span or span >= len(chunks.gates):
-        return scan_states(rule, rule.init(), chunks)
-
-    def write(state: Any, stretch: ops.Writes) -> tuple[Any, Any]:
-        states = scan_states(rule, jax.lax.stop_gradient(state), stretch)
-        return jax.tree.map(lambda x: x[-1], states), states
-
-    count = -(-len(chunks.gates) // span)
-    stretches = jax.tree.map(lambda x: in_blocks(x, count, span), chunks)
-    states = jax.lax.scan(write, rule.init(), stretches)[1]
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), states)
-
-
-def state_at(rule: ops.Rule, history: Any, time: Int[Array, ""]) -> Any:
-    return jax.tree.map(lambda x, empty: jnp.where(time, x[time - 1], empty), history, rule.init())
+    return functools.partial(jax.vmap(respond), written, *flat)
 
 
 def join_rows(rows: Float[Array, "S R T ..."]) -> Float[Array, "S R*T ..."]:

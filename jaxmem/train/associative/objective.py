@@ -19,11 +19,10 @@ from jaxmem.train.associative.config import (
     AssociativeTrainingConfig,
 )
 from jaxmem.train.associative.examples.annotation import WINDOW
-from jaxmem.train.associative.examples.arrays import Probes, has_anchor
 from jaxmem.train.associative.features import Batch, Frozen, with_features
 from jaxmem.train.associative.likelihood import mean_shift, score_answers
 from jaxmem.train.associative.teaching import WEIGHTS, masked_mean, move_loss, teaching_losses
-from jaxmem.train.retention import Anchors, Metrics, Pool, retention_term
+from jaxmem.train.retention import Anchors, Metrics, Pool, retention_term, sample_pool
 from jaxmem.train.step import Objective
 
 _STATIC = {"static": True}
@@ -72,10 +71,13 @@ class AssociativeObjective(Objective):
             metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, example))
             loss = jnp.stack([weight * metrics[name] for name, weight in WEIGHTS.items()]).sum()
         if self.rule is not None:
+            facts, draw = example.facts, functools.partial(sample_pool, count=weights.pool_size)
+            pool = jax.vmap(draw)(facts.born, facts.last, keys[:, 1])
+            times = jnp.hstack([facts.born, example.passages.born, pool.times])
             run = history.responder(
-                learned, frozen, self.memory, self.rule, batch, encoded, self.backprop_chunks
+                learned, frozen, self.memory, self.rule, batch, encoded, times, self.backprop_chunks
             )
-            metrics |= _state_losses(run, weights, frozen.decoder.head_weights, batch, keys[:, 1])
+            metrics |= _state_losses(run, weights, frozen.decoder.head_weights, batch, pool)
             loss = (
                 weights.lm * metrics["lm"]
                 + weights.absorption * metrics["absorption"]
@@ -87,25 +89,12 @@ class AssociativeObjective(Objective):
         return metrics | {"loss": loss, "count": jnp.ones(()), "tokens": tokens, "updates": updates}
 
 
-def sample_pool(facts: Probes, key: PRNGKeyArray, count: int) -> Pool:
-    """Draws facts that have an anchor. A larger `count` extends a smaller one."""
-    fact_key, time_key = jax.random.split(key)
-    eligible, numbers = has_anchor(facts), jnp.arange(count)
-    order = jnp.argsort(jax.random.uniform(fact_key, eligible.shape) - eligible)
-    chosen = order[numbers % jnp.maximum(eligible.sum(), 1)]
-    born, last = facts.born[chosen], facts.last[chosen]
-    # Without any such fact, scoring one at its own age 0 gives a loss of zero.
-    chances = jax.vmap(lambda n: jax.random.uniform(jax.random.fold_in(time_key, n)))(numbers)
-    times = jnp.where(last > born, last - (chances * (last - born)).astype(int), born)
-    return Pool(chosen, times, jax.random.uniform(jax.random.fold_in(key, 1), (count,)))
-
-
 def _state_losses(
     run: history.Responder,
     config: AssociativeLoss,
     head: Float[Array, "vocab D"],
     batch: Batch,
-    keys: PRNGKeyArray,
+    pool: Pool,
 ) -> Metrics:
     facts, passages = batch.example.facts, batch.example.passages
     fresh, prose = run(facts.places, facts.born), run(passages.places, passages.born)
@@ -125,7 +114,6 @@ def _state_losses(
         [(gold, _)] = score_answers(head, (hidden, targets), most=chosen.size * WINDOW)
         return gold + mean_shift(hidden, head, targets, teacher) if config.needs_teacher else gold
 
-    pool = jax.vmap(functools.partial(sample_pool, count=config.pool_size))(facts, keys)
     retention = retention_term(config, score, Anchors(at_birth, learnt, facts.born), pool)
     # A token's way through the head counts once, and its gradient's once more.
     trained = (facts.targets >= 0).sum() + (passages.targets >= 0).sum() + sum(scored[-1:])
@@ -134,7 +122,7 @@ def _state_losses(
         "lm": -fluency.mean(),
         "absorption": -jax.vmap(masked_mean)(at_birth, facts.targets[..., -1] >= 0).mean(),
         "state_moves": moves.mean(),
-        "head_passes": (2 * trained + sum(scored[:-1])) / len(keys),
+        "head_passes": (2 * trained + sum(scored[:-1])) / len(pool.facts),
     }
 
 
