@@ -13,6 +13,7 @@ def compilations(caplog):
         yield lambda: sum(record.msg.startswith("Compiling") for record in caplog.records)
 
 
+@pytest.mark.slow  # It also empties the caches that other tests share.
 def test_input_of_any_length_compiles_a_fixed_few_programs(tiny_memory, compilations):
     memory = Memory.load(tiny_memory)
     empty, at_start = memory.empty(), compilations()
