@@ -34,7 +34,9 @@ def slide(
     hidden, cache = decoder.run(decoder.embed(ids), mask, cache=roomy, window=size)
     assert cache is not None
     last = jnp.argsort(cache.mask, axis=1, stable=True)[:, -size:]
-    kept = cache.with_slots(lambda x: jax.vmap(lambda row, slots: row[:, slots])(x, last))
+    filled = jnp.take_along_axis(cache.mask, last, axis=1)
+    take = jax.vmap(lambda row, slots, real: jnp.where(real[:, None], row[:, slots], 0))
+    kept = cache.with_slots(lambda x: take(x, last, filled))
     # The oldest token moves to position 0, so that angles stay exact in a stream of any length.
     back = cos_and_sin(decoder.config, jnp.minimum(size - cache.lengths, 0)[:, None])
     layers = tuple(
@@ -42,4 +44,4 @@ def slide(
         for each in kept.layers
     )
     logits = decoder.head(decoder.final_norm(hidden[:, -1:]))
-    return logits, Window(layers, jnp.take_along_axis(cache.mask, last, axis=1))
+    return logits, Window(layers, filled)

@@ -30,9 +30,9 @@ def successors(gain, state, ids, mask):
     return gain * jax.nn.one_hot(likeliest, 128), state
 
 
-def own(gain=1.0, rows=1, **options):
+def own(gain=1.0, rows=1, step=successors, **options):
     first = np.zeros((rows, 128), np.int32), np.zeros(rows, np.int32)
-    return RecurrentReader(np.float32(gain), successors, first, LETTERS, end_ids=[10], **options)
+    return RecurrentReader(np.float32(gain), step, first, LETTERS, end_ids=[10], **options)
 
 
 def test_each_probe_gets_its_own_state_and_leaves_it_alone():
@@ -47,8 +47,12 @@ def test_each_probe_gets_its_own_state_and_leaves_it_alone():
 
 def test_other_weights_make_another_run_and_mistakes_are_named():
     assert identity(own()) == identity(own()) != identity(own(gain=2.0))
-    with pytest.raises(InputError, match=r"needs one row, not shape \(2, 128\)"):
+    with pytest.raises(InputError, match=r"needs one row, but they are \[\(2, 128\)"):
         own(rows=2)
+    with pytest.raises(InputError, match="as it is where `mask` is false"):
+        own(step=lambda gain, state, ids, mask: successors(gain, state, ids, mask | True))
+    with pytest.raises(InputError, match="must keep the state's shapes"):
+        own(step=lambda gain, state, ids, mask: (None, (jnp.hstack([state[0], ids]), state[1])))
     with pytest.raises(InputError, match=r"needs \{question\}"):
         own(prompt="Answer:")
 

@@ -59,9 +59,7 @@ class RecurrentReader(Reader[PyTree]):
     ) -> None:
         if "{question}" not in prompt:
             raise InputError(f"the prompt needs {{question}}, but is {prompt!r}")
-        for shape in map(np.shape, jax.tree.leaves(state)):
-            if shape[:1] != (1,):
-                raise InputError(f"each array of the first state needs one row, not shape {shape}")
+        _check(step, model, state)
         self._model, self._step, self._first, self._tokenizer = model, step, state, tokenizer
         self._end_ids, self._prompt = tuple(end_ids), prompt
         self._placement = Placement()
@@ -198,6 +196,21 @@ def _step_within(vocab_size: int) -> Step:
         return logits[..., :vocab_size], window
 
     return step
+
+
+def _check(step: Step, model: PyTree, first: PyTree) -> None:
+    """Refuses what would otherwise give wrong answers, or a wrong size, in silence."""
+    shapes = [np.shape(x) for x in jax.tree.leaves(first)]
+    if any(shape[:1] != (1,) for shape in shapes):
+        raise InputError(f"each array of the first state needs one row, but they are {shapes}")
+    ids, mask = _padded([[1] * _SHORTEST_BLOCK])
+    state = _write(step, model, first, ids, mask)
+    if (found := [x.shape for x in jax.tree.leaves(state)]) != shapes:
+        raise InputError(f"step must keep the state's shapes {shapes}, but gave {found}")
+    padded = _write(step, model, state, np.zeros_like(ids), ~mask)
+    alike = functools.partial(np.allclose, rtol=1e-2, atol=1e-4, equal_nan=True)
+    if not jax.tree.all(jax.tree.map(alike, state, padded)):
+        raise InputError("step must leave the state as it is where `mask` is false")
 
 
 def _is_key(leaf: Any) -> bool:
