@@ -154,13 +154,15 @@ def tiny_shipped(episodic, tiny_memory, tmp_path_factory):
 
 
 @pytest.fixture
-def tiny(page, tiny_model, tiny_shipped, tmp_path, monkeypatch):
+def tiny(page, tiny_model, tiny_hybrid, tiny_shipped, tmp_path, monkeypatch):
     """Every model, shipped memory and data set is a tiny one. A folder hides a name on the hub."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("jaxmem.memory.weights._SHIPPED", tiny_shipped)
     (tmp_path / "HuggingFaceTB").mkdir()
     for size in ("135M", "360M", "1.7B"):
         (tmp_path / f"HuggingFaceTB/SmolLM2-{size}-Instruct").symlink_to(tiny_model)
+    (tmp_path / "Qwen").mkdir()
+    (tmp_path / "Qwen/Qwen3.5-0.8B").symlink_to(tiny_hybrid)
     (tmp_path / "MODEL").symlink_to(tiny_model)
 
 
