@@ -26,13 +26,14 @@ SHAPES = (
     (2, 5003, 3, 96),
     (1, 16384, 1, 128),
 )
-ONNX, XLA, HALF = "ONNX Runtime", "jaxmem, XLA form", "jaxmem, bfloat16"
+ONNX, XLA, FULL = "ONNX Runtime", "jaxmem, XLA form", "jaxmem, float32"
 
 
 def works(bench: Bench) -> Iterator[Work]:
+    shapes = [(batch, bench.scaled(length), *rest) for batch, length, *rest in SHAPES]
     for backward in (False, True):
-        for batch, length, *rest in SHAPES:
-            yield compare(bench, (batch, bench.scaled(length), *rest), backward)
+        yield from (compare(bench, shape, backward) for shape in shapes)
+        yield from (in_bfloat16(shape, backward) for shape in shapes)
     yield token_by_token(bench, (1, bench.scaled(1000), 16, 128))
 
 
@@ -43,19 +44,15 @@ def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
     rivals = {"jaxmem": functools.partial(compiled, None, *arrays)}
     if not backward and onnx_peer.runs(bench):
         rivals[ONNX] = onnx_peer.whole_sequences(inputs)
-    if default_implementation() != "xla":
-        rivals[XLA] = functools.partial(compiled, "xla", *arrays)
     if bench.torch:
         rivals["transformers"] = _transformers(bench, inputs, backward)
     if importlib.util.find_spec("maxtext") and not backward:
         rivals["MaxText"] = functools.partial(_maxtext(bench.dtype), *arrays)
-    if bench.dtype == "float32":
-        rivals[HALF] = functools.partial(compiled, None, *on_device(inputs, "bfloat16"))
+    if default_implementation() != "xla":  # Last, so that no close rival follows PyTorch.
+        rivals[XLA] = functools.partial(compiled, "xla", *arrays)
 
     def difference(outputs: Mapping[str, Any]) -> float:
-        ours, rest = outputs["jaxmem"], dict(outputs)
-        agree(ours, rest.pop(HALF, ours), 2e-2)
-        return max(agree(ours, other, bench.tolerance) for other in rest.values())
+        return max(agree(outputs["jaxmem"], other, bench.tolerance) for other in outputs.values())
 
     return Work(
         f"Gated delta, {'forward and backward' if backward else 'forward'}, {shape}",
@@ -66,6 +63,21 @@ def compare(bench: Bench, shape: tuple[int, ...], backward: bool) -> Work:
         # The recurrence itself: three products with the state for each token and head.
         flops=6.0 * np.prod(shape) * shape[-1] * (3 if backward else 1),
         difference=difference if len(rivals) > 1 else None,
+    )
+
+
+def in_bfloat16(shape: tuple[int, ...], backward: bool) -> Work:
+    """The two types take turns by themselves, so that neither follows a peer's run."""
+    inputs = random_inputs(shape)
+    compiled = jax.jit(_with_gradients if backward else _forward, static_argnums=0)
+    types = {"jaxmem": "bfloat16", FULL: "float32"}
+    return Work(
+        f"Gated delta, {'forward and backward' if backward else 'forward'} in bfloat16, {shape}",
+        {by: functools.partial(compiled, None, *on_device(inputs, types[by])) for by in types},
+        {} if backward else {FULL: 1.4},
+        count=shape[0] * shape[1],
+        unit="tokens",
+        difference=lambda outputs: agree(outputs["jaxmem"], outputs[FULL], 2e-2),
     )
 
 
