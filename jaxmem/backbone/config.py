@@ -121,7 +121,9 @@ class DecoderConfig:
             raise InputError("num_attention_heads must be a multiple of num_key_value_heads")
         if config.head_dim % 2:
             raise InputError(f"head_dim must be even, not {config.head_dim}")
-        return _as_hybrid(config, options) if is_hybrid else config
+        return (
+            dataclasses.replace(config, **_hybrid_fields(config, options)) if is_hybrid else config
+        )
 
 
 def text_options(raw: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -148,7 +150,7 @@ def _check_architecture(raw: Mapping[str, Any]) -> None:
         )
 
 
-def _as_hybrid(config: DecoderConfig, given: Mapping[str, Any]) -> DecoderConfig:
+def _hybrid_fields(config: DecoderConfig, given: Mapping[str, Any]) -> dict[str, Any]:
     options = {"partial_rotary_factor": 0.25, "full_attention_interval": 4, **given}
     if config.num_layers > _MOST_LAYERS:
         raise InputError(f"num_hidden_layers may be at most {_MOST_LAYERS}")
@@ -167,14 +169,13 @@ def _as_hybrid(config: DecoderConfig, given: Mapping[str, Any]) -> DecoderConfig
     if share > 1 or (rotary_dim := int(config.head_dim * share)) % 2 or not rotary_dim:
         raise InputError(f"partial_rotary_factor={share} leaves no even part of a head to rotate")
     # Text stands at one position on all three axes of the multimodal RoPE, which is then plain.
-    return dataclasses.replace(
-        config,
-        qk_norm=True,
-        rotary_dim=rotary_dim,
-        attention_gate=True,
-        norm_offset=1,
-        recurrence=recurrence if recurrence.layers else None,
-    )
+    return {
+        "qk_norm": True,
+        "rotary_dim": rotary_dim,
+        "attention_gate": True,
+        "norm_offset": 1,
+        "recurrence": recurrence if recurrence.layers else None,
+    }
 
 
 def _scaling(options: Mapping[str, Any]) -> RopeScaling:

@@ -104,7 +104,7 @@ class RecurrentReader(Reader[PyTree]):
         replies = []
         for start in range(0, len(prompts), _BATCH):
             count = min(len(prompts) - start, _BATCH)
-            rows = start + np.arange(bucket(count)) % count  # Few sizes of batch are compiled.
+            rows = [start + i % count for i in range(bucket(count))]  # So that few are compiled.
             ids, mask = self._placement.split(_padded([prompts[i] for i in rows]))
             given = self._step, self._model, [states[i] for i in rows], ids, mask
             found = jax.device_get(_probe(*given, max_tokens, self._end_ids))

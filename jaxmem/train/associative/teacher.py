@@ -195,7 +195,7 @@ def _read_in_turn(decoder: Decoder, prompt: _Prompt) -> Float[Array, "T E"]:
 def _read_after(
     decoder: Decoder, shared: Cache, ids: Int[Array, "B T"], mask: Bool[Array, "B T"]
 ) -> Float[Array, "B T E"]:
-    cache = decoder.init_cache(*ids.shape, shared)
+    cache = decoder.init_cache(len(ids), ids.shape[1], shared)
     return decoder.final_norm(decoder.run(decoder.embed(ids), mask, cache=cache)[0])
 
 
