@@ -23,6 +23,7 @@ from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.finder import Finder
 from jaxmem.ops.platforms import accelerator_forms
 from jaxmem.ops.rule import scan_states
+from jaxmem.train.associative.likelihood import score_answers
 
 TOKENS, CHUNK = 8192, 32
 
@@ -74,6 +75,8 @@ def works() -> Iterator[tuple[str, Callable[..., Any], tuple[Any, ...]]]:
     finder = jax.eval_shape(lambda: Finder(config, 576, nnx.Rngs(0)))
     block = slots.blank_slots(2 * TOKENS // slots.SLOT_TOKENS, config.key_dim, 49152)  # Half full.
     yield "episodic, writing", writing.encode, (finder, floats(49152, 576), block)
+    answers = floats(TOKENS // 16, 16, 896), jax.ShapeDtypeStruct((TOKENS // 16, 16), jnp.int32)
+    yield "Qwen2.5's head, training", score_answers, (floats(151936, 896), answers)
 
 
 def run(_: flags.FlagValues, out: Path) -> None:

@@ -138,6 +138,10 @@ class StreamPhase(PhaseConfig):
     rows: Annotated[int, 2] = 8
     chunks: Annotated[int, 2] = 32
 
+    @property
+    def most_questions(self) -> int:
+        return self.chunks
+
 
 @dataclasses.dataclass(frozen=True)
 class LossConfig(RetentionConfig, _Traced):

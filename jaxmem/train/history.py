@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 Scan = Callable[[Any, Any], Any]
 """From a state and some chunks, the states after each of those, stacked."""
 
-_STRETCH = 32  # The backward pass holds the states of one stretch, and one for each of the others.
+STRETCH = 32  # The backward pass holds the states of one stretch, and one for each of the others.
 
 
 class History(NamedTuple):
@@ -37,10 +37,10 @@ def history(scan: Scan, first: Any, chunks: Any, times: Int[Array, " K"], span: 
     """Keeps the states after `times` chunks. Gradients stop at every multiple of `span`."""
     length, kept = len(jax.tree.leaves(chunks)[0]), len(times)
     span = span if span < length else 0
-    if length <= kept + _STRETCH and not span:
+    if length <= kept + STRETCH and not span:
         return History(first, scan(first, chunks), jnp.arange(length))
 
-    size = max(n for n in range(1, _STRETCH + 1) if span % n == 0)
+    size = max(n for n in range(1, STRETCH + 1) if span % n == 0)
     places = jnp.arange(-(-length // size) * size)
     # A state that nobody asks for has a row of its own past the end, where it is dropped.
     rows = (kept + places).at[jnp.where(times > 0, times - 1, len(places))]

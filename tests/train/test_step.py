@@ -30,6 +30,30 @@ def random_network(memory, config):
     return Network(config, memory.network.basis, learned)
 
 
+@pytest.mark.slow
+def test_a_long_stream_that_is_recomputed_trains_as_one_that_is_kept(
+    tiny_model, tiny_memory, tmp_path, monkeypatch
+):
+    long = ("train.chunks=120", "train.rows=70", "train.questions=4", "loss.retained_facts=4")
+    config = tiny_config(tiny_model, *long, "memory.rule=delta", "loss.teaching=0", "loss.margin=0")
+    untrained, objective = Memory.load(tiny_memory), AssociativeObjective.of("train", config)
+    backbone, network = untrained.backbone, random_network(untrained, config.memory)
+    example = next(iter(Mixture.of("train", config, backbone, Sources.open(config))))
+    assert len(example.facts.born) == 4 and example.facts.last.max() > 64
+    frozen, keys = Frozen.of(backbone.decoder, network), objective.keys(jax.random.key(0), 0)
+    batch = stacked([loader(backbone, frozen, tmp_path)(example)])
+
+    def gradients():
+        loss = jax.grad(lambda *given: objective.totals(*given, keys)["loss"])
+        return jax.tree.leaves(jax.jit(loss)(network.learned, frozen, batch))
+
+    recomputed = gradients()
+    monkeypatch.setattr("jaxmem.train.history.STRETCH", 1000)
+    monkeypatch.setattr("jaxmem.train.associative.history._ROWS", 1000)
+    for ours, kept in zip(recomputed, gradients(), strict=True):
+        np.testing.assert_allclose(ours, kept, atol=1e-3 * np.abs(kept).max(initial=1e-3))
+
+
 @pytest.mark.parametrize(("rule", "read_layers"), [("ridge", ""), ("slots", "2,3")])
 def test_training_scores_what_a_user_would_get(
     tiny_model, tiny_memory, tmp_path, rule, read_layers

@@ -34,7 +34,9 @@ from jaxmem.train.inputs.feeding import stacked
 class AssociativeProbes:
     def __init__(self, study: Study, backbone: Backbone, split: str, seed: int) -> None:
         design = study.design
-        phase = StatePhase(streams=design.streams, rows=design.rows, chunks=design.chunks)
+        phase = StatePhase(
+            streams=design.streams, rows=design.rows, chunks=design.chunks, questions=design.chunks
+        )
         streams = held_out_streams(
             study, split, seed, functools.partial(example_streams, phase, backbone)
         )

@@ -51,9 +51,19 @@ class AssociativePhase(StreamPhase):
 
 @dataclasses.dataclass(frozen=True)
 class StatePhase(AssociativePhase):
-    """Gradients through the state stop at every multiple of `backprop_chunks`; 0 is never."""
+    """A phase that writes its streams into states.
 
+    Attributes:
+        questions: The most in a stream, if that is less than `chunks`. A state is kept for each.
+        backprop_chunks: Gradients through the state stop at every multiple of this; 0 is never.
+    """
+
+    questions: Annotated[int, 2] = 64
     backprop_chunks: Natural = 0
+
+    @property
+    def most_questions(self) -> int:
+        return min(self.chunks, self.questions)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ from jaxmem.train.associative.features import Batch, Frozen, with_features
 from jaxmem.train.associative.likelihood import ACCELERATOR_BLOCK
 from jaxmem.train.associative.objective import AssociativeObjective
 from jaxmem.train.config import PHASES
+from jaxmem.train.history import STRETCH
 from jaxmem.train.step import initial_opt_state
 from jaxmem.train.task import Footprint
 
@@ -73,9 +74,11 @@ def _activation_bytes(objective: AssociativeObjective, shape: DecoderConfig, dev
     layer = layer_activations(shape)
     floats = encoder + 5 * labels * tokens + tokens * layer
     if rule is not None:
-        probes = phase.chunks + objective.loss.retained_facts + objective.loss.pool
+        probes = phase.most_questions + objective.loss.retained_facts + objective.loss.pool
         positions = probes * example.facts.places.shape[1]
-        floats += (3 * phase.chunks + 2 * probes) * ops.state_bytes(rule) // 4
+        floats += (
+            (3 * min(phase.chunks, probes + STRETCH) + 2 * probes) * ops.state_bytes(rule) // 4
+        )
         floats += positions * (3 * rule.size + 4 * shape.hidden_size)
         logits = min(streams * labels, ACCELERATOR_BLOCK) * shape.vocab_size
         if memory.read_layers:

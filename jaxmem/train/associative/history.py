@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from jaxmem.ops.rule import scan_states
 from jaxmem.train.associative.examples.arrays import Rows
 from jaxmem.train.associative.features import Batch, Frozen
 from jaxmem.train.history import History, history
+
+_ROWS = 32
 
 Encoded = tuple[ops.Writes, Factors, Queries]
 
@@ -46,7 +48,16 @@ def encode(
     chunk_key, prompt_key = jax.random.split(key)
     chunks = features(stream.example.chunks, stream.chunk_context, chunk_key)
     prompts = features(stream.example.prompts, stream.prompt_context, prompt_key)
-    return *jax.vmap(learned.encoder.writes)(chunks), jax.vmap(learned.encoder.queries)(prompts)[0]
+    return *_by_row(learned.encoder.writes, chunks), _by_row(learned.encoder.queries, prompts)[0]
+
+
+def _by_row(function: Callable[[Features], Any], rows: Features) -> Any:
+    """Many rows go in groups that the backward pass recomputes, or they would fill the memory."""
+    if (count := len(jax.tree.leaves(rows)[0])) <= 2 * _ROWS:
+        return jax.vmap(function)(rows)
+    groups = jnp.arange(count + -count % _ROWS).clip(max=count - 1).reshape(-1, _ROWS)
+    found = jax.lax.map(jax.checkpoint(jax.vmap(function)), jax.tree.map(lambda x: x[groups], rows))
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], found)
 
 
 def responder(

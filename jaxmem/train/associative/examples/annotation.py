@@ -62,12 +62,12 @@ class _Tables:
     """An example while it is being filled."""
 
     def __init__(self, memory: AssociativeConfig, phase: StreamPhase) -> None:
-        self.size, self.length = phase.chunks, memory.chunk_tokens
+        self.size, self.length = phase.most_questions, memory.chunk_tokens
         # The layers above an inner read need a probe from its first token on.
         self.window = min(self.length, _WHOLE_PROBE) if memory.read_layers else WINDOW
         self.longest = self.window if memory.read_layers else self.length
         self.chunks, self.prompts = Packer(phase.rows, self.length), Packer(phase.rows, self.length)
-        self.places = np.full((self.size, self.length), -1, np.int32)
+        self.places = np.full((phase.chunks, self.length), -1, np.int32)
         self.worth = np.zeros(self.chunks.ids.size, np.float32)
         self.revises = np.zeros(self.chunks.ids.size, bool)
         self.topics = np.full(self.chunks.ids.size, -1, np.int32)
@@ -132,7 +132,7 @@ class ExampleBuilder(_Tables):
         """Packs the chunks. Returns each question's statements."""
         histories: dict[str, list[_Statement]] = {}
         numbers = itertools.count()
-        for tokens, facts in itertools.islice(updates(stream, self.chunker), self.size):
+        for tokens, facts in itertools.islice(updates(stream, self.chunker), len(self.places)):
             if (start := self.chunks.add(ids := self.layout.chunk(tokens.ids))) is None:
                 break
             self.places[len(self.written), : len(ids)] = start + np.arange(len(ids))

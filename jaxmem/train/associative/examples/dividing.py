@@ -60,8 +60,8 @@ class _Room:
     def __init__(self, phase: StreamPhase, row_tokens: int) -> None:
         self._chunks, self._prompts = Packer(phase.rows, row_tokens), Packer(phase.rows, row_tokens)
         self._prompts.add(range(PASSAGE))
-        self._updates = self._questions = phase.chunks
-        self._labels = phase.chunks * LABELS_PER_QUESTION - PASSAGE // 2
+        self._updates, self._questions = phase.chunks, phase.most_questions
+        self._labels = phase.most_questions * LABELS_PER_QUESTION - PASSAGE // 2
 
     def takes(self, update: Sized) -> bool:
         self._updates -= 1
