@@ -86,21 +86,22 @@ def describe_plan(config: "TrainingConfig", devices: int | None, device_gib: flo
     from jaxmem.train.planning import advice, plan
 
     available = devices or jax.device_count()
-    needs = plan(config, available)
+    planned = plan(config, available)
+    needs = planned.needs
     # A plan for other devices cannot go by these, and a CPU reports no limit.
     stats = None if devices else jax.local_devices()[0].memory_stats()
     room = int(device_gib * 2**30) if device_gib else (stats or {}).get("bytes_limit")
     memory = {
-        "backbone": needs.weight_bytes,
-        "weights, gradients, optimiser": needs.optimiser_bytes,
+        "backbone": planned.weight_bytes,
+        "weights, gradients, optimiser": planned.optimiser_bytes,
         "activations": needs.activation_bytes,
     }
     rows = [
-        ["Backbone parameters, frozen", f"{needs.backbone_parameters:,}"],
+        ["Backbone parameters, frozen", f"{planned.backbone_parameters:,}"],
         ["Memory parameters, trained", f"{needs.trained_parameters:,}"],
         ["State bytes", f"{needs.state_bytes:,}"],
-        ["Devices used", str(needs.devices)],
-        ["Estimated memory per device", byte_size(needs.device_bytes)],
+        ["Devices used", str(planned.devices)],
+        ["Estimated memory per device", byte_size(planned.device_bytes)],
         *([f"... {name}", byte_size(size)] for name, size in memory.items()),
         ["Feature cache on disk, with one process", byte_size(needs.cache_bytes)],
     ]

@@ -14,6 +14,10 @@ from jaxmem.train.workdir import FORMAT_VERSION
 
 logger = logging.getLogger(__name__)
 
+UNTUNED = Trial(retention=0.0)
+
+_Get = Callable[[Sequence[Job]], list[Record]]
+
 
 def run_study(
     study: Study, workdir: str | os.PathLike[str], seeds: Sequence[int] | None = None
@@ -87,7 +91,7 @@ def _tune(runner: Runner) -> tuple[dict[str, Trial], list[Record]]:
         [_job(runner.study, arm, size.state_bytes, seed, t, "validation") for arm, t in tried]
     )
     scores = [summary.main_metric(record["scores"], size.main_ages) for record in records]
-    chosen = dict.fromkeys(("none", FIFO), Trial(retention=0))
+    chosen = dict.fromkeys(("none", FIFO), UNTUNED)
     for (arm, trial), _ in sorted(zip(tried, scores, strict=True), key=lambda pair: -pair[1]):
         chosen.setdefault(arm, trial)
     for arm in design.tuned_arms:
@@ -100,12 +104,7 @@ def _tune(runner: Runner) -> tuple[dict[str, Trial], list[Record]]:
     ]
 
 
-def _seed_runs(
-    runner: Runner,
-    chosen: dict[str, Trial],
-    seed: int,
-    get: Callable[[Sequence[Job]], list[Record]],
-) -> list[Record]:
+def _seed_runs(runner: Runner, chosen: dict[str, Trial], seed: int, get: _Get) -> list[Record]:
     """All the runs of a seed, or none if `get` cannot give them all."""
     study, design = runner.study, runner.study.design
     jobs = [

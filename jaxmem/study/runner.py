@@ -37,7 +37,10 @@ logger = logging.getLogger(__name__)
 
 _FREE = (*FREE_SETTINGS, "study.seeds")  # What may change while a study is under way.
 # These choose which runs there are, and change none.
-_CHOICES = "arms sizes seeds trials controls unpooled_controls prediction pilot_arm"
+_CHOICES = (
+    *("study.arms", "study.sizes", "study.trials", "study.controls", "study.unpooled_controls"),
+    *("study.prediction", "study.pilot_arm"),
+)
 _TUNING_OFFSET = 10**6
 
 Record = dict[str, Any]
@@ -96,6 +99,7 @@ class Runner:
             write_json(path, record | {"config": record["config"] | {"init_from": str(start)}})
         config = self._train(config, workdir, set(PHASES) - {config.retention_phase})
         memory = Memory.load(workdir, backbone=self.backbone)
+        answered = probes.answered(config, memory, times)
         return {
             "format_version": FORMAT_VERSION,
             "jaxmem": jaxmem.__version__,
@@ -106,9 +110,7 @@ class Runner:
             "loss": dataclasses.asdict(config.loss),
             "first_weights": Memory.load(start, backbone=self.backbone).describe()["fingerprint"],
             **costs.account(config, workdir, self.backbone, self.sources),
-            "scores": scores.tally(
-                probes.timelines, probes.answered(config, memory, times), design
-            ),
+            "scores": scores.tally(probes.timelines, answered, design),
             "implementation": memory.describe().get("implementation"),
             "machine": f"{jax.devices()[0].device_kind} {platform.processor()}".strip(),
         }
@@ -150,10 +152,8 @@ class Runner:
         )
         values |= {key: x for key, x in self._inert.items() if design or "study." not in key}
         defaults["warmup.backprop_chunks"] = 0
-        changed = {
-            key.removeprefix("study."): x for key, x in values.items() if x != defaults.get(key)
-        }
-        return digest({}, {x: changed[x] for x in changed.keys() - {*_FREE, *_CHOICES.split()}})[:8]
+        keys = (x for x in values.keys() - {*_FREE, *_CHOICES} if values[x] != defaults.get(x))
+        return digest({}, {key.removeprefix("study."): values[key] for key in keys})[:8]
 
 
 def _claim(folder: Path, study: Study) -> Record:
@@ -165,19 +165,17 @@ def _claim(folder: Path, study: Study) -> Record:
     with filelock.FileLock(folder / ".lock"):
         if path.exists():
             record = read_record(path, "a study", "config")
-            inert = record.get("inert") or settings.take(
-                record["config"], inert_keys(record["config"])
-            )
-            recorded = build_study(record["config"])
+            values = record["config"]
+            inert = record.get("inert") or settings.take(values, inert_keys(values))
+            recorded = build_study(values)
             if not any(folder.glob("runs/test-*.json")):
                 recorded = dataclasses.replace(recorded, design=study.design)
             if any(folder.glob("runs/*")) or any(folder.glob("unfinished/*/checkpoints/*")):
                 refuse_change(folder, recorded.record(), study.record(), _FREE)
         elif any(file.name not in (".lock", "runs") for file in folder.iterdir()):
             raise InputError(f"{folder} holds other files; give the study a folder of its own")
-        write_json(
-            path, {"format_version": FORMAT_VERSION, "config": study.record(), "inert": inert}
-        )
+        record = {"format_version": FORMAT_VERSION, "config": study.record(), "inert": inert}
+        write_json(path, record)
     return inert
 
 

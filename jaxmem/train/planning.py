@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
-from jaxmem.backbone.model import DTYPES, shape_of
+from jaxmem.backbone.model import shape_of
 from jaxmem.backbone.shapes import parameter_count
 from jaxmem.sharding import weight_shards
 from jaxmem.train.config import PHASES, TrainingConfig
 from jaxmem.train.kinds import TASKS
+from jaxmem.train.task import Footprint
 
 _USABLE = 0.9  # The estimate counts only the largest arrays.
 
@@ -20,37 +20,24 @@ class Plan(NamedTuple):
     """Bytes are for one device, in the phase that needs more."""
 
     backbone_parameters: int
-    trained_parameters: int
-    state_bytes: int
     devices: int
     weight_bytes: int
     optimiser_bytes: int
-    activation_bytes: int
-    cache_bytes: int  # On disk, for both phases.
+    needs: Footprint
 
     @property
     def device_bytes(self) -> int:
-        return self.weight_bytes + self.optimiser_bytes + self.activation_bytes
+        return self.weight_bytes + self.optimiser_bytes + self.needs.activation_bytes
 
 
 def plan(config: TrainingConfig, available: int) -> Plan:
     shape, devices = shape_of(config.memory.backbone), config.devices(available)
     config.memory.check_fits(shape)
-    needs = TASKS[config.kind].footprint(config, shape, devices)
+    needs, count = TASKS[config.kind].footprint(config, shape, devices), parameter_count(shape)
     shards = weight_shards(shape.hidden_size, devices, config.shard_weights)
-    frozen = parameter_count(shape) // shards + needs.teacher_parameters
-    trained = sum(leaf.size for leaf in jax.tree.leaves(needs.trained))
+    weights = (count // shards + needs.teacher_parameters) * jnp.dtype(config.dtype).itemsize
     parts = max(getattr(config, name).parts(devices) for name in PHASES)
-    return Plan(
-        backbone_parameters=parameter_count(shape),
-        trained_parameters=trained,
-        state_bytes=needs.state_bytes,
-        devices=devices,
-        weight_bytes=frozen * jnp.dtype(DTYPES[config.dtype]).itemsize,
-        optimiser_bytes=4 * trained * (4 + parts),
-        activation_bytes=needs.activation_bytes,
-        cache_bytes=needs.cache_bytes,
-    )
+    return Plan(count, devices, weights, 4 * needs.trained_parameters * (4 + parts), needs)
 
 
 def advice(config: TrainingConfig, available: int, room: int | None) -> Iterator[str]:

@@ -18,7 +18,7 @@ Batches = Generator[Any, None, None]
 class Footprint(NamedTuple):
     """What a run needs besides its backbone, worked out from shapes alone."""
 
-    trained: Any  # The shapes of the weights that are trained.
+    trained_parameters: int
     state_bytes: int
     activation_bytes: int  # On one device, in the phase that needs more.
     cache_bytes: int = 0  # On disk, for both phases.

@@ -85,13 +85,12 @@ class Workdir(contextlib.ExitStack):
             self._publish = Mirror(self._bucket).update
         if not path.exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{shown} holds other files; give training a folder of its own")
+        given = dataclasses.asdict(config)
         record = read_record(path, "a training config", "config") if path.exists() else {}
         # A run that failed before its first checkpoint has nothing to protect.
         if any(self._checkpoints.glob("*")) or (self.path / "memory").exists():
-            settings.take(recorded := record["config"], config_class(recorded).inert)
-            refuse_change(
-                shown, dataclasses.asdict(build_config(recorded)), dataclasses.asdict(config)
-            )
+            settings.take(values := record["config"], config_class(values).inert)
+            refuse_change(shown, dataclasses.asdict(build_config(values)), given)
             for name, now in digests.items():
                 if record.get("digests", {}).get(name, now) != now:
                     raise InputError(
@@ -99,8 +98,9 @@ class Workdir(contextlib.ExitStack):
                         "restore it, or use a new workdir"
                     )
         else:
-            record = {"config": dataclasses.asdict(config), "digests": digests}
-            write_json(path, {"format_version": FORMAT_VERSION, **record})
+            write_json(
+                path, {"format_version": FORMAT_VERSION, "config": given, "digests": digests}
+            )
         self._publish()
 
     @_in_first_process
@@ -160,9 +160,8 @@ class Workdir(contextlib.ExitStack):
             # Purging hides what an earlier attempt logged beyond its last checkpoint.
             first = step - record["steps"] + 1
             if self._board is None:
-                self._board = self.enter_context(
-                    SummaryWriter(self.path / "tensorboard", purge_step=first)
-                )
+                self._board = SummaryWriter(self.path / "tensorboard", purge_step=first)
+                self.callback(self._board.close)
             for name in record.keys() - {"step", "steps", "phase"}:
                 self._board.add_scalar(f"{phase}/{name}", record[name], step)
             self._board.flush()

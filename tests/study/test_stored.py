@@ -11,7 +11,7 @@ import pytest
 from jaxmem import InputError, settings
 from jaxmem.report.study import write_study_report
 from jaxmem.study.config import build_study, inert_keys, load_study
-from jaxmem.study.run import run_study
+from jaxmem.study.run import UNTUNED, _job, run_study
 from jaxmem.study.runner import Job, Runner
 
 SAMPLE = Path(__file__).parent / "samples" / "v1"
@@ -49,6 +49,16 @@ def test_an_episodic_study_of_format_1_keeps_its_runs(tmp_path):
     record = json.loads(next(folder.glob("runs/test-*")).read_text())
     for _ in range(2):  # Its backbone is nowhere, so no run can be repeated.
         assert run_study(study, folder)["runs"][0]["ages"] == record["scores"]["ages"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arm", "digest"),
+    [("study-natural", "none", "a3a85487"), ("study-episodic", "fifo", "d2732c4a")],
+)
+def test_an_untuned_arm_s_run_has_its_name_of_format_1(name, arm, digest, tmp_path):
+    study = load_study(name)
+    job = _job(study, arm, study.design.sizes[0].state_bytes, 1, UNTUNED)
+    assert Runner(study, tmp_path)._path(job).stem.endswith(f"seed1-{digest}")
 
 
 def test_a_damaged_run_is_named(stored):

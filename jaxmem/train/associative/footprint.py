@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxmem import ops
 from jaxmem.backbone import DecoderConfig
@@ -25,8 +26,9 @@ from jaxmem.train.task import Footprint
 
 def footprint(config: AssociativeTrainingConfig, shape: DecoderConfig, devices: int) -> Footprint:
     both, teacher = [AssociativeObjective.of(name, config) for name in PHASES], config.loss.teacher
+    network = abstract_network(config.memory, shape.hidden_size)
     return Footprint(
-        trained=abstract_network(config.memory, shape.hidden_size).learned,
+        trained_parameters=optax.tree.size(network.learned),
         state_bytes=ops.state_bytes(config.memory.make_rule()),
         activation_bytes=max(_activation_bytes(each, shape, devices) for each in both),
         cache_bytes=sum(cache_bytes(config, each, shape) for each in both),

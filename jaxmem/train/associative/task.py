@@ -29,7 +29,7 @@ class AssociativeTask(Task[AssociativeTrainingConfig]):
 
     def check(self) -> None:
         config = self.config
-        config.memory.make_rule()
+        config.memory.make_rule()  # It refuses a state that is too small.
         if config.loss.needs_teacher and jax.process_count() > 1:
             raise InputError(f"the arm {config.loss.arm} runs in one process only")
         if config.loss.teacher:
@@ -66,10 +66,8 @@ class AssociativeTask(Task[AssociativeTrainingConfig]):
         config, backbone, objective = self.config, self.backbone, self.objective(phase)
         # One of several processes cannot run the backbone alone, to fill a cache.
         cached = jax.process_count() == 1 and cache_bytes(config, objective, backbone.config)
-        folder, teacher = (
-            user_path(config.data.feature_cache or self.scratch) if cached else None,
-            None,
-        )
+        folder = user_path(config.data.feature_cache or self.scratch) if cached else None
+        teacher = None
         if objective.through_head and config.loss.needs_teacher:
             teacher = Teacher(config.loss.teacher, backbone, folder)
         frozen = Frozen.of(backbone.decoder, network, objective.through_head)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import nnx
 
 from jaxmem.backbone import DecoderConfig
@@ -43,8 +44,9 @@ class EpisodicTask(Task[EpisodicTrainingConfig]):
         attention = 2 * shape.num_heads * memory.context_tokens
         layer = layer_activations(shape) + attention
         tokens = memory.context_tokens * phase.batch // (devices * phase.parts(devices))
+        network = abstract_network(memory, abstract_decoder(shape, jnp.float32))
         return Footprint(
-            trained=abstract_network(memory, abstract_decoder(shape, jnp.float32)),
+            trained_parameters=optax.tree.size(network),
             state_bytes=slots.count_bytes(state),
             activation_bytes=4 * tokens * layer * (memory.taps[-1] - memory.plain_layers + 1),
         )

@@ -115,7 +115,7 @@ def _open(source: SourceConfig, config: TrainingConfig, split: str) -> Sequence[
         return _own_streams(path)
     if source.name == "documents":
         return documents()
-    is_one_file = source.name == "molweni" or (source.name == "squad" and path and path.is_file())
+    is_one_file = source.name == "squad" and path and path.is_file()
     tokens = getattr(config.memory, "chunk_tokens", None)  # An episodic memory has no such limit.
     return open_dataset(
         source.name,
