@@ -25,7 +25,7 @@ _TOO_LONG = re.compile(
 _CROWDED = "Context size has been exceeded"  # llama.cpp's requests share one window.
 _UNSUPPORTED = re.compile(r"unsupported (?:parameter|value): \W*(max_tokens|temperature)", re.I)
 _SMALLEST_WINDOW = 256
-_THINKING_TOKENS = 1024  # Enough to think about a greeting.
+_GREETING, _THINKING_TOKENS = {"role": "user", "content": "Say hi."}, 1024
 
 
 class RefusedError(InputError):
@@ -93,7 +93,8 @@ class ServedModel:
             if tokens + 1 < max_tokens and prompt_tokens + tokens >= _SMALLEST_WINDOW:
                 raise TooLongError(f"the window of {self.endpoint} ended before the reply did")
             if self._starts_in_thought is None and "think>" not in said and said.strip():
-                self._complete([{"role": "user", "content": "Say hi."}], _THINKING_TOKENS, alone)
+                with contextlib.suppress(RefusedError):  # Was that thinking? A whole reply tells.
+                    self._complete([_GREETING], _THINKING_TOKENS, alone)
                 self._starts_in_thought = bool(self._starts_in_thought)
         text = self._answer(said, is_cut)
         self._check_ending(choice.finish_reason, bool(text), max_tokens)

@@ -1,1 +1,1 @@
-"""The one road for text, in training and in use: decoding, normalising, sentences, chunks."""
+"""The one road for text, in training and in use: files, sentences, chunks, words."""

@@ -13,9 +13,9 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from email.message import EmailMessage
+from email.message import MIMEPart
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from jaxmem.errors import InputError
 from jaxmem.text import tables
@@ -103,13 +103,13 @@ def _mail(data: bytes, name: str) -> Document:
         return Document(_mail_text(message, name), author.strip() or None, time)
 
 
-def _mail_text(message: EmailMessage, name: str) -> str:
+def _mail_text(message: MIMEPart, name: str) -> str:
     fields = (field for field in ("From", "To", "Cc", "Date", "Subject") if message[field])
     header = "\n".join(f"{field}: {_printable(message[field])}" for field in fields)
     return "\n\n".join([header, *_bodies(message, name)])
 
 
-def _bodies(part: EmailMessage, name: str) -> Iterator[str]:
+def _bodies(part: MIMEPart, name: str) -> Iterator[str]:
     """A mail's text may be in several parts, with pictures or other mails between them."""
     kind = part.get_content_type()
     if kind in ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"):
@@ -126,7 +126,7 @@ def _bodies(part: EmailMessage, name: str) -> Iterator[str]:
         yield f"Begin forwarded message:\n{_mail_text(part.get_content(), name)}"
     elif kind in ("text/plain", "text/html") and not part.is_attachment():
         if part.get_content_charset("us-ascii") == "us-ascii":  # Which is to say, undeclared.
-            text = decode_text(part.get_payload(decode=True), name)
+            text = decode_text(cast(bytes, part.get_payload(decode=True)), name)
         else:
             text = part.get_content().replace("\r\n", "\n")
         yield _markdown(text, name) if kind == "text/html" else text
@@ -153,7 +153,12 @@ def _table(data: bytes, name: str) -> Document:
     if not widths:
         return Document(text)
     usual = widths.most_common(1)[0][0]
-    first = next(line for line, row in rows.items() if len(row) >= usual)
+
+    def is_title(row: list[str]) -> bool:
+        lacks_a_name = len(row) == usual - 1 > 1 and all(row) and tables.names_columns(row)
+        return len(row) < usual and not lacks_a_name
+
+    first = next(line for line, row in rows.items() if not is_title(row))
     title = [" ".join(row) for line, row in rows.items() if line < first]
     header = rows.pop(first) if tables.names_columns(rows[first]) and max(rows) > first else []
     body = {line: row for line, row in rows.items() if line >= first and row != header}

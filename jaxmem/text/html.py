@@ -43,8 +43,14 @@ class _Converter(markdownify.MarkdownConverter):
     def convert_sup(self, el: bs4.Tag, text: str, parent_tags: Any) -> str:
         return f"^{text}" if text[:1].isdigit() else text  # Or 10 cubed would be 103.
 
+    def convert_td(self, el: bs4.Tag, text: str, parent_tags: Any) -> str:
+        el["markdown"] = text  # For `convert_table`, which comes after its cells.
+        return ""
+
+    convert_th = convert_tr = convert_td
+
     def convert_table(self, el: bs4.Tag, text: str, parent_tags: Any) -> str:
-        rows = _own(el, "tr")
+        rows = _filled_rows(el)
         grid = self._grid(rows)
         marked = next((n for n, row in enumerate(rows) if not _is_header(row)), 1)
         # Two plain columns are as often a form, whose names run down the side.
@@ -65,7 +71,7 @@ class _Converter(markdownify.MarkdownConverter):
             for cell in _own(row, "td", "th"):
                 while column in grid[number]:
                     column += 1
-                text = self.convert(cell.decode_contents())
+                text = str(cell.get("markdown", ""))
                 columns = range(column, column + _span(cell, "colspan"))
                 for below in grid[number : number + _span(cell, "rowspan")]:
                     below.update(dict.fromkeys(columns, text))
@@ -78,9 +84,13 @@ def _own(parent: bs4.Tag, *names: str) -> list[bs4.Tag]:
     return [tag for tag in parent.find_all(names) if tag.find_parent("table") is table]
 
 
+def _filled_rows(table: bs4.Tag) -> list[bs4.Tag]:
+    return [row for row in _own(table, "tr") if row.get_text(strip=True)]
+
+
 def _is_layout(table: bs4.Tag) -> bool:
     """Mails and old pages arrange their text in tables."""
-    widths = [len(_own(row, "td", "th")) for row in _own(table, "tr")]
+    widths = [len(_own(row, "td", "th")) for row in _filled_rows(table)]
     is_grid = len(widths) > 1 and max(widths) > 1
     return not is_grid or table.get("role") == "presentation" or bool(table.table)
 

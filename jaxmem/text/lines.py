@@ -3,12 +3,14 @@
 import enum
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _MIN_WRAP_WIDTH = 50
 _NOTE_WIDTH = 28  # Hardly anyone wraps text as narrowly as this.
-_STOPS = r"[.!?\u2026\u0964\u061f\u3002\uff01\uff1f][\"')\]\u201d\u2019\u00bb\u300d\u300f\uff09]*"
-_STOP = re.compile(rf"{_STOPS}(?: |$)|[\u3002\uff01\uff1f]")
+CLOSERS = "\"')\\]\u201d\u2019\u00bb\u300d\u300f\uff09"
+STOPS, CJK_STOPS = ".!?\u2026\u0964\u061f", "\u3002\uff01\uff1f"
+_STOPS = f"[{STOPS}{CJK_STOPS}][{CLOSERS}]*"
+_STOP = re.compile(rf"{_STOPS}(?: |$)|[{CJK_STOPS}]")
 _CLOSED = re.compile(rf"{_STOPS}$")
 _RULE = re.compile(r"[-=*_~: ]{3,}|(?=.*(?:---|===))[-=|:+ ]+")
 _FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)([^`]*)")
@@ -74,16 +76,14 @@ def _opens_paragraph(lines: Sequence[str], number: int) -> bool:
     return above[-1:] in ":" and bool("".join(lines[number + 1 : number + 2]).strip())
 
 
-def unwrapped(text: str) -> Iterator[str]:
-    """Paragraphs with their hard wraps joined, and the separate lines of anything else."""
-    lines = (" ".join(line.split()) for line in text.splitlines())
-    for filled, paragraph in itertools.groupby(lines, bool):
-        if filled:
-            yield from _unwrap(list(paragraph))
+def paragraphs(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Runs of lines that are not blank, with their words one space apart."""
+    tidy = (" ".join(line.split()) for line in lines)
+    return (list(run) for filled, run in itertools.groupby(tidy, bool) if filled)
 
 
-def _unwrap(lines: list[str]) -> Iterator[str]:
-    """A doubtful break goes the way that most of its paragraph's do."""
+def unwrapped(lines: list[str]) -> Iterator[str]:
+    """A paragraph with its hard wraps joined. A doubtful break goes the way that most others do."""
     width = max(map(len, lines))
     pairs = list(itertools.pairwise(lines))
     uses_capitals = not lines[0][0].islower()

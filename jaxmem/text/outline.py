@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxmem.text import mail
-from jaxmem.text.lines import fences, is_rule, unwrapped
+from jaxmem.text.lines import fences, is_rule, paragraphs, unwrapped
 from jaxmem.text.normalizing import normalize
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.tables import table_at
@@ -167,15 +167,14 @@ def _snippets(lines: Sequence[str]) -> Iterator[str]:
 
 def _prose(lines: Iterable[str]) -> Iterator[_Block]:
     """Unwrapped lines. No turn runs on from the line above."""
-    lines = (" ".join(line.split()) for line in lines)
-    for paragraph in (list(run) for filled, run in itertools.groupby(lines, bool) if filled):
+    for paragraph in paragraphs(lines):
         starts = [
             number
             for number, line in enumerate(paragraph)
             if number == 0 or _stands_alone(paragraph[number - 1]) or _opens_block(line)
         ]
         runs = (paragraph[a:b] for a, b in itertools.pairwise([*starts, len(paragraph)]))
-        blocks = (block for run in runs for block in unwrapped("\n".join(run)))
+        blocks = (block for run in runs for block in unwrapped(run))
         yield from (_Block(block, number == 0) for number, block in enumerate(blocks))
 
 

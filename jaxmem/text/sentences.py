@@ -3,19 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from jaxmem.text.lines import unwrapped
+from jaxmem.text.lines import CJK_STOPS, CLOSERS, STOPS, paragraphs, unwrapped
 
 
 def _any_of(names: str) -> str:
     return f"(?:{'|'.join(map(re.escape, names.split()))})"
 
 
-_CLOSERS = "\"')\\]\u201d\u2019\u00bb\u300d\u300f\uff09"
 _OPENERS = "\"'([\u201c\u2018\u00ab"
-_CJK_STOPS = "\u3002\uff01\uff1f"
-_STOP = re.compile(
-    rf"(?<![.!?\u2026])[.!?\u2026\u0964\u061f]++[{_CLOSERS}]*+ |[{_CJK_STOPS}]+[{_CLOSERS}]*+ ?"
-)
+_STOP = re.compile(rf"(?<![.!?\u2026])[{STOPS}]++[{CLOSERS}]*+ |[{CJK_STOPS}]+[{CLOSERS}]*+ ?")
 _CONTEXT = 40  # The characters on either side of a full stop that decide what it is.
 _LAST_WORD = re.compile(r"(?<![\w.])(?<!\w['\u2019])\w[\w.]*$")
 _LIST_NUMBER = re.compile(r"\d{1,3}")
@@ -97,7 +93,7 @@ def split_sentences(text: str) -> list[str]:
 
 def spaced_sentences(text: str) -> Iterator[str]:
     """Sentences with the space that followed them, so that joining them invents none."""
-    for block in unwrapped(text):
+    for block in (each for lines in paragraphs(text.splitlines()) for each in unwrapped(lines)):
         start = 0
         for stop in _STOP.finditer(block):
             before = block[max(start, stop.start() - _CONTEXT) : stop.start()]
@@ -109,7 +105,7 @@ def spaced_sentences(text: str) -> Iterator[str]:
 
 
 def _ends_sentence(before: str, stop: str, after: str) -> bool:
-    if stop[0] in _CJK_STOPS:
+    if stop[0] in CJK_STOPS:
         return True
     if stop != ". ":
         return not after[:1].islower()

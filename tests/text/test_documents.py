@@ -115,7 +115,7 @@ BODY = "<tr><td>bolt<td>4<td>120<tr><td>washer<td><p>7</p><td>910"
     ("table", "rows"),
     [
         (f"<tr><th>item<th>price<th>stock{BODY}", ROWS),
-        (f"<tr><td>item<td>price<td>stock{BODY}", ROWS),
+        (f"<tr></tr><tr><td>item<td>price<td>stock{BODY}", ROWS),
         (f"<tr><td>Hi.<td><table><tr><th>item<th>price<th>stock{BODY}</table>", ["Hi.", *ROWS]),
         ("<tr><td>Name<td>Ann<tr><td>City<td>Oslo", ["Name: Ann", "City: Oslo"]),
         ("<tr><th>Name<td>Ann<tr><th>Age<td>3<tr><th>Row<td>4", ["Name: Ann", "Age: 3", "Row: 4"]),
@@ -196,6 +196,7 @@ def test_the_quotation_in_an_html_reply_comes_first(read):
         ("a.eml", "From: a@b.c\nContent-Type: multipart/encrypted; boundary=x\n\n", "encrypted"),
         ("a.eml", "From: a@b.c\nContent-Type: multipart/mixed; boundary=x\n\n--x\n\nHi", "cut"),
         ("a.csv", "item,price\nbolt,4\nnut,5\nsaw,1,250\n", "line 4: 3 cells"),
+        ("a.csv", "name,city\n1,Ann,Oslo\n2,Bo,Rome\n", "line 2: 3 cells"),
         ("a.csv", 'item,price\n"bolt,4\n', "not valid CSV"),
         ("a.xlsx", docx(""), "binary"),
     ],
