@@ -21,7 +21,7 @@ def served(tmp_path_factory):
     from benchmarks.peers.llama_cpp import serving, write_gguf
 
     path = write_gguf(SMOL, tmp_path_factory.mktemp("gguf") / "smol.gguf")
-    with serving(path, 512) as endpoint, pytest.MonkeyPatch.context() as patch:
+    with serving(path, 512, threads=1) as endpoint, pytest.MonkeyPatch.context() as patch:
         patch.setenv("no_proxy", "127.0.0.1")
         yield ServedModel(endpoint, "smol")
     path.unlink()
