@@ -71,7 +71,7 @@ def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:
 
 def _retriever(flag_values: flags.FlagValues) -> "Retriever":
     from jaxmem.memory import EpisodicMemory
-    from jaxmem.retrieval import BM25, EpisodicRetriever, load_encoder
+    from jaxmem.retrieval import BM25, Recall, load_encoder
     from jaxmem.retrieval.retrievers import Dense, Fusion, Retriever
 
     def refuse(*names: str) -> None:
@@ -88,7 +88,7 @@ def _retriever(flag_values: flags.FlagValues) -> "Retriever":
         model = model() if isinstance(model, type) else model
     elif _is_memory(flag_values.model):
         refuse(*_CHECKPOINT_FLAGS, "instructions")
-        model = EpisodicRetriever(EpisodicMemory.load(flag_values.model))
+        model = Recall(EpisodicMemory.load(flag_values.model))
     else:
         options = {name: flag_values[name].value for name in _CHECKPOINT_FLAGS}
         model = load_encoder(flag_values.model, **options)

@@ -16,13 +16,15 @@ _MAX_PANELS = 12
 
 
 def overall_plot(results: Sequence[Json], labels: Sequence[str], file_format: str = "svg") -> bytes:
-    with plots.new_figure(10, 4.2) as figure:
-        left, right = figure.subplots(1, 2, sharey=True)
-        _panel(
-            left, results, "retention", "Retention, of the facts right at age 0", _oldest(results)
-        )
-        _panel(right, results, "accuracy", "Accuracy, of all facts", _oldest(results))
-        for axes in (left, right):
+    titles = {
+        "retention": "Retention, of the facts right at age 0",
+        "accuracy": "Accuracy, of all facts",
+    }
+    if any(row.get("log_likelihood") is not None for run in results for row in run["ages"]):
+        titles["log_likelihood"] = "Log-likelihood of the answer, per token"
+    with plots.new_figure(2 + 4 * len(titles), 4.2) as figure:
+        for axes, score in zip(figure.subplots(1, len(titles)), titles, strict=True):
+            _panel(axes, results, score, titles[score], _oldest(results))
             axes.set_xlabel(_AGE_LABEL)
         plots.add_legend(figure, labels)
         return plots.encode(figure, file_format)
@@ -62,7 +64,7 @@ def _panel(
 ) -> None:
     for series, curve in enumerate(curves):
         rows = [row for row in curve["ages"] if row["age"] <= oldest] if curve else []
-        columns = ([row[key] for row in rows] for key in ("age", score, f"{score}_interval"))
+        columns = ([row.get(key) for row in rows] for key in ("age", score, f"{score}_interval"))
         ages, values, intervals = columns
         plots.draw_curve(axes, ages, values, intervals, series)
     # Linear from 0 to 1, so that age 0 sits one doubling to the left of age 1.
@@ -74,4 +76,5 @@ def _panel(
     axes.set_xticks(ticks, [str(tick) for tick in ticks], fontsize=9)
     axes.minorticks_off()
     axes.set(xlim=(-0.35, end * 1.3), title=title)
-    plots.share_axis(axes)
+    if score != "log_likelihood":
+        plots.share_axis(axes)

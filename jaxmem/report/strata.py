@@ -7,7 +7,7 @@ from jaxmem.evaluate.strata.summary import fact_key
 from jaxmem.report.labels import data_notes, episodic_notes, run_labels
 from jaxmem.report.page import Block, Figures, Folded, Heading, Plot, failures
 from jaxmem.report.retention_plots import grouped_plot, overall_plot
-from jaxmem.report.tables import MISSING, Table, byte_size, count, percent
+from jaxmem.report.tables import MISSING, Table, byte_size, count, decimal, percent
 
 _OUT_OF_RANGE = "out of range"
 
@@ -99,6 +99,7 @@ def _by_age(curve: Json) -> Table:
         "Accuracy": [_cell(row, "accuracy") for row in rows],
         "Retention": [_cell(row, "retention") for row in rows],
         "Stale": [percent(row["stale_rate"], row["stale_rate_interval"]) for row in rows],
+        "Log-likelihood": [decimal(row.get("log_likelihood")) for row in rows],
         "Mentioned": [percent(row["mention_rate"]) for row in rows],
         "Occupancy": [percent(row["occupancy"]) for row in rows],
         "Out of range": [count(row["out_of_range"] or None) for row in rows],

@@ -12,7 +12,7 @@ from jaxmem.retrieval.ranking import Ranking, top_k
 from jaxmem.retrieval.retrievers import Query, group_by_candidates
 
 
-class EpisodicRetriever:
+class Recall:
     """Gives each set of candidates a state that holds it all; a document is its best sentence."""
 
     def __init__(self, memory: EpisodicMemory) -> None:

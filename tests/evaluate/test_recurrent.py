@@ -45,6 +45,14 @@ def test_each_probe_gets_its_own_state_and_leaves_it_alone():
     assert reader.state_bytes == 4 * 129
 
 
+def test_an_answers_log_likelihood_is_the_mean_over_its_tokens():
+    reader = own(gain=3.0)
+    state = reader.write(reader.empty(), ["a bc"])
+    right, wrong = np.array([3, 0]) - np.log(np.exp(3) + 127)
+    found = reader.log_likelihoods([state] * 3, ["a", "a", "a "], ["bc", "x", "b"])
+    assert found == pytest.approx([right, (right + wrong) / 2, right], abs=1e-5)
+
+
 def test_other_weights_make_another_run_and_mistakes_are_named():
     assert identity(own()) == identity(own()) != identity(own(gain=2.0))
     with pytest.raises(InputError, match=r"needs one row, but they are \[\(2, 128\)"):

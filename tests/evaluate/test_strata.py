@@ -2,11 +2,12 @@ import json
 import math
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from jaxmem import InputError
+from jaxmem import InputError, report
 from jaxmem.data import Chunk, Fact, Stream, StreamSpec, generate_stream
 from jaxmem.data.synthetic.generate import STRATA_KINDS
 from jaxmem.evaluate import OtherStream, Reader, Reply, run_strata
@@ -206,6 +207,44 @@ def test_chunks_that_take_several_updates_are_counted(tmp_path, caplog):
     reader.fits = lambda text: "Filler" not in text
     assert run_strata(reader, streams, tmp_path)["split_chunks"] == 3
     assert "3 chunks are too long" in caplog.text
+
+
+class Fading(Perfect):
+    def log_likelihoods(self, states, questions, answers):
+        pairs = zip(states, answers, strict=True)
+        return [
+            next(-age for age, x in enumerate(state[::-1]) if answer in x)
+            for state, answer in pairs
+        ]
+
+
+def test_log_likelihood_is_recorded_by_age_where_a_reader_gives_it(tmp_path):
+    hop = Stream("hop", [Chunk("By way of Bo, Oslo.", (Fact("Where?", "Oslo", "multi_hop"),))])
+    streams = [numbered_stream(2, tail=4), numbered_stream(2, tail=4, name="t"), hop]
+    results = run_strata(Fading(streams), streams, tmp_path / "a", ages=[1, 4])
+    assert [row["log_likelihood"] for row in results["ages"]] == [0, -1, -4]
+    assert results["ages"][2]["log_likelihood_interval"] == [-4, -4]
+    assert results["kinds"]["multi_hop"]["ages"][0]["log_likelihood"] is None
+    plain = run_strata(Perfect(streams), streams, tmp_path / "b", ages=[1])
+    assert [row["log_likelihood"] for row in plain["ages"]] == [None, None]
+    assert "-4.00" in report.format_results(tmp_path / "a")
+    stored = Path(__file__).parents[1] / "report/samples/strata"
+    plot = report.save_retention_plot([tmp_path / "a", stored], tmp_path / "both.svg")
+    assert "Log-likelihood" in plot.read_text()
+
+    file = tmp_path / "a/items.jsonl"
+    file.write_text(file.read_text().replace('"log_likelihood"', '"other"', 1))
+    resumed = run_strata(Fading(streams), streams, tmp_path / "a", ages=[1, 4])
+    assert [row["log_likelihood"] for row in resumed["ages"]] == [None, -1, -4]
+
+
+def test_a_log_likelihood_must_be_finite(tmp_path):
+    class Certain(Perfect):
+        def log_likelihoods(self, states, questions, answers):
+            return [-np.inf] * len(states)
+
+    with pytest.raises(InputError, match="must return 1 finite numbers"):
+        run_strata(Certain(streams := [numbered_stream(1)]), streams, tmp_path, ages=[0])
 
 
 class InPlace(Reader):

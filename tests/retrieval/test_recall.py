@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxmem.cli.main import run
-from jaxmem.retrieval import EpisodicRetriever
+from jaxmem.retrieval import Recall
 from jaxmem.retrieval.retrievers import Query
 from tests.retrieval.helpers import write_task
 
@@ -12,7 +12,7 @@ DOCUMENTS = ["Bo sings. The vault code is 7391.", "", "Ada rows.", "Cy paints.",
 
 
 def scores(episodic, documents, query):
-    [ranking] = EpisodicRetriever(episodic).search(documents, [query], len(documents))
+    [ranking] = Recall(episodic).search(documents, [query], len(documents))
     return dict(zip(ranking.positions.tolist(), ranking.scores.tolist(), strict=True))
 
 

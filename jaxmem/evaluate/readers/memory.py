@@ -91,6 +91,11 @@ class OtherStream(Reader[tuple[Any, int]]):
     ) -> Sequence[str | Reply]:
         return self._reader.recite([inner for inner, _ in states], requests, max_tokens)
 
+    def log_likelihoods(
+        self, states: Sequence[tuple[Any, int]], questions: Sequence[str], answers: Sequence[str]
+    ) -> Sequence[float] | None:
+        return self._reader.log_likelihoods([inner for inner, _ in states], questions, answers)
+
     def copy_state(self, state: tuple[Any, int]) -> tuple[Any, int]:
         return self._reader.copy_state(state[0]), state[1]
 

@@ -3,6 +3,7 @@
 import abc
 import copy
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -64,6 +65,12 @@ class Reader(abc.ABC, Generic[State]):
     ) -> Sequence[str | Reply]:
         """Like `answer`, for a request to restate everything."""
         return self.answer(states, requests, max_tokens)
+
+    def log_likelihoods(
+        self, states: Sequence[State], questions: Sequence[str], answers: Sequence[str]
+    ) -> Sequence[float] | None:
+        """Each answer's mean log-likelihood per token, given its question and state, if known."""
+        return None
 
     def copy_state(self, state: State) -> State:
         """A reader that never changes a state can save the time and return it as it is."""
@@ -134,6 +141,22 @@ def checked_replies(
         if not isinstance(reply, str | Reply):
             raise InputError(f"{reader.name} replied {reply!r:.60}, not a string or a Reply")
     return [Reply(reply) if isinstance(reply, str) else reply for reply in replies]
+
+
+def checked_log_likelihoods(
+    reader: Reader[State], states: Sequence[State], questions: Sequence[str], answers: Sequence[str]
+) -> Sequence[float] | None:
+    if not states or type(reader).log_likelihoods is Reader.log_likelihoods:  # Saves the copies.
+        return None
+    copies = [_copied(reader, state)[0] for state in states]
+    if (found := reader.log_likelihoods(copies, questions, answers)) is None:
+        return None
+    if len(values := list(map(float, found))) != len(states) or not all(map(math.isfinite, values)):
+        raise InputError(
+            f"{reader.name}.log_likelihoods must return {len(states)} finite numbers, "
+            f"not {values!r:.60}"
+        )
+    return values
 
 
 def _copied(reader: Reader[State], state: State) -> tuple[State, bool]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
 import jax
@@ -24,7 +24,7 @@ Step = Callable[
     [PyTree, PyTree, Int[Array, "B T"], Bool[Array, "B T"]], tuple[Float[Array, "B _ V"], PyTree]
 ]
 
-_BATCH, _SHORTEST_BLOCK = 16, 32
+_BATCH, _SHORTEST_BLOCK, _SHORTEST_ANSWER = 16, 32, 8
 
 
 class Codec(Protocol):
@@ -75,8 +75,21 @@ class RecurrentReader(Reader[PyTree]):
     def answer(
         self, states: Sequence[PyTree], questions: Sequence[str], max_tokens: int
     ) -> list[Reply]:
-        texts = (self._prompt.replace("{question}", each) for each in questions)
-        return self._continue(states, list(map(self._tokenizer.encode, texts)), max_tokens)
+        return self._continue(states, list(map(self._question, questions)), max_tokens)
+
+    def log_likelihoods(
+        self, states: Sequence[PyTree], questions: Sequence[str], answers: Sequence[str]
+    ) -> list[float]:
+        """An answer is taken to follow a space, unless its prompt ends in white space."""
+        prompts, targets = list(map(self._question, questions)), []
+        for prompt, answer in zip(prompts, answers, strict=True):
+            space = "" if self._tokenizer.decode(prompt)[-1:].isspace() else " "
+            targets.append(self._tokenizer.encode(space + answer))
+        scores: list[float] = []
+        for count, rows, given in self._batches(states, prompts):
+            wanted = self._placement.split(_padded([targets[i] for i in rows], _SHORTEST_ANSWER))
+            scores += jax.device_get(_score(*given, *wanted))[:count].tolist()
+        return scores
 
     def copy_state(self, state: PyTree) -> PyTree:
         return state  # `step` only ever sees traced copies.
@@ -91,22 +104,31 @@ class RecurrentReader(Reader[PyTree]):
         settings = {"prompt": self._prompt, "end_ids": list(self._end_ids), "decoding": "greedy"}
         return {"weights_digest": digest(weights, {}), **settings}
 
+    def _question(self, question: str) -> list[int]:
+        return self._tokenizer.encode(self._prompt.replace("{question}", question))
+
     def _read(self, state: PyTree, ids: list[int]) -> PyTree:
         for start in range(0, len(ids), BLOCK):
             state = _write(self._step, self._model, state, *_padded([ids[start : start + BLOCK]]))
         return state
 
-    def _continue(
-        self, states: Sequence[PyTree], prompts: Sequence[list[int]], max_tokens: int
-    ) -> list[Reply]:
+    def _batches(
+        self, states: Sequence[PyTree], prompts: Sequence[list[int]]
+    ) -> Iterator[tuple[int, list[int], tuple[Any, ...]]]:
+        """How many rows are real, which prompt each has, and the first arguments of `_probe`."""
         if not all(prompts):
             raise InputError("a prompt needs at least one token")
-        replies = []
         for start in range(0, len(prompts), _BATCH):
             count = min(len(prompts) - start, _BATCH)
             rows = [start + i % count for i in range(bucket(count))]  # So that few are compiled.
             ids, mask = self._placement.split(_padded([prompts[i] for i in rows]))
-            given = self._step, self._model, [states[i] for i in rows], ids, mask
+            yield count, rows, (self._step, self._model, [states[i] for i in rows], ids, mask)
+
+    def _continue(
+        self, states: Sequence[PyTree], prompts: Sequence[list[int]], max_tokens: int
+    ) -> list[Reply]:
+        replies = []
+        for count, _, given in self._batches(states, prompts):
             found = jax.device_get(_probe(*given, max_tokens, self._end_ids))
             replies += [
                 Reply(self._tokenizer.decode(tokens[:n].tolist()), int(n), truncated=not ended)
@@ -151,12 +173,6 @@ class CarriedCache(RecurrentReader):
         """The longest window that fits in `state_bytes`, beside the recurrent states."""
         return cls(backbone, backbone.tokens_within(state_bytes), prompts)
 
-    def answer(
-        self, states: Sequence[PyTree], questions: Sequence[str], max_tokens: int
-    ) -> list[Reply]:
-        prompts = [self._around(self._prompts.question, each)[1] for each in questions]
-        return self._continue(states, prompts, max_tokens)
-
     def recite(
         self, states: Sequence[PyTree], requests: Sequence[str], max_tokens: int
     ) -> list[Reply]:
@@ -177,6 +193,9 @@ class CarriedCache(RecurrentReader):
     def describe(self) -> dict[str, Any]:
         prompts = dataclasses.asdict(self._prompts)
         return {**describe_backbone(self._backbone), "decoding": "greedy", "prompts": prompts}
+
+    def _question(self, question: str) -> list[int]:
+        return self._around(self._prompts.question, question)[1]
 
     def _around(self, template: str, question: str) -> tuple[list[int], list[int]]:
         """The ids of a chat before its context and after it: what two contexts leave alike."""
@@ -217,8 +236,10 @@ def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _padded(rows: Sequence[list[int]]) -> tuple[Int[np.ndarray, "B T"], Bool[np.ndarray, "B T"]]:
-    width = bucket(max(map(len, rows)), _SHORTEST_BLOCK)
+def _padded(
+    rows: Sequence[list[int]], least: int = _SHORTEST_BLOCK
+) -> tuple[Int[np.ndarray, "B T"], Bool[np.ndarray, "B T"]]:
+    width = bucket(max(map(len, rows)), least)
     ids = np.array([[-1] * (width - len(row)) + row for row in rows], np.int32)
     return ids.clip(0), ids >= 0
 
@@ -244,3 +265,26 @@ def _probe(
 
     logits, state = step(model, jax.tree.map(lambda *x: jnp.concatenate(x), *states), ids, mask)
     return greedy_loop(advance, state, logits[:, -1], max_tokens=max_tokens, end_ids=end_ids)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _score(
+    step: Step,
+    model: PyTree,
+    states: list[PyTree],
+    ids: Int[Array, "B T"],
+    mask: Bool[Array, "B T"],
+    targets: Int[Array, "B W"],
+    scored: Bool[Array, "B W"],
+) -> Float[Array, " B"]:
+    """A token at a time, since `step` need only give the logits of its last column."""
+
+    def advance(carry: tuple[PyTree, Array], column: tuple[Array, Array]) -> tuple[Any, Array]:
+        (state, logits), (token, real) = carry, column
+        value = jax.nn.log_softmax(logits.astype(jnp.float32))[jnp.arange(len(token)), token]
+        after, state = step(model, state, token[:, None], real[:, None])
+        return (state, jnp.where(real[:, None], after[:, -1], logits)), jnp.where(real, value, 0)
+
+    logits, state = step(model, jax.tree.map(lambda *x: jnp.concatenate(x), *states), ids, mask)
+    values = jax.lax.scan(advance, (state, logits[:, -1]), (targets.T, scored.T))[1]
+    return values.sum(axis=0) / scored.sum(axis=1).clip(min=1)

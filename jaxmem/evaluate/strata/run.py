@@ -15,6 +15,7 @@ from jaxmem.evaluate.readers.reader import (
     LONGEST_WRITE,
     Reader,
     Reply,
+    checked_log_likelihoods,
     checked_replies,
     checked_write,
     identity,
@@ -150,10 +151,21 @@ def _ask(
 ) -> list[Json]:
     questions = [ready.probe.stated.fact.question for ready in batch]
     replies = checked_replies(reader, [ready.state for ready in batch], questions, max_tokens)
+    likelihoods = _log_likelihoods(reader, batch)
     return [
         _item(ready, reply, reader.occupancy(ready.state), scoring)
+        | {"log_likelihood": likelihoods.get(ready.id)}
         for ready, reply in zip(batch, replies, strict=True)
     ]
+
+
+def _log_likelihoods(reader: Reader, batch: Sequence[_Ready]) -> dict[str, float]:
+    """By id. Two-hop facts have none, since a reader may name the first hop before it answers."""
+    direct = [ready for ready in batch if ready.probe.stated.fact.kind != "multi_hop"]
+    facts = [ready.probe.stated.fact for ready in direct]
+    asked = [fact.question for fact in facts], [fact.answer for fact in facts]
+    found = checked_log_likelihoods(reader, [ready.state for ready in direct], *asked)
+    return {ready.id: round(x, 6) for ready, x in zip(direct, found or (), strict=False)}
 
 
 def _item(ready: _Ready, reply: Reply, occupancy: float | None, scoring: Scoring | None) -> Json:

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from jaxmem.evaluate.runs import Json, spending
-from jaxmem.evaluate.statistics import grouped, share, with_interval
+from jaxmem.evaluate.statistics import grouped, mean_interval, share, with_interval
 
 
 def summarise_strata(items: Sequence[Json], ages: Sequence[int]) -> Json:
@@ -67,6 +67,7 @@ def _row(age: int, probed: Sequence[Json], learnt: set[tuple[int, int, int]]) ->
         "n_updated": len(updated),
         **_score("stale_rate", updated, "stale"),
         "mention_rate": share([item["mentioned"] for item in items]),
+        **_log_likelihood(items),
         "out_of_range": len(probed) - len(items),
         "occupancy": statistics.fmean(occupancies) if occupancies else None,
     }
@@ -74,6 +75,17 @@ def _row(age: int, probed: Sequence[Json], learnt: set[tuple[int, int, int]]) ->
 
 def _score(name: str, items: Sequence[Json], field: str) -> Json:
     return with_interval(name, [item[field] for item in items], [item["stream"] for item in items])
+
+
+def _log_likelihood(items: Sequence[Json]) -> Json:
+    # The stored items of a resumed run may lack it, and a mean of the rest would mislead.
+    is_whole = all("log_likelihood" in item for item in items)
+    known = [item for item in items if is_whole and item["log_likelihood"] is not None]
+    values, streams = ([item[key] for item in known] for key in ("log_likelihood", "stream"))
+    return {
+        "log_likelihood": statistics.fmean(values) if values else None,
+        "log_likelihood_interval": mean_interval(values, streams),
+    }
 
 
 def _half_life_interval(rows: Sequence[Json]) -> list[int | None]:
