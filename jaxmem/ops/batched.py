@@ -5,6 +5,7 @@ products. A long sequence goes in blocks of chunks, so that the batch's memory s
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,12 +71,12 @@ def _block(
         # In float32 too: on near-equal keys the inverse takes differences of much larger sums.
         values, probes = matmul(inverse, values), matmul(inverse, probes)
 
-    def step(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def step(state: Array, chunk: Any) -> tuple[Array, tuple[Array, Array]]:
         values, probes, keys, decay = chunk
         corrections = values - product(probes, state)
         return decay * state + product(keys, corrections), (state, corrections)
 
-    chunks: tuple[Array, ...] = values, probes, (to_end * k).mT, from_start[..., -1, :, None]
+    chunks = values, probes, (to_end * k).mT, from_start[..., -1, :, None]
     state, (states, corrections) = jax.lax.scan(step, state, chunks)
     if q.shape[2] == 0:
         return state, block[2][:, :, :, :0]
