@@ -49,8 +49,10 @@ def test_prompts_that_fit_only_one_at_a_time_are_all_answered(served):
 
 
 def test_a_reply_that_the_window_ends_is_out_of_range(served):
-    story = "Write a long story about a dragon."
-    assert FullContext(served).answer([FACTS * 17], [story], 200) == [Reply("", out_of_range=True)]
+    context, story = FACTS * 17 + FACTS[:2], "Write a long story about a dragon."
+    [start] = FullContext(served).answer([context], [story], 2)
+    assert start.text and start.prompt_tokens > 500
+    assert FullContext(served).answer([context], [story], 200) == [Reply("", out_of_range=True)]
 
 
 def test_a_streamed_reply_is_the_whole_one(served):
