@@ -87,9 +87,10 @@ def finish(process, status=0):
     return errors
 
 
-def wait_for(process, condition):
+def wait_for(processes, condition):
     while not condition():
-        assert process.poll() is None, process.communicate()[1]
+        for process in processes:
+            assert process.poll() is None, process.communicate()[1]
         time.sleep(0.002)
 
 
@@ -148,7 +149,7 @@ def test_two_processes_go_on_from_one_device_and_save_together(start, command, u
     with stopped_after(2):
         assert run(command(workdir)) == 130
     pair = start_pair(start, lambda n: command(tmp_path / str(n), "--config.train.accumulate=2"), 2)
-    wait_for(pair[0], lambda: len(read_metrics(workdir)) > 1)
+    wait_for(pair, lambda: len(read_metrics(workdir)) > 1)
     pair[1].terminate()
     for process in pair:
         errors = finish(process, 143)
@@ -168,9 +169,9 @@ def test_an_episodic_memory_has_the_same_losses_in_two_processes(start, tiny_mod
     settings = [f"--config.{x}" for x in (f"memory.backbone={tiny_model}", *EPISODIC_SHAPE)]
     command = ["train", f"--config={config}", *settings]
     pair = start_pair(start, lambda _: [*command, f"--workdir={tmp_path / 'two'}"], 1)
-    assert run([*command, f"--workdir={tmp_path / 'alone'}"]) == 0
     for process in pair:
         finish(process)
+    assert run([*command, f"--workdir={tmp_path / 'alone'}"]) == 0
     alone, two = ([row["loss"] for row in read_metrics(tmp_path / x)] for x in ("alone", "two"))
     assert len(alone) == 2 and two == pytest.approx(alone, rel=5e-3)
     assert (tmp_path / "two" / "memory").is_dir()
@@ -194,7 +195,7 @@ def test_evaluation_on_a_mesh_gives_the_same_answers(start, unbroken, tmp_path):
 
 def test_a_kill_in_a_save_and_a_full_disk_lose_nothing(start, command, unbroken, tmp_path):
     process = start(command(tmp_path))
-    wait_for(process, lambda: any(tmp_path.glob("checkpoints/2.*")))
+    wait_for([process], lambda: any(tmp_path.glob("checkpoints/2.*")))
     process.kill()
     finish(process, -signal.SIGKILL)
     assert saved_steps(tmp_path) == [0]
