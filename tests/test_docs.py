@@ -136,6 +136,13 @@ def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+def is_a_programs_output(found):
+    """A benchmark's record has a digest. A run's own results have its settings."""
+    if "digest" in found or "figures" in found:
+        return found.get("digest") == record.digest(found)
+    return "settings" in found and bool(found.keys() & {"protocol", "sections"})
+
+
 def labelled(marker):
     """The label and the name of each record in a table's marker."""
     return [each.rpartition(" = ")[::2] for each in marker.split("; ") if each]
@@ -189,6 +196,19 @@ def table_faults(page, folder=RESULTS):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_tables_show_what_was_recorded(page):
     assert list(table_faults(prose(page))) == []
+
+
+@pytest.mark.parametrize("path", sorted(RESULTS.glob("*.json")), ids=lambda path: path.stem)
+def test_a_program_wrote_the_record(path):
+    assert is_a_programs_output(found := read_json(path))
+    assert not re.search(r'["= ]/(home|root|tmp|work|Users)\b', json.dumps(found))
+
+
+def test_a_typed_or_edited_record_is_found(tmp_path):
+    record.save(path := tmp_path / "record.json", figures={"Recall": {"Score": 0.5}})
+    assert is_a_programs_output(read_json(path))
+    assert not is_a_programs_output(read_json(path) | {"figures": {"Recall": {"Score": 0.6}}})
+    assert not is_a_programs_output({"format_version": 1, "figures": {"Recall": {"Score": 0.5}}})
 
 
 def test_every_file_of_results_is_behind_a_table():

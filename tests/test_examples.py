@@ -27,8 +27,6 @@ from tests.datasets import files
 from tests.manual import PAGES, ROOT, blocks, commands
 from tests.retrieval.helpers import write_tiny_bert
 
-pytestmark = pytest.mark.xfail(reason="the pages are being rewritten")
-
 FACTS = "statement,question,answer\n" + "".join(
     f"Box {n} is in room {n + 20}.,Where is box {n}?,room {n + 20}\n" for n in range(12)
 )

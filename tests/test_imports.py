@@ -12,8 +12,6 @@ import jaxmem
 from tests import manual
 from tests.manual import ROOT
 
-pytestmark = pytest.mark.xfail(reason="memory/ and train/ are being rebuilt")
-
 # Each may import only from those before it.
 ORDER = [
     *("errors", "importing", "digests", "files", "buckets", "settings", "sharding"),
