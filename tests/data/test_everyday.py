@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from jaxmem.data.synthetic.everyday import everyday_stream, grammar
+from jaxmem.data.synthetic.everyday import grammar
+from jaxmem.data.synthetic.everyday.stream import everyday_stream
 from jaxmem.text.words import UNKNOWN
 
 

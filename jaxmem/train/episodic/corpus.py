@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.data import Stream, StreamSpec, generate_stream
-from jaxmem.data.synthetic.everyday import everyday_stream
+from jaxmem.data.synthetic.everyday.stream import everyday_stream
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic.writing import Entry, entries
 from jaxmem.train.config import SourceConfig
