@@ -71,7 +71,7 @@ def log_likelihoods(
 
 def _batches(
     backbone: Backbone, states: Sequence[Any], texts: Sequence[list[int]]
-) -> Iterator[tuple[list[int], int, tuple[list[Any], Array, Array]]]:
+) -> Iterator[tuple[list[int], int, tuple[list[Any], Any, Any]]]:
     """Which text each row has, how many rows are real, and their states, ids and mask."""
     for start in range(0, len(texts), _BATCH):
         count = min(len(texts) - start, _BATCH)
