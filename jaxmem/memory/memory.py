@@ -108,7 +108,7 @@ class Memory(abc.ABC):
             loading = {"dtype": dtype, "devices": devices, "shard_weights": shard_weights}
             backbone = weights.fetch_backbone(config.backbone, header, **loading)
         weights.check_backbone(backbone, header, path)
-        arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
+        arrays = kind._suited(config, {name: x.astype(np.float32) for name, x in arrays.items()})
         network = storage.fill(kind._abstract_network(config, backbone), arrays, path)
         return cast(Self, kind(config, backbone, network))
 
@@ -296,6 +296,11 @@ class Memory(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def _abstract_network(config: Any, backbone: Backbone) -> Any: ...
+
+    @staticmethod
+    def _suited(config: Any, arrays: storage.Arrays) -> storage.Arrays:
+        """The stored weights, for a config that the caller may have changed."""
+        return arrays
 
     @abc.abstractmethod
     def _is_state(self, state: Any) -> bool: ...

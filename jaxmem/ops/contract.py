@@ -20,30 +20,39 @@ from jaxmem.ops.rule import (
     Rule,
     Writes,
     for_training,
+    initial_params,
+    jit_for_rule,
     largest_within,
+    params_of,
+    scan_states,
     scan_writes,
     state_bytes,
+    static_part,
     traits_of,
+    with_params,
 )
 
 __all__ = ["check_rule"]
 
 SIZE, KEY_DIM, VALUE_DIM = 24, 16, 5
+_REPEATS = 64
 
 
 def check_rule(rule: type[Rule[Any]], **options: Any) -> None:
     """Raises an `AssertionError` that names the first promise that `rule` breaks.
 
     The rule is tried at a small size, both as a memory would make it and as training would.
+    One that learns is tried with its initial parameters.
     """
     check_rule_class(rule)
     fields = {"size": 1, "key_dim": KEY_DIM, "value_dim": VALUE_DIM, **traits_of(rule).options}
-    smallest = rule(**fields | options)
+    smallest = static_part(rule(**fields | options))
     used = dataclasses.replace(smallest, size=min(SIZE, smallest.max_size))
     for each in dict.fromkeys([used, for_training(used, SIZE)]):
+        ready = with_params(each, initial_params(each, jax.random.key(0)))
         for promise in PROMISES:
             try:
-                promise(each)
+                promise(ready)
             except Exception as error:
                 words = promise.__name__.replace("_", " ")
                 raise AssertionError(f"{each} breaks the promise that {words}") from error
@@ -100,13 +109,16 @@ def an_empty_state_recalls_zeros_with_finite_gradients(rule: Rule[Any]) -> None:
     _assert_finite(jax.jit(jax.grad(lambda at: _total(rule.read(rule.init(), at))))(queries))
 
 
-def what_was_written_is_recalled_with_more_confidence(rule: Rule[Any]) -> None:
-    writes = stream()
-    writes.gates[:] = writes.log_decay[:] = 0
-    writes.gates[5, 0] = 1
-    recall = _read(rule, written(rule, writes), writes.keys[5])
-    assert_allclose(recall.values[0], writes.values[5, 0], atol=0.05)
-    assert_(recall.confidence[0] > 1.3 * recall.confidence[1:].max(), str(recall.confidence))
+def what_is_written_often_is_recalled_with_more_confidence(rule: Rule[Any]) -> None:
+    """How many writes that takes, and at what length the value comes back, is up to the rule."""
+    chunk = part(stream(), 5)._replace(gates=np.eye(8, dtype="f")[0], log_decay=np.zeros(8, "f"))
+    states = scan_states(rule, rule.init(), jax.tree.map(lambda x: np.stack([x] * _REPEATS), chunk))
+    read = jax.jit(jax.vmap(lambda state: rule.read(state, chunk.keys)))
+    values, confidence = jax.device_get(read(states))
+    found, wanted = values[:, 0], chunk.values[0]
+    alike = found @ wanted > 0.95 * np.linalg.norm(found, axis=-1) * np.linalg.norm(wanted)
+    assert_(alike.any(), f"{_REPEATS} writes of {wanted} gave {found[-1]}")
+    assert_((confidence[:, 0] > confidence[:, 1:].max(axis=-1))[alike].any(), str(confidence[-1]))
 
 
 def a_chunk_of_padding_changes_no_bit(rule: Rule[Any]) -> None:
@@ -128,12 +140,14 @@ def training_gets_finite_gradients_whatever_padding_holds(rule: Rule[Any]) -> No
     queries = stream().keys
     queries[2] = 0
 
-    def total(chunk: Writes, queries: Float[Array, "Q K"]) -> Float[Array, ""]:
-        return _total(trained.read(trained.write(trained.init(), chunk), queries))
+    def total(params: Any, chunk: Writes, queries: Float[Array, "Q K"]) -> Float[Array, ""]:
+        bound = with_params(trained, params)
+        # Twice, since a rule with momentum may show a write only after the next.
+        return _total(bound.read(bound.write(bound.write(bound.init(), chunk), chunk), queries))
 
-    slopes = jax.jit(jax.vmap(jax.grad(total)))(writes, queries)
-    _assert_finite(slopes)
-    assert_(slopes.values.any(), "no gradient reaches the values; see Traits.training_options")
+    slopes_of = jax.jit(jax.vmap(jax.grad(total, (0, 1)), (None, 0, 0)))
+    _assert_finite(slopes := slopes_of(params_of(rule), writes, queries))
+    assert_(slopes[1].values.any(), "no gradient reaches the values; see Traits.training_options")
 
 
 def the_scan_equals_a_loop_that_compiles_once(rule: Rule[Any]) -> None:
@@ -165,13 +179,14 @@ def occupancy_is_a_share_or_none(rule: Rule[Any]) -> None:
 
 
 def the_state_grows_with_its_size(rule: Rule[Any]) -> None:
-    assert_equal(largest_within(dataclasses.replace(rule, size=1), state_bytes(rule)), rule)
+    smallest = dataclasses.replace(static_part(rule), size=1)
+    assert_equal(largest_within(smallest, state_bytes(rule)).size, rule.size)
 
 
 PROMISES = (
     the_state_keeps_its_shapes_and_types,
     an_empty_state_recalls_zeros_with_finite_gradients,
-    what_was_written_is_recalled_with_more_confidence,
+    what_is_written_often_is_recalled_with_more_confidence,
     a_chunk_of_padding_changes_no_bit,
     what_padding_holds_does_not_matter,
     training_gets_finite_gradients_whatever_padding_holds,
@@ -182,7 +197,7 @@ PROMISES = (
 )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_for_rule
 def _read(rule: Rule[Any], state: Any, queries: Float[Array, "Q K"]) -> Recall:
     return rule.read(state, queries)
 

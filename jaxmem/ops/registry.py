@@ -10,7 +10,7 @@ from typing import Any
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.ops.delta import Delta
 from jaxmem.ops.ridge import Ridge
-from jaxmem.ops.rule import Rule
+from jaxmem.ops.rule import Rule, learns
 from jaxmem.ops.slots import Slots
 
 ENTRY_POINTS = "jaxmem.rules"
@@ -47,9 +47,11 @@ def check_rule_class(rule: Any) -> None:
         raise InputError(f"expected a rule's class, with its options apart, not {rule!r:.80}")
     if not dataclasses.is_dataclass(rule) or rule.__hash__ is None:
         raise InputError(f"the rule {rule.__name__} must be a frozen dataclass")
-    fields = {field.name for field in dataclasses.fields(rule)}
+    fields = {field.name: field.default for field in dataclasses.fields(rule)}
     missing = [name for name in DIMENSIONS if name not in fields]
     missing += [name for name in ("init", "write", "read", "occupancy") if not hasattr(rule, name)]
+    if learns(rule) and fields.get("params", ()) is not None:
+        missing.append("the field `params: Any = None`, for what its init_params returns")
     if missing:
         raise InputError(f"the rule {rule.__name__} lacks {', '.join(missing)}; see ops.Rule")
 

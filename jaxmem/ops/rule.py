@@ -10,13 +10,14 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmem.errors import InputError
 from jaxmem.ops.linalg import in_blocks
 from jaxmem.ops.platforms import by_platform
 
 State = TypeVar("State")
+Result = TypeVar("Result")
 
 
 class Writes(NamedTuple):
@@ -66,8 +67,11 @@ class Traits:
 class Rule(Protocol[State]):
     """Pure functions over an explicit, unbatched state: use `jax.vmap` for many states.
 
-    A rule is a frozen dataclass without arrays, so it can be a static argument of `jax.jit`.
-    Its fields are `size`, `key_dim`, `value_dim` and any options. It may declare `Traits`.
+    A rule is a frozen dataclass. Its fields are `size`, `key_dim`, `value_dim` and any options,
+    which are static under `jax.jit` and so must be hashable. It may declare `Traits`.
+
+    A rule that learns has a method `init_params(key)`, which returns any pytree of float arrays,
+    and a field `params = None`, where its other methods find them.
 
     Accelerators want few, large steps. So beside `write` a rule may define `write_chunks` and
     `chunk_states`, which take a state and N chunks and stand in there for `scan_writes` and
@@ -110,14 +114,74 @@ def traits_of(rule: Rule[Any] | type[Rule[Any]]) -> Traits:
     return getattr(rule, "traits", Traits())
 
 
+def learns(rule: Rule[Any] | type[Rule[Any]]) -> bool:
+    return hasattr(rule, "init_params")
+
+
+def params_of(rule: Any) -> Any:
+    return rule.params if learns(rule) else None
+
+
+def with_params(rule: AnyRule, params: Any) -> AnyRule:
+    """`rule` with these parameters, if it learns. With None it is hashable."""
+    return dataclasses.replace(cast(Any, rule), params=params) if learns(rule) else rule
+
+
+def initial_params(rule: Any, key: PRNGKeyArray) -> Any:
+    """In float32, as a memory stores them; None for a rule that does not learn."""
+    params = rule.init_params(key) if learns(rule) else None
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), params)
+
+
+def takes_params(rule: Rule[Any], params: Any) -> bool:
+    return bool(_form(params) == _form(_abstract_params(rule)))
+
+
+def _abstract_params(rule: Rule[Any]) -> Any:
+    return jax.eval_shape(lambda: initial_params(rule, jax.random.key(0)))
+
+
+def static_part(rule: AnyRule) -> AnyRule:
+    """`rule` without its parameters, to be a static argument of `jax.jit`."""
+    static = with_params(rule, None)
+    try:
+        hash(static)
+    except TypeError as error:
+        raise InputError(
+            f"the rule {type(rule).__name__} has a field that is not hashable ({error}); "
+            "arrays belong in its field `params`, and come from its method `init_params(key)`"
+        ) from error
+    return static
+
+
+def jit_for_rule(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit` for a function of a rule, which compiles once for all values of its parameters."""
+
+    def traced(static: Rule[Any], params: Any, *args: Any, **kwargs: Any) -> Result:
+        _check_params(rule := with_params(static, params))
+        return function(rule, *args, **kwargs)
+
+    traced.__name__ = function.__name__
+    compiled = jax.jit(traced, static_argnums=0)
+
+    @functools.wraps(function)
+    def call(rule: Rule[Any], *args: Any, **kwargs: Any) -> Result:
+        return compiled(static_part(rule), params_of(rule), *args, **kwargs)
+
+    return call
+
+
 def for_training(rule: AnyRule, tokens: int) -> AnyRule:
     """The form of `rule` that trains on streams of up to so many tokens."""
     traits = traits_of(rule)
-    size = min(rule.size, tokens) if traits.row_per_token else rule.size
-    return dataclasses.replace(rule, size=size, **traits.training_options)
+    rule = dataclasses.replace(rule, **traits.training_options)
+    if not traits.row_per_token:
+        return rule
+    smaller = dataclasses.replace(rule, size=min(rule.size, tokens))
+    return smaller if takes_params(smaller, _abstract_params(rule)) else rule
 
 
-@functools.partial(jax.jit, static_argnames="rule")
+@jit_for_rule
 def scan_writes(rule: Rule[State], state: State, writes: Writes) -> State:
     """The state after N chunks, written in order by one `jax.lax.scan` over the first axis."""
 
@@ -127,7 +191,7 @@ def scan_writes(rule: Rule[State], state: State, writes: Writes) -> State:
     return _scan(rule, "write_chunks", in_turn, state, writes)
 
 
-@functools.partial(jax.jit, static_argnames="rule")
+@jit_for_rule
 def scan_states(rule: Rule[State], state: State, writes: Writes) -> State:
     """The states after each of N chunks, stacked. The backward pass recomputes the writes."""
 
@@ -162,9 +226,9 @@ def regrouped(writes: Writes, most: int) -> Writes:
 
 
 def state_bytes(rule: Rule[Any]) -> int:
-    """The size of a state, counting every array in it. Allocates nothing."""
-    arrays = jax.tree.leaves(jax.eval_shape(rule.init))
-    return sum(array.size * array.dtype.itemsize for array in arrays)
+    """The size of a state, counting every array in it but no parameters. Allocates nothing."""
+    state = jax.eval_shape(lambda params: with_params(rule, params).init(), _abstract_params(rule))
+    return sum(array.size * array.dtype.itemsize for array in jax.tree.leaves(state))
 
 
 def largest_within(rule: AnyRule, state_bytes: int) -> AnyRule:
@@ -177,7 +241,10 @@ def largest_within(rule: AnyRule, state_bytes: int) -> AnyRule:
             f"no {type(rule).__name__} state fits in {state_bytes} bytes; "
             f"the smallest takes {cost(1)}"
         )
-    return dataclasses.replace(rule, size=size)
+    rule = dataclasses.replace(rule, size=size)
+    if params_of(rule) is not None:
+        _check_params(rule)
+    return rule
 
 
 def _bytes_at_size(rule: Rule[Any], size: int) -> int:
@@ -203,9 +270,17 @@ def check_shape(name: str, array: Array, expected: tuple[int, ...]) -> None:
         raise InputError(f"expected {name} of shape {expected}, got {array.shape}")
 
 
+def _check_params(rule: Rule[Any]) -> None:
+    if not takes_params(rule, params := params_of(rule)):
+        raise InputError(
+            f"{type(rule).__name__} of size {rule.size} takes params like "
+            f"{_form(_abstract_params(rule))}, not {_form(params)}; its init_params makes them"
+        )
+
+
 def check_state(rule: Rule[Any], state: Any) -> None:
     """Refuses the state of another rule, size or storage, which might be misread in silence."""
-    expected, given = _state_forms(cast(Hashable, rule)), _form(state)
+    expected, given = _state_forms(cast(Hashable, static_part(rule))), _form(state)
     if given not in expected:
         raise InputError(f"expected a state like {expected[0]}, got {given}")
 
@@ -213,8 +288,12 @@ def check_state(rule: Rule[Any], state: Any) -> None:
 @functools.lru_cache(maxsize=64)
 def _state_forms(rule: Any) -> list[Any]:
     """A subclass that adds to the state hands its parent the parent's part, so that counts too."""
-    inits = (vars(cls)["init"] for cls in type(rule).__mro__ if "init" in vars(cls))
-    return [_form(jax.eval_shape(init.__get__(rule))) for init in inits]
+
+    def states(params: Any) -> list[Any]:
+        inits = (vars(cls)["init"] for cls in type(rule).__mro__ if "init" in vars(cls))
+        return [init.__get__(with_params(rule, params))() for init in inits]
+
+    return _form(jax.eval_shape(states, _abstract_params(rule)))
 
 
 def _form(state: Any) -> Any:

@@ -132,7 +132,7 @@ def _given_network(task: Task[Any]) -> Any:
     free = {name: getattr(ours, name) for name in _FREE_OF_WEIGHTS if hasattr(ours, name)}
     if dataclasses.replace(given.config, **free) != ours:
         raise InputError(f"init_from has the shape {given.config}, but this run has {ours}")
-    return given.network
+    return task.adopted(given.network)
 
 
 def _shaped_like(like: Any, tree: Any) -> Any:

@@ -58,6 +58,10 @@ class Task(abc.ABC, Generic[Config]):
     def inputs(self, phase: str, network: Any, steps: range) -> tuple[Any, Batches]:
         """What the objective takes as `frozen`, and this process's share of the steps' batches."""
 
+    def adopted(self, network: Any) -> Any:
+        """The network of `init_from`, made to suit this run."""
+        return network
+
     def calibrated(self, network: Any) -> Any:
         """With whatever is fitted once both phases are over."""
         return network

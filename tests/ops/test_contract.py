@@ -47,6 +47,16 @@ def test_the_contract(rule, promise):
     promise(rule)
 
 
+@every_rule
+def test_one_write_is_recalled_whole(rule):
+    writes = stream()
+    writes.gates[:] = writes.log_decay[:] = 0
+    writes.gates[5, 0] = 1
+    values, confidence = jax.jit(rule.read)(written(rule, writes), writes.keys[5])
+    assert_allclose(values[0], writes.values[5, 0], atol=0.05)
+    assert confidence[0] > 1.3 * confidence[1:].max()
+
+
 def test_the_contract_names_the_promise_that_a_rule_breaks():
     class Leaky(ops.Ridge):
         def write(self, state, writes):

@@ -113,7 +113,8 @@ def test_the_kernel_is_the_default_in_both_passes_and_in_a_rules_scan():
 def test_a_scan_copies_its_state_once_for_all_its_chunks():
     rule = ops.Delta(77, 16, 16)
     writes = ops.Writes(*np.ones((2, 3, 8, 16), np.float32), *np.ones((2, 3, 8), np.float32))
-    compiled = ops.scan_writes.lower(rule, rule.init(), writes).compile().as_text()
+    scan = jax.jit(ops.scan_writes, static_argnums=0)
+    compiled = scan.lower(rule, rule.init(), writes).compile().as_text()
     assert len(re.findall(r"77,16\]\S* copy\(", compiled)) == 1
 
 

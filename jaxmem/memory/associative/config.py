@@ -9,7 +9,7 @@ from jaxmem.backbone import DecoderConfig
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.ops.gated import default_implementation
 from jaxmem.ops.registry import DIMENSIONS, find_rule
-from jaxmem.ops.rule import traits_of
+from jaxmem.ops.rule import learns, static_part, traits_of
 from jaxmem.settings import convert, require_at_least
 
 MARKS = 4
@@ -98,11 +98,12 @@ class AssociativeConfig:
         return traits_of(find_rule(self.rule))
 
     def make_rule(self) -> ops.Rule:
+        """Without the parameters of a rule that learns, which are among the network's."""
         fields = {"size": 1, "key_dim": self.key_dim, "value_dim": self.value_dim}
         if self.keys == "sum" and issubclass(find_rule(self.rule), ops.Slots):
             fields["match"] = 1  # Sums over like sentences are close, and are not the same fact.
         smallest = find_rule(self.rule)(**{**fields, **self.traits.options, **self.rule_options})
-        rule = ops.largest_within(smallest, self.state_bytes)
+        rule = ops.largest_within(static_part(smallest), self.state_bytes)
         if self.traits.row_per_token and rule.size < self.chunk_tokens:
             least = ops.state_bytes(dataclasses.replace(smallest, size=self.chunk_tokens))
             raise InputError(
@@ -123,7 +124,8 @@ class AssociativeConfig:
 
 
 def _typed_options(rule: type[ops.Rule], given: dict[str, Any]) -> dict[str, Any]:
-    fields = {f.name: f for f in dataclasses.fields(rule) if f.init and f.name not in DIMENSIONS}
+    ours = (*DIMENSIONS, "params") if learns(rule) else DIMENSIONS
+    fields = {f.name: f for f in dataclasses.fields(rule) if f.init and f.name not in ours}
     for name in given.keys() - fields.keys():
         cause = unknown_name("option", name, fields) if fields else "it has no options"
         raise InputError(f"rule_options.{name} does not suit {rule.__name__}: {cause}")

@@ -21,12 +21,13 @@ from jaxmem.memory.memory import Memory, State, WriteOptions, Written, checked_t
 from jaxmem.memory.progress import with_progress
 from jaxmem.memory.sources import LabelledText
 from jaxmem.ops.registry import name_rule
-from jaxmem.ops.rule import check_state
+from jaxmem.ops.rule import check_state, initial_params, static_part, with_params
 from jaxmem.text.tokens import Chunker, Tokens, tokenize
 
 logger = logging.getLogger(__name__)
 
 _PROMPT_TOKENS = 512
+_RULE_PARAMS = "learned.rule_params"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +49,7 @@ class AssociativeMemory(Memory):
 
     @functools.cached_property
     def rule(self) -> ops.Rule:
-        return self.config.make_rule()
+        return with_params(self.config.make_rule(), self.network.learned.rule_params)
 
     @property
     def state_bytes(self) -> int:
@@ -100,8 +101,8 @@ class AssociativeMemory(Memory):
     ) -> list[Completion]:
         self._check_questions(states, questions, max_tokens)
         prompts = [self._prompt(question) for question in questions]
-        allowance = min(max_tokens, self.chunk_tokens)
-        return answering.answer(self.backbone, self.network, self.rule, states, prompts, allowance)
+        rule, allowance = static_part(self.rule), min(max_tokens, self.chunk_tokens)
+        return answering.answer(self.backbone, self.network, rule, states, prompts, allowance)
 
     def describe(self) -> dict[str, Any]:
         implementation = self.config.implementation(self.backbone.placement.size)
@@ -160,6 +161,24 @@ class AssociativeMemory(Memory):
     def _abstract_network(config: AssociativeConfig, backbone: Backbone) -> Network:
         return abstract_network(config, backbone.config.hidden_size)
 
+    @staticmethod
+    def _suited(config: AssociativeConfig, arrays: storage.Arrays) -> storage.Arrays:
+        """With the parameters of the rule in `config`, which need not be the one that trained."""
+        stored = {name: x for name, x in arrays.items() if name.startswith(_RULE_PARAMS)}
+        rule = config.make_rule()
+        initial = storage.named_arrays({_RULE_PARAMS: initial_params(rule, jax.random.key(0))})
+        if not (stored and initial):
+            if initial:
+                logger.warning("The rule %s was not trained with these weights.", config.rule)
+            return {name: x for name, x in arrays.items() if name not in stored} | initial
+        if (had := _shapes(stored)) != (wanted := _shapes(initial)):
+            raise InputError(
+                f"this memory learnt rule parameters of the shapes {had}, but {config.rule} of "
+                f"size {rule.size} takes {wanted}; load it with the rule and state_bytes that it "
+                "was trained with, or train another with it as init_from"
+            )
+        return arrays
+
     def _is_state(self, state: Any) -> bool:
         try:
             check_state(self.rule, state)
@@ -173,3 +192,7 @@ class AssociativeMemory(Memory):
     def _from_file(self, arrays: storage.Arrays, header: dict[str, Any], path: Path) -> State:
         storage.check_header(header, {"rule": self.config.rule, "size": self.rule.size}, path)
         return storage.fill(jax.eval_shape(self.rule.init), arrays, path)
+
+
+def _shapes(params: storage.Arrays) -> dict[str, tuple[int, ...]]:
+    return {name.removeprefix(f"{_RULE_PARAMS}."): x.shape for name, x in params.items()}

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxmem import ops
 from jaxmem.backbone import Backbone
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.associative.basis import (
@@ -23,6 +24,7 @@ from jaxmem.memory.associative.product_keys import ProductEncoder
 from jaxmem.memory.associative.readout import Readout
 from jaxmem.memory.associative.sum_keys import SumEncoder
 from jaxmem.memory.norms import unit_rms
+from jaxmem.ops.rule import initial_params, learns
 from jaxmem.sharding import to_host
 
 # By how much the read-out first raises a token's logit. It has to outvote the backbone's own guess.
@@ -36,6 +38,10 @@ class Learned(nnx.Module):
     def __init__(self, config: AssociativeConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
         self.encoder = (SumEncoder if config.keys == "sum" else ProductEncoder)(config, rngs)
         self.readout = Readout(config, hidden_size, rngs)
+        self.start_rule(config.make_rule(), rngs.params())
+
+    def start_rule(self, rule: ops.Rule, key: PRNGKeyArray) -> None:
+        self.rule_params = nnx.data(initial_params(rule, key)) if learns(rule) else None
 
 
 class Network(nnx.Module):

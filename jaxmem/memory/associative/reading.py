@@ -14,6 +14,7 @@ from jaxmem.backbone.generate import Generated, greedy_loop
 from jaxmem.memory.associative.encoder import Past, Queries
 from jaxmem.memory.associative.network import Network
 from jaxmem.memory.associative.readout import Intent, Readout
+from jaxmem.ops.rule import with_params
 
 
 class Carry(NamedTuple):
@@ -81,7 +82,7 @@ def forward(
     queries, past = jax.vmap(network.learned.encoder.queries)(features, past)
     if carry and not network.read_layers:
         queries, residual = jax.tree.map(lambda x: x[:, -2:], (queries, residual))
-    readout = network.learned.readout
+    readout, rule = network.learned.readout, with_params(rule, network.learned.rule_params)
     state_axis = 0 if len(jax.tree.leaves(states)[0]) > 1 else None
     if state_axis is None:
         states = jax.tree.map(lambda x: x[0], states)

@@ -15,6 +15,7 @@ from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.associative.layout import Packer
 from jaxmem.memory.associative.network import Network
 from jaxmem.ops.platforms import takes_cpu_forms
+from jaxmem.ops.rule import jit_for_rule
 from jaxmem.sharding import Placement
 
 _CPU_ROWS, _ACCELERATOR_ROWS, _CHUNKS_A_ROW = 8, 64, 8
@@ -81,7 +82,7 @@ def encode(
     return jax.tree.map(lambda x: jnp.pad(x, missing + [(0, 0)] * (x.ndim - 2)), writes)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_for_rule
 def _update(rule: ops.Rule, state: Any, writes: ops.Writes, places: Int[Array, "N C"]) -> Any:
     return ops.scan_writes(rule, state, by_chunk(writes, places))
 

@@ -64,9 +64,7 @@ class AssociativeObjective(Objective):
         encoded = history.encode(learned, frozen, batch, self.phase.dropout, keys[:, 0])
         weights, example, metrics, loss = self.loss, batch.example, {}, jnp.zeros(())
         if self.teaches:
-            teach: Any = functools.partial(
-                teaching_losses, self.memory, weights.unknown, learned.readout
-            )
+            teach: Any = functools.partial(teaching_losses, self.memory, weights.unknown, learned)
             flat = jax.tree.map(history.join_rows, encoded)
             metrics = jax.tree.map(jnp.mean, jax.vmap(teach)(*flat, example))
             loss = jnp.stack([weight * metrics[name] for name, weight in WEIGHTS.items()]).sum()

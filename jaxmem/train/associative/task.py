@@ -7,6 +7,7 @@ from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.memory import AssociativeMemory
 from jaxmem.memory.associative.network import Network, abstract_network, initial_network
+from jaxmem.ops.rule import takes_params
 from jaxmem.sharding import to_host
 from jaxmem.train.associative.config import AssociativePhase, AssociativeTrainingConfig
 from jaxmem.train.associative.examples.coverage import report_coverage
@@ -58,6 +59,12 @@ class AssociativeTask(Task[AssociativeTrainingConfig]):
             for rows in (example.chunks, example.prompts)
         ]
         return initial_network(config.memory, backbone, np.concatenate(tapped), config.seed)
+
+    def adopted(self, network: Network) -> Network:
+        """The rule starts afresh, unless it can go on from the parameters that came with it."""
+        if not takes_params(rule := self.config.memory.make_rule(), network.learned.rule_params):
+            network.learned.start_rule(rule, jax.random.key(self.config.seed))
+        return network
 
     def objective(self, phase: str) -> AssociativeObjective:
         return AssociativeObjective.of(phase, self.config)

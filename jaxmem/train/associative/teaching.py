@@ -9,7 +9,10 @@ from jaxmem import ops
 from jaxmem.memory.associative.basis import unit_length
 from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.encoder import Factors, Queries
-from jaxmem.memory.associative.readout import Move, Readout
+from jaxmem.memory.associative.network import Learned
+from jaxmem.memory.associative.readout import Move
+from jaxmem.ops.overlap import overlap
+from jaxmem.ops.rule import for_training, with_params
 from jaxmem.train.associative.examples.arrays import Example, Labels
 
 WEIGHTS = {
@@ -28,7 +31,7 @@ _OPENING_WEIGHT = 4.0
 def teaching_losses(
     memory: AssociativeConfig,
     unknown_weight: float,
-    readout: Readout,
+    learned: Learned,
     writes: ops.Writes,
     factors: Factors,
     queries: Queries,
@@ -67,7 +70,9 @@ def teaching_losses(
 
     if dense:
         # What a dense state gives if no write corrects another: the worst case, and no scan.
-        values = (jnp.where(candidates, cosines**2, 0) * writes.gates[None, :]) @ writes.values
+        rule = with_params(for_training(memory.make_rule(), len(keys)), learned.rule_params)
+        shares = jnp.where(candidates, overlap(rule, cosines), 0)
+        values = (shares * writes.gates[None, :]) @ writes.values
         lengths = jnp.sqrt(jnp.sum(values**2, axis=-1) + 1e-6)
         recall = ops.Recall(values / jnp.maximum(lengths, 1)[:, None], lengths)
     else:
@@ -79,7 +84,7 @@ def teaching_losses(
     wanted = writes.values[labels.source, :-MARKS]
     purity = jnp.sum(unit_length(recall.values[:, :-MARKS]) * wanted, axis=-1)
     previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), recall)
-    intent = readout(hidden, recall, previous)
+    intent = learned.readout(hidden, recall, previous)
 
     answers, other_token = keys[labels.source], labels.source[None, :] != labels.source[:, None]
     rivals = candidates[:, labels.source] & copying[None, :] & other_token
