@@ -116,7 +116,9 @@ def test_retention_loss_reaches_every_parameter():
             return -jnp.mean((bound.read(state, fact[0]).values - fact[1]) ** 2)
 
         options = {"born": jnp.array([1, 2]), "key": jax.random.key(0), "arm": "uniform"}
-        return jaxmem.retention_loss(bound.write, score, bound.init(), chunks, facts, **options).loss
+        return jaxmem.retention_loss(
+            bound.write, score, bound.init(), chunks, facts, **options
+        ).loss
 
     slopes = jax.jit(jax.grad(loss))(rule.params)
     assert all(np.isfinite(x).all() and x.any() for x in jax.device_get(slopes).values())
@@ -165,7 +167,9 @@ def test_training_learns_resumes_and_exports_the_parameters(tiny_model, tmp_path
     with pytest.raises(KeyboardInterrupt), stopped_after(2):
         train(config, tmp_path / "resumed")
     train(config, tmp_path / "resumed")
-    before, memory, resumed = (Memory.load(tmp_path / x) for x in ("whole/warmup", "whole", "resumed"))
+    before, memory, resumed = (
+        Memory.load(tmp_path / x) for x in ("whole/warmup", "whole", "resumed")
+    )
     assert before.rule.params["step_logit"] == 0
     for name, learnt in memory.rule.params.items():
         assert (learnt != before.rule.params[name]).any()
@@ -174,7 +178,9 @@ def test_training_learns_resumes_and_exports_the_parameters(tiny_model, tmp_path
     state = memory.write_to_file(tmp_path / "state", "The vault code is 7391.")
     assert state["mlp"]["second"].any()
     question = "What is the vault code?"
-    assert resumed.ask(resumed.load_state(tmp_path / "state"), question) == memory.ask(state, question)
+    assert resumed.ask(resumed.load_state(tmp_path / "state"), question) == memory.ask(
+        state, question
+    )
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from jaxmem.memory.associative.encoder import Factors, Queries
 from jaxmem.memory.associative.network import Learned
 from jaxmem.memory.associative.reading import consult, steer
 from jaxmem.memory.associative.writing import by_chunk
-from jaxmem.ops.rule import scan_states
+from jaxmem.ops.rule import scan_states, with_params
 from jaxmem.train.associative.examples.arrays import Rows
 from jaxmem.train.associative.features import Batch, Frozen
 from jaxmem.train.history import History, history
@@ -71,6 +71,7 @@ def responder(
     span: int = 0,
 ) -> Responder:
     """For probes at `times` only."""
+    rule = with_params(rule, learned.rule_params)
 
     def respond(
         written: History,
