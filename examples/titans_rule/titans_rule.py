@@ -45,8 +45,9 @@ class Titans:
             return shares @ optax.l2_loss(self._hidden(mlp, keys) @ mlp["second"], values).sum(-1)
 
         step, momentum = (jax.nn.sigmoid(self.params[f"{x}_logit"]) for x in ("step", "momentum"))
+        rate = 2 * step * (1 - momentum)  # Momentum spreads a step out, but adds nothing to it.
         velocity = jax.tree.map(
-            lambda v, g: momentum * v - step * g, state["velocity"], jax.grad(error)(mlp)
+            lambda v, g: momentum * v - rate * g, state["velocity"], jax.grad(error)(mlp)
         )
         after = {"mlp": optax.tree.add(mlp, velocity), "velocity": velocity}
         # Momentum must not move the state through a chunk of padding.
