@@ -114,7 +114,7 @@ def traits_of(rule: Rule[Any] | type[Rule[Any]]) -> Traits:
     return getattr(rule, "traits", Traits())
 
 
-def learns(rule: Rule[Any] | type[Rule[Any]]) -> bool:
+def learns(rule: object) -> bool:
     return hasattr(rule, "init_params")
 
 

@@ -21,7 +21,7 @@ from jaxmem.memory.memory import Memory, State, WriteOptions, Written, checked_t
 from jaxmem.memory.progress import with_progress
 from jaxmem.memory.sources import LabelledText
 from jaxmem.ops.registry import name_rule
-from jaxmem.ops.rule import check_state, initial_params, static_part, with_params
+from jaxmem.ops.rule import check_state, initial_params, learns, static_part, with_params
 from jaxmem.text.tokens import Chunker, Tokens, tokenize
 
 logger = logging.getLogger(__name__)
@@ -165,12 +165,12 @@ class AssociativeMemory(Memory):
     def _suited(config: AssociativeConfig, arrays: storage.Arrays) -> storage.Arrays:
         """With the parameters of the rule in `config`, which need not be the one that trained."""
         stored = {name: x for name, x in arrays.items() if name.startswith(_RULE_PARAMS)}
-        rule = config.make_rule()
+        if not learns(rule := config.make_rule()):
+            return {name: x for name, x in arrays.items() if name not in stored}
         initial = storage.named_arrays({_RULE_PARAMS: initial_params(rule, jax.random.key(0))})
-        if not (stored and initial):
-            if initial:
-                logger.warning("The rule %s was not trained with these weights.", config.rule)
-            return {name: x for name, x in arrays.items() if name not in stored} | initial
+        if not stored:
+            logger.warning("The rule %s was not trained with these weights.", config.rule)
+            return arrays | initial
         if (had := _shapes(stored)) != (wanted := _shapes(initial)):
             raise InputError(
                 f"this memory learnt rule parameters of the shapes {had}, but {config.rule} of "
