@@ -208,6 +208,12 @@ class Memory(abc.ABC):
     ) -> Sequence[Completion]:
         """Replies, with one state for each question. One that is cut is marked `truncated`."""
 
+    def log_likelihoods(
+        self, states: Sequence[State], questions: Sequence[str], answers: Sequence[str]
+    ) -> list[float] | None:
+        """Each answer's mean log-likelihood per token; None if answers are not generated."""
+        return None
+
     def recite(
         self, states: Sequence[State], requests: Sequence[str], max_tokens: int
     ) -> Sequence[Completion]:

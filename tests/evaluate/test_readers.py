@@ -116,3 +116,13 @@ def test_probing_leaves_a_memory_as_it_was(tiny_memory, tmp_path):
         unprobed = memory.write_chunks(unprobed, [chunk.text])
     jax.tree.map(np.testing.assert_array_equal, reader.last, unprobed)
     assert results["state_bytes"] == memory.state_bytes
+    assert all(row["log_likelihood"] < 0 for row in results["ages"])
+
+
+@pytest.mark.real
+def test_a_memory_finds_likely_only_what_it_holds():
+    reader = MemoryReader(jaxmem.Memory.load("smollm2-135m"))
+    state = reader.write(reader.empty(), ["Mara Voss lives in Tarnow."])
+    states, answers = [state, state, reader.empty()], ["Tarnow", "Lima", "Tarnow"]
+    right, *wrong = reader.log_likelihoods(states, ["Where does Mara Voss live?"] * 3, answers)
+    assert right > -0.1 and max(wrong) < -5

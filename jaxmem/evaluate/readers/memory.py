@@ -38,6 +38,11 @@ class MemoryReader(Reader[Any]):
         completions = self._memory.recite(states, requests, max_tokens)
         return [Reply(each.text, each.tokens, truncated=each.truncated) for each in completions]
 
+    def log_likelihoods(
+        self, states: Sequence[Any], questions: Sequence[str], answers: Sequence[str]
+    ) -> Sequence[float] | None:
+        return self._memory.log_likelihoods(states, questions, answers)
+
     def copy_state(self, state: Any) -> Any:
         return state
 

@@ -104,6 +104,16 @@ class AssociativeMemory(Memory):
         rule, allowance = static_part(self.rule), min(max_tokens, self.chunk_tokens)
         return answering.answer(self.backbone, self.network, rule, states, prompts, allowance)
 
+    def log_likelihoods(
+        self, states: Sequence[State], questions: Sequence[str], answers: Sequence[str]
+    ) -> list[float]:
+        """The token that ends an answer counts, as it does in training."""
+        self._check_questions(states, questions, 1)
+        prompts = [self._prompt(question) for question in questions]
+        said = [tokenize(self.backbone.tokenizer, x).ids + self._layout.end for x in answers]
+        parts = self.backbone, self.network, static_part(self.rule)
+        return answering.log_likelihoods(*parts, states, prompts, said)
+
     def describe(self) -> dict[str, Any]:
         implementation = self.config.implementation(self.backbone.placement.size)
         return super().describe() | {"implementation": implementation}
