@@ -1,5 +1,13 @@
 // What the four kernels share. plan.py defines the macros, such as KEYS and THREADS.
 //
+// Tokens go in chunks of 64. `solve` takes all chunks at once, for what no state affects. `forward`
+// takes them in order, for the state and the outputs, and `backward` in reverse, for the gradients
+// of the state and of v. `gradients` takes them all at once, for the other gradients.
+//
+// In `forward` and `backward`, a warp keeps 16 columns of the state in its registers, so warps
+// share only their inputs. Other warps load those up to two chunks ahead, as far as shared memory
+// allows; 99 KiB is enough for every width.
+//
 // For a chunk, with G the running sum of log-decays, D_ij = exp(G_i - G_j), f = exp(G),
 // e = exp(G_last - G) and s the scale:
 //
