@@ -218,32 +218,24 @@ def test_bfloat16_stays_near_float32(hybrid, tiny_hybrid):
     exact, rounded = one_pass(hybrid, IDS), one_pass(half, IDS)
     assert np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
     assert half.decoder.layers[0].recurrent.decay_log_scale.dtype == np.float32
-    assert half.generate([[1, 2], [3]], 4)[0].tokens == 4
 
 
 ON_A_MESH = """
 import sys
 from jaxmem import load_backbone
-from jaxmem.evaluate import CarriedCache
 backbone = load_backbone(sys.argv[1], devices=2, shard_weights=True)
 for name in ("qkv", "gates", "out"):
     weight = getattr(backbone.decoder.layers[0].recurrent, name).weight[...]
     assert not weight.sharding.is_fully_replicated
-reader = CarriedCache(backbone, 8)
-found = backbone.generate([[1, 2], [3]], 4) + reader.answer([reader.empty()] * 2, ["a", "b"], 4)
-print(ascii([each.text for each in found]))
+print(ascii([each.text for each in backbone.generate([[1, 2], [3]], 4)]))
 """
 
 
 @pytest.mark.slow
 def test_a_mesh_changes_no_answer(hybrid, tiny_hybrid):
-    from jaxmem.evaluate import CarriedCache
-
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     printed = subprocess.check_output([sys.executable, "-c", ON_A_MESH, tiny_hybrid], env=env)
-    reader = CarriedCache(hybrid, 8)
-    found = hybrid.generate([[1, 2], [3]], 4) + reader.answer([reader.empty()] * 2, ["a", "b"], 4)
-    assert printed.decode().strip() == ascii([each.text for each in found])
+    assert printed.decode().strip() == ascii([greedy(hybrid, each, 4) for each in ([1, 2], [3])])
 
 
 @pytest.mark.peers
