@@ -71,13 +71,14 @@ def _block(
         # In float32 too: on near-equal keys the inverse takes differences of much larger sums.
         values, probes = matmul(inverse, values), matmul(inverse, probes)
 
-    def step(state: Array, chunk: Any) -> tuple[Array, tuple[Array, Array]]:
+    def step(state: Array, chunk: Any) -> tuple[Array, Any]:
         values, probes, keys, decay = chunk
         corrections = values - product(probes, state)
         return decay * state + product(keys, corrections), (state, corrections)
 
     chunks = values, probes, (to_end * k).mT, from_start[..., -1, :, None]
-    state, (states, corrections) = jax.lax.scan(step, state, chunks)
+    state, each = jax.lax.scan(step, state, chunks)
+    states, corrections = each
     if q.shape[2] == 0:
         return state, block[2][:, :, :, :0]
     out = product(from_start * q, states) + product(overlaps(q, k, log_decay, product), corrections)

@@ -43,8 +43,8 @@ def history(scan: Scan, first: Any, chunks: Any, times: Int[Array, " K"], span: 
     size = max(n for n in range(1, STRETCH + 1) if span % n == 0)
     places = jnp.arange(-(-length // size) * size)
     # A state that nobody asks for has a row of its own past the end, where it is dropped.
-    rows = (kept + places).at[jnp.where(times > 0, times - 1, len(places))]
-    rows = rows.min(jnp.arange(kept), mode="drop")
+    asked = jnp.where(times > 0, times - 1, len(places))
+    rows = (kept + places).at[asked].min(jnp.arange(kept), mode="drop")
 
     @jax.checkpoint
     def advance(carry: tuple[Any, Any], stretch: tuple[Any, Array, Array]) -> tuple[Any, None]:

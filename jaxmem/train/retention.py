@@ -216,7 +216,7 @@ def retention_loss(
     config = RetentionConfig(arm, retained_facts=retained_facts, pool=pool)
     if config.needs_teacher and replay_score is None:
         raise InputError("the arm distill needs a replay_score, which scores the teacher's answer")
-    chunks, facts, born = *jax.tree.map(jnp.asarray, (chunks, facts)), jnp.asarray(born)
+    (chunks, facts), born = jax.tree.map(jnp.asarray, (chunks, facts)), jnp.asarray(born)
     length, count = _length("chunks", chunks), _length("facts", facts)
     last = jnp.full(count, length) if last is None else jnp.minimum(jnp.asarray(last), length)
     if not born.shape == last.shape == (count,):
