@@ -37,7 +37,7 @@ class Features(NamedTuple):
 class Basis(NamedTuple):
     tokens: Whitening
     context: Whitening
-    numerals: Float[Array, "15 K"]  # The codes of `NUMERALS`. Zero in weights that predate them.
+    numerals: Float[Array, "15 K"]  # The codes of `NUMERALS`. Zero if a file has none.
 
     def features(
         self,
