@@ -11,6 +11,7 @@ import importlib
 import io
 import json
 import re
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -19,7 +20,7 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from jaxmem import Memory
+from jaxmem import Memory, ops
 from jaxmem.cli.main import run
 from jaxmem.data import read_streams
 from jaxmem.train import load_config
@@ -198,6 +199,8 @@ def test_evaluations_and_dry_runs_run(page, follow, tiny, tmp_path, monkeypatch)
     files.write(tmp_path / "locomo10.json", files.locomo())
     for name in ("intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"):
         write_tiny_bert(tmp_path / name)
+    ring = runpy.run_path(ROOT / "examples/ring_rule/ring_rule.py")["Ring"]
+    monkeypatch.setitem(ops.RULES, "ring", ring)  # In place of its install.
     follow(page, {*ON_STATES, *SHRUNK})
 
 
