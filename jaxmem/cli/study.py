@@ -24,19 +24,24 @@ def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     check_config_flags(values)
     seeds = values.seeds and whole_numbers("seeds", values.seeds)
 
-    from jaxmem.study.config import load_study
+    from jaxmem.study.config import RecurrentStudy, load_study
 
     study = load_study(values.config, config_overrides(arguments))
     if values.dry_run:
-        largest = max(size.state_bytes for size in study.design.sizes)
-        print(describe_plan(study.training(largest, 0), values.devices, values.device_gib))
+        if isinstance(study, RecurrentStudy):
+            print("The config is valid. Its model is small, and runs on one device.")
+        else:
+            largest = max(size.state_bytes for size in study.design.sizes)
+            print(describe_plan(study.training(largest, 0), values.devices, values.device_gib))
         return
 
     from jaxmem.report.study import pilot_table, write_study_report
-    from jaxmem.study.run import run_pilot, run_study
+    from jaxmem.study import run as of_memory
+    from jaxmem.study.recurrent import run as of_model
 
+    kind = of_model if isinstance(study, RecurrentStudy) else of_memory
     if values.pilot:
-        print(pilot_table(run_pilot(study, values.workdir)))
+        print(pilot_table(kind.run_pilot(study, values.workdir)))
     else:
-        results = run_study(study, values.workdir, seeds)
+        results = kind.run_study(study, values.workdir, seeds)
         print(write_study_report(results, user_path(values.workdir)))

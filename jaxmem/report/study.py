@@ -20,8 +20,8 @@ def write_study_report(results: Json, folder: Path) -> str:
     blocks = _text_blocks(results)
     settings = Folded("Settings", [Verbatim(json.dumps(results["settings"], indent=2))])
     page: list[Block] = [Plot(study_plot(results, "svg"), "Accuracy by age"), *blocks, settings]
-    backbone = results["settings"]["memory"]["backbone"]
-    write_atomically(folder / REPORT, render_page("GMR against replay", page, backbone))
+    model = results["settings"].get("memory", {}).get("backbone", "A small Gated DeltaNet")
+    write_atomically(folder / REPORT, render_page("GMR against replay", page, model))
     write_atomically(folder / "study.png", study_plot(results, "png"))
     return markdown(blocks)
 
@@ -31,26 +31,25 @@ def pilot_table(pilots: Sequence[Json]) -> Table:
     rows = [
         [
             byte_size(run["state_bytes"]),
+            run["arm"],
+            f"{run['loss']['retention']:g}",
             percent(run["cost"]["active_share"]),
             *(percent(r["accuracy"]) for r in run["scores"]["ages"]),
         ]
         for run in pilots
     ]
-    return Table([f"Accuracy of {pilots[0]['arm']}, on validation", "Active", *ages], rows)
+    return Table(["Accuracy on validation", "Arm", "Weight", "Active", *ages], rows, text_columns=2)
 
 
 def _text_blocks(results: Json) -> list[str | Table]:
     facts = results["arms"][0]["ages"][0]["n"]
-    prediction = results["settings"]["study"].get("prediction")
+    design = results["settings"]["study"]
+    prediction = design.get("prediction")
     blocks: list[str | Table] = [
         f"Means over {len(results['seeds'])} seeds, with {facts:.0f} test facts each. "
         "Differences are in points of the main metric, paired by seed, "
         "with Student's 95% interval.",
-        *(
-            f"At {byte_size(size['state_bytes'])}, the main metric is the mean accuracy at ages "
-            f"{', '.join(map(str, size['main_ages']))}."
-            for size in results["settings"]["study"]["sizes"]
-        ),
+        *map(_main_metric, design["sizes"]),
         *([f"Predicted: {prediction}"] if prediction else []),
         _scores(results),
         *(_origins(results) if "natural" in results["arms"][0] else []),
@@ -64,6 +63,8 @@ def _text_blocks(results: Json) -> list[str | Table]:
         "Cost of a run. Facts count those of the retention term alone.",
         _costs(results),
     ]
+    if "curves" in results:
+        return [*blocks, "Every weight:", _curves(results)]
     if teacher := results["teacher"]:
         blocks.append(
             f"The teacher gives {percent(teacher['accuracy'])} of {teacher['n']} answers exactly, "
@@ -80,6 +81,19 @@ def _text_blocks(results: Json) -> list[str | Table]:
         for row in results["tuning"]
     ]
     return [*blocks, Table(["Tuning", "Weight", "Margin", "Main, on validation", ""], tried)]
+
+
+def _main_metric(size: Json) -> str:
+    ages = ", ".join(map(str, size["main_ages"]))
+    text = (
+        f"At {byte_size(size['state_bytes'])}, the main metric is the mean accuracy at ages {ages}."
+    )
+    if "initial_accuracy" in size:
+        text += (
+            " In each seed, an arm is taken at the best point of the line through its weights "
+            f"that has an initial accuracy of {percent(size['initial_accuracy'])} or more."
+        )
+    return text
 
 
 def _by_arm(results: Json, columns: dict[str, list[str]]) -> Table:
@@ -104,6 +118,16 @@ def _scores(results: Json) -> Table:
             "old": [percent(arm["updated"]["stale"]) for arm in arms],
         },
     )
+
+
+def _curves(results: Json) -> Table:
+    points = results["curves"]
+    columns = {
+        "Weight": [f"{point['retention']:g}" for point in points],
+        "Initial": [percent(point["initial_accuracy"]) for point in points],
+        "Main": [percent(point["main"]) for point in points],
+    }
+    return _by_arm({"arms": points}, columns)
 
 
 def _origins(results: Json) -> list[str | Table]:
@@ -132,7 +156,7 @@ def _costs(results: Json) -> Table:
     shown: dict[str, tuple[str, Callable[[Any], str]]] = {
         "Facts scored": ("facts_scored", whole),
         "Given a gradient": ("facts_given_gradient", whole),
-        "Of those, wrong at age 0": ("on_unlearnt", percent),
+        "Of those, unlearnt": ("on_unlearnt", percent),
         "Teacher tokens": ("teacher_tokens", whole),
         "Seconds": ("seconds", whole),
         "TFLOP": ("flops", tera),
@@ -144,6 +168,7 @@ def _costs(results: Json) -> Table:
     columns = {
         name: [MISSING if cost.get(key) is None else show(cost[key]) for cost in costs]
         for name, (key, show) in shown.items()
+        if any(cost.get(key) is not None for cost in costs)
     }
     return _by_arm(results, columns)
 

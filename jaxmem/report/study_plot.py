@@ -1,6 +1,5 @@
 """The plots of studies: accuracy by age, and GMR's paired differences."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from jaxmem.evaluate.runs import Json
@@ -16,30 +15,29 @@ def of_gmr(results: Json) -> list[Json]:
 
 
 def study_plot(results: Json, file_format: str) -> bytes:
-    design = results["settings"]["study"]
-    with plots.new_figure(4.2 * len(design["sizes"]) + 4.6, 4) as figure:
-        *panels, gaps = figure.subplots(1, len(design["sizes"]) + 1)
-        for axes, size in zip(panels, design["sizes"], strict=True):
-            _draw_ages(axes, results, size["state_bytes"], design["arms"])
-            axes.set_title(f"Accuracy from {byte_size(size['state_bytes'])}")
-        _draw_differences(gaps, results)
-        plots.add_legend(figure, design["arms"])
-        return plots.encode(figure, file_format)
-
-
-def studies_plot(studies: Mapping[str, Json], file_format: str) -> bytes:
-    """A column for each study, by its title. Accuracy is that at its first size."""
-    designs = [results["settings"]["study"] for results in studies.values()]
-    names = list(dict.fromkeys(arm for design in designs for arm in design["arms"]))
-    with plots.new_figure(4.4 * len(studies), 7) as figure:
-        columns = figure.subplots(2, len(studies), squeeze=False).T
-        for (ages, gaps), (title, results) in zip(columns, studies.items(), strict=True):
-            state_bytes = results["arms"][0]["state_bytes"]
-            _draw_ages(ages, results, state_bytes, names)
-            ages.set(title=f"{title}, {byte_size(state_bytes)}", ylabel="Accuracy")
-            _draw_differences(gaps, results)
+    """A panel for each size, with the curves over the weights below it if there are any."""
+    design, rows = results["settings"]["study"], 1 + ("curves" in results)
+    names = design["arms"] + ["uniform_equal_flops"] * (rows > 1 and design["controls"])
+    sizes = design["sizes"]
+    with plots.new_figure(4.2 * len(sizes) + 4.6, 0.6 + 3.4 * rows) as figure:
+        grid = figure.add_gridspec(rows, len(sizes) + 1)
+        for column, size in enumerate(sizes):
+            _draw_ages(figure.add_subplot(grid[0, column]), results, size["state_bytes"], names)
+            if rows > 1:
+                _draw_curves(figure.add_subplot(grid[1, column]), results, size, names)
+        _draw_differences(figure.add_subplot(grid[:, -1]), results)
         plots.add_legend(figure, names)
         return plots.encode(figure, file_format)
+
+
+def _draw_curves(axes: "Axes", results: Json, size: Json, names: list[str]) -> None:
+    curves = [x for x in results["curves"] if x["state_bytes"] == size["state_bytes"]]
+    for series, name in enumerate(names):
+        points = sorted((x for x in curves if x["arm"] == name), key=lambda x: x["retention"])
+        initial, main = ([100 * x[key] for x in points] for key in ("initial_accuracy", "main"))
+        plots.draw_curve(axes, initial, main, [None] * len(points), series)
+    axes.axvline(100 * size["initial_accuracy"], c="0.4", linewidth=1)
+    axes.set(title="A point for each weight", xlabel="Initial accuracy (%)", ylabel="Main (%)")
 
 
 def _draw_ages(axes: "Axes", results: Json, state_bytes: int, names: list[str]) -> None:
@@ -49,7 +47,7 @@ def _draw_ages(axes: "Axes", results: Json, state_bytes: int, names: list[str]) 
             accuracy, series = [row["accuracy"] for row in arm["ages"]], names.index(arm["arm"])
             plots.draw_curve(axes, range(len(ages)), accuracy, [None] * len(ages), series)
     axes.set_xticks(range(len(ages)), list(map(str, ages)))
-    axes.set_xlabel("Age")
+    axes.set(title=f"Accuracy from {byte_size(state_bytes)}", xlabel="Age")
     plots.share_axis(axes)
 
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from jaxmem import settings
 from jaxmem.errors import InputError, unknown_name
-from jaxmem.settings import Amount, Bounded, Natural, Positive
+from jaxmem.settings import Amount, Bounded, Natural, Positive, Share
+from jaxmem.study.recurrent.config import RecurrentConfig
 from jaxmem.train.config import TrainingConfig
 from jaxmem.train.config_files import read_settings
 from jaxmem.train.kinds import build_config, config_class, refuse_inert
@@ -16,6 +17,7 @@ FIFO = "fifo"
 """An arm for an episodic memory: `none`, in a state that gives up its oldest sentence."""
 
 _ASSOCIATIVE_ONLY = ("study.rows", "study.updated_age", "study.unpooled_controls")
+_MEMORY_ONLY = ("study.rows", "study.plain", "study.pilot_arm", "study.unpooled_controls")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +100,30 @@ class Design(Bounded):
     def trials_of(self, arm: str) -> list[Trial]:
         return [trial for trial in self.trials if arm in trial.arms or not trial.arms]
 
+    def seeds_to_run(self, seeds: Sequence[int] | None) -> Sequence[int]:
+        """Those given, or all. None may run until the main metric is fixed."""
+        if stray := set(seeds or ()) - set(self.seeds):
+            raise InputError(f"seed {min(stray)} is not among the study's: {self.seeds}")
+        if not all(size.main_ages for size in self.sizes):
+            raise InputError(
+                "fix the main_ages of every size first; --pilot shows which are of use"
+            )
+        return self.seeds if seeds is None else seeds
+
+
+@dataclasses.dataclass(frozen=True)
+class MatchedSize(Size, Bounded):
+    """Arms are compared where their curves over the trials have this `initial_accuracy`."""
+
+    initial_accuracy: Share = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep(Design):
+    """Every trial is tested, and controls run at every size. `chunks` and ages count updates."""
+
+    sizes: tuple[MatchedSize, ...] = (MatchedSize(1024),)
+
 
 @dataclasses.dataclass(frozen=True)
 class Study:
@@ -125,24 +151,63 @@ class Study:
         return self.base.replace(memory=memory, loss=loss, seed=seed)
 
     def record(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self.base) | {"study": dataclasses.asdict(self.design)}
-        settings.take(values, inert_keys(values))
-        return values
+        return _record(self.base, self.design)
+
+
+@dataclasses.dataclass(frozen=True)
+class RecurrentStudy:
+    """Of a small model that is trained from scratch. Its config has a [task] table."""
+
+    base: RecurrentConfig
+    design: Sweep
+
+    def __post_init__(self) -> None:
+        design, updates = self.design, self.base.train.updates
+        if FIFO in design.arms:
+            raise InputError(f"study.arms has {FIFO}, which is for episodic memories")
+        if design.chunks % updates:
+            raise InputError(f"study.chunks must be a multiple of train.updates, {updates}")
+        for size in design.sizes:
+            self.training(size.state_bytes, 0)
+
+    def training(self, state_bytes: int, seed: int, **loss: Any) -> RecurrentConfig:
+        base, replace = self.base, dataclasses.replace
+        model = replace(base.model, state_bytes=state_bytes)
+        return replace(base, model=model, loss=replace(base.loss, **loss), seed=seed)
+
+    def record(self) -> dict[str, Any]:
+        return _record(self.base, self.design)
+
+
+def _record(base: TrainingConfig | RecurrentConfig, design: Design) -> dict[str, Any]:
+    values = dataclasses.asdict(base) | {"study": dataclasses.asdict(design)}
+    settings.take(values, inert_keys(values))
+    return values
 
 
 def inert_keys(values: dict[str, Any]) -> list[str]:
+    if "task" in values:
+        return list(_MEMORY_ONLY)
     cls = config_class(values)
     return [*cls.inert, *_ASSOCIATIVE_ONLY * (cls.kind == "episodic")]
 
 
-def build_study(values: dict[str, Any]) -> Study:
-    refuse_inert(values, inert_keys(values))
-    base = build_config({key: value for key, value in values.items() if key != "study"})
-    return Study(base, settings.build(Design, values.get("study"), "study."))
+def build_study(values: dict[str, Any]) -> Study | RecurrentStudy:
+    if "task" not in values:
+        refuse_inert(values, inert_keys(values))
+    elif given := settings.take(values, inert_keys(values)):
+        raise InputError(f"{min(given)} has no effect on a recurrent model; leave it out")
+    base, design = {key: x for key, x in values.items() if key != "study"}, values.get("study")
+    if "task" in values:
+        sweep = settings.build(Sweep, design, "study.")
+        return RecurrentStudy(settings.build(RecurrentConfig, base), sweep)
+    return Study(build_config(base), settings.build(Design, design, "study."))
 
 
-def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
+def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study | RecurrentStudy:
     values = read_settings(name_or_path, overrides)
     if "study" not in values:
-        raise InputError(f"{name_or_path} has no [study] table; see the shipped config `study`")
+        raise InputError(
+            f"{name_or_path} has no [study] table; see the shipped config `study-natural`"
+        )
     return build_study(values)

@@ -1,16 +1,13 @@
-"""A study in order: tuning, the arms, the controls, and the results."""
+"""A study of a memory, in order: tuning, the arms, the controls, and the results."""
 
 import logging
 import os
 from collections.abc import Callable, Sequence
 
-import jaxmem
-from jaxmem.errors import InputError
-from jaxmem.files import write_json
 from jaxmem.study import costs, summary
 from jaxmem.study.config import FIFO, Study, Trial
-from jaxmem.study.runner import Job, Record, Runner
-from jaxmem.train.workdir import FORMAT_VERSION
+from jaxmem.study.folder import Record
+from jaxmem.study.runner import Job, Runner
 
 logger = logging.getLogger(__name__)
 
@@ -28,13 +25,10 @@ def run_study(
         seeds: This machine's share of the config's seeds. Results cover the seeds that are whole.
     """
     design = study.design
-    if stray := set(seeds or ()) - set(design.seeds):
-        raise InputError(f"seed {min(stray)} is not among the study's: {design.seeds}")
-    if not all(size.main_ages for size in design.sizes):
-        raise InputError("fix the main_ages of every size first; --pilot shows which are of use")
+    seeds = design.seeds_to_run(seeds)
     runner = Runner(study, workdir)
     chosen, tuning = _tune(runner)
-    for seed in design.seeds if seeds is None else seeds:
+    for seed in seeds:
         _seed_runs(runner, chosen, seed, runner.finish)
 
     def found(jobs: Sequence[Job]) -> list[Record]:
@@ -43,10 +37,6 @@ def run_study(
 
     runs = [run for seed in design.seeds for run in _seed_runs(runner, chosen, seed, found)]
     results = {
-        "format_version": FORMAT_VERSION,
-        "protocol": "study",
-        "jaxmem": jaxmem.__version__,
-        "settings": study.record(),
         "pilot": [
             {
                 **{key: record[key] for key in ("arm", "state_bytes")},
@@ -59,8 +49,7 @@ def run_study(
         "tuning": tuning,
         **summary.summarise(runs, design),
     }
-    write_json(runner.folder / "results.json", results)
-    return results
+    return runner.folder.write_results(results)
 
 
 def run_pilot(study: Study, workdir: str | os.PathLike[str]) -> list[Record]:

@@ -1,17 +1,20 @@
 """From the records of runs to means over seeds, and GMR's paired differences."""
 
 import collections
+import itertools
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from jaxmem.errors import InputError
 from jaxmem.evaluate.statistics import student_interval
-from jaxmem.study.config import Design
+from jaxmem.study.config import Design, Sweep
 
 Record = dict[str, Any]
 
 ORIGINS = ("natural", "generated")
+_SCORES = ("main", "initial_accuracy", "ages", "late", "updated", "cost")
+_TRIAL = ("arm", "state_bytes", "retention", "margin")
 
 
 def main_metric(scores: Record, ages: Sequence[int]) -> float:
@@ -20,14 +23,48 @@ def main_metric(scores: Record, ages: Sequence[int]) -> float:
 
 def summarise(records: Sequence[Record], design: Design) -> Record:
     """Every seed in `records` has all its runs."""
-    starts = {(record["seed"], record["first_weights"]) for record in records}
+    runs = _runs(records, design)
+    teacher = next((record["teacher"] for record in records if record["teacher"]), None)
+    return {"teacher": teacher, **_compared(runs), "runs": runs}
+
+
+def summarise_sweep(records: Sequence[Record], design: Sweep) -> Record:
+    """`arms` and `differences` are at each size's initial accuracy; `curves` has every trial."""
+    runs = _runs(records, design)
+    curves = _grouped(runs, "arm", "state_bytes", "seed")
+    least = {size.state_bytes: size.initial_accuracy for size in design.sizes}
+    trials = _grouped([run | run["loss"] | {"arm": run["arm"]} for run in runs], *_TRIAL)
+    return {
+        **_compared([at_initial_accuracy(x, least[size]) for (_, size, _), x in curves.items()]),
+        "curves": [dict(zip(_TRIAL, key, strict=True)) | _means(x) for key, x in trials.items()],
+        "runs": runs,
+    }
+
+
+def at_initial_accuracy(curve: Sequence[Record], least: float) -> Record:
+    """The best point with that much, on the line through these runs in the order of their weights.
+
+    If the line has none, it is the run that comes nearest.
+    """
+    points = [run for run in curve if run["initial_accuracy"] >= least]
+    for pair in itertools.pairwise(sorted(curve, key=lambda run: run["loss"]["retention"])):
+        first, second = (run["initial_accuracy"] - least for run in pair)
+        if first * second < 0:
+            weights = abs(second), abs(first)
+            points.append(pair[0] | {key: _mean(_of(pair, key), weights) for key in _SCORES})
+    nearest = max(curve, key=lambda run: run["initial_accuracy"])
+    return max(points, key=lambda run: run["main"], default=nearest)
+
+
+def _runs(records: Sequence[Record], design: Design) -> list[Record]:
+    starts = {((x["seed"], x["state_bytes"]), x["first_weights"]) for x in records}
     if len(starts) > len(dict(starts)):
         raise InputError(
             "the runs of one seed started from different warm-ups, so they are not paired; "
             "delete that seed's records, and run it in one place or copy its warm-up along"
         )
     main_ages = {size.state_bytes: size.main_ages for size in design.sizes}
-    runs = [
+    return [
         {
             **{key: record[key] for key in ("arm", "state_bytes", "seed")},
             **_with_main(record["scores"], main_ages[record["state_bytes"]]),
@@ -36,12 +73,20 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
         }
         for record in records
     ]
-    groups = collections.defaultdict(list)
-    for run in sorted(runs, key=lambda run: list(main_ages).index(run["state_bytes"])):
-        groups[run["arm"], run["state_bytes"]].append(run)
+
+
+def _grouped(runs: Sequence[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
+    """In the order in which they first come, but size by size."""
+    groups, sizes = collections.defaultdict(list), _of(runs, "state_bytes")
+    for run in sorted(runs, key=lambda run: sizes.index(run["state_bytes"])):
+        groups[tuple(run[key] for key in keys)].append(run)
+    return groups
+
+
+def _compared(runs: Sequence[Record]) -> Record:
+    groups = _grouped(runs, "arm", "state_bytes")
     return {
         "seeds": list(dict.fromkeys(run["seed"] for run in runs)),
-        "teacher": next((record["teacher"] for record in records if record["teacher"]), None),
         "differences": [
             _difference(groups[ours, size], group)
             for (arm, size), group in groups.items()
@@ -50,7 +95,6 @@ def summarise(records: Sequence[Record], design: Design) -> Record:
             if arm != ours and (ours, size) in groups
         ],
         "arms": list(map(_means, groups.values())),
-        "runs": runs,
     }
 
 
@@ -74,10 +118,9 @@ def _difference(gmr: Sequence[Record], other: Sequence[Record]) -> Record:
 
 
 def _means(runs: Sequence[Record]) -> Record:
-    scores = ("main", "initial_accuracy", "ages", *_origins(runs), "late", "updated", "cost")
     return {
         **{key: runs[0][key] for key in ("arm", "state_bytes")},
-        **{key: _mean(_of(runs, key)) for key in scores},
+        **{key: _mean(_of(runs, key)) for key in (*_SCORES, *_origins(runs))},
         "retained_facts": _mean([run["loss"]["retained_facts"] for run in runs]),
     }
 
@@ -90,13 +133,15 @@ def _of(runs: Sequence[Record], key: str) -> list[Any]:
     return [run[key] for run in runs]
 
 
-def _mean(values: Sequence[Any]) -> Any:
+def _mean(values: Sequence[Any], weights: Sequence[float] | None = None) -> Any:
     """Of numbers, less any None; or of like records and lists, member by member."""
     if isinstance(first := values[0], dict):
         return {
-            x: first[x] if x == "age" else _mean([each.get(x) for each in values]) for x in first
+            x: first[x] if x == "age" else _mean([each.get(x) for each in values], weights)
+            for x in first
         }
     if isinstance(first, list):
-        return [_mean(members) for members in zip(*values, strict=True)]
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if known else None
+        return [_mean(members, weights) for members in zip(*values, strict=True)]
+    pairs = zip(values, weights or [1] * len(values), strict=True)
+    known = [(value, weight) for value, weight in pairs if value is not None]
+    return statistics.fmean(*zip(*known, strict=True)) if known else None
