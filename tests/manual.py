@@ -26,7 +26,7 @@ def python():
     for notebook in ROOT.glob("colab/*.ipynb"):
         cells = json.loads(notebook.read_bytes())["cells"]
         yield from ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    yield from (file.read_text(encoding="utf-8") for file in ROOT.glob("examples/*/*.py"))
+    yield from (file.read_text(encoding="utf-8") for file in ROOT.glob("examples/**/*.py"))
 
 
 def commands(script):

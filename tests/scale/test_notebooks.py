@@ -58,7 +58,7 @@ def test_srrm_and_speed(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("extra", ["[cuda]", "[tpu]", ""])
-@pytest.mark.parametrize("name", ["write_and_ask", "train_with_gmr", "srrm_and_speed"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("colab/*.ipynb")))
 def test_colab_gets_its_runtimes_extra_and_one_restart(name, extra):
     cells = json.loads((ROOT / "colab" / f"{name}.ipynb").read_text())["cells"]
     [install] = (text for cell in cells if "pip" in (text := "".join(cell["source"])))
