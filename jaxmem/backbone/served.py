@@ -183,6 +183,7 @@ class ServedModel:
                 return True
         except RefusedError:  # A server that refuses the longer prompt has not cut this one.
             pass
+        most_characters, most_tokens = self._longest_read  # Another thread may have raised them.
         self._longest_read = max(size, most_characters), max(tokens, most_tokens)
         return False
 

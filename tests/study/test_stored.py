@@ -58,7 +58,7 @@ def test_an_episodic_study_of_format_1_keeps_its_runs(tmp_path):
 def test_an_untuned_arm_s_run_has_its_name_of_format_1(name, arm, digest, tmp_path):
     study = load_study(name)
     job = _job(study, arm, study.design.sizes[0].state_bytes, 1, UNTUNED)
-    assert Runner(study, tmp_path)._path(job).stem.endswith(f"seed1-{digest}")
+    assert Runner(study, tmp_path)._name(job).endswith(f"seed1-{digest}")
 
 
 def test_a_damaged_run_is_named(stored):

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jaxmem import ops
 from jaxmem.backbone import DecoderConfig
@@ -28,7 +27,7 @@ def footprint(config: AssociativeTrainingConfig, shape: DecoderConfig, devices: 
     both, teacher = [AssociativeObjective.of(name, config) for name in PHASES], config.loss.teacher
     network = abstract_network(config.memory, shape.hidden_size)
     return Footprint(
-        trained_parameters=optax.tree.size(network.learned),
+        trained_parameters=sum(leaf.size for leaf in jax.tree.leaves(network.learned)),
         state_bytes=ops.state_bytes(config.memory.make_rule()),
         activation_bytes=max(_activation_bytes(each, shape, devices) for each in both),
         cache_bytes=sum(cache_bytes(config, each, shape) for each in both),

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 
 from jaxmem.backbone import DecoderConfig
@@ -46,7 +45,7 @@ class EpisodicTask(Task[EpisodicTrainingConfig]):
         tokens = memory.context_tokens * phase.batch // (devices * phase.parts(devices))
         network = abstract_network(memory, abstract_decoder(shape, jnp.float32))
         return Footprint(
-            trained_parameters=optax.tree.size(network),
+            trained_parameters=sum(leaf.size for leaf in jax.tree.leaves(network)),
             state_bytes=slots.count_bytes(state),
             activation_bytes=4 * tokens * layer * (memory.taps[-1] - memory.plain_layers + 1),
         )
