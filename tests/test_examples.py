@@ -21,6 +21,7 @@ import pytest
 from absl import flags
 
 from jaxmem import Memory, ops
+from jaxmem.backbone.shapes import SHAPES
 from jaxmem.cli.main import run
 from jaxmem.data import read_streams
 from jaxmem.train import load_config
@@ -201,6 +202,8 @@ def test_evaluations_and_dry_runs_run(page, follow, tiny, tmp_path, monkeypatch)
         write_tiny_bert(tmp_path / name)
     ring = runpy.run_path(ROOT / "examples/ring_rule/ring_rule.py")["Ring"]
     monkeypatch.setitem(ops.RULES, "ring", ring)  # In place of its install.
+    for module in ("planning", "associative.footprint"):  # A plan is for the real model's shape.
+        monkeypatch.setattr(f"jaxmem.train.{module}.shape_of", SHAPES.__getitem__)
     follow(page, {*ON_STATES, *SHRUNK})
 
 

@@ -18,7 +18,7 @@ def of_gmr(results: Json) -> list[Json]:
 def study_plot(results: Json, file_format: str) -> bytes:
     """A panel for each size, with the curves over the weights below it if there are any."""
     design, rows = results["settings"]["study"], 1 + ("curves" in results)
-    names = design["arms"] + ["uniform_equal_flops"] * (rows > 1 and design["controls"])
+    names = [*design["arms"], *["uniform_equal_flops"] * (rows > 1 and design["controls"])]
     sizes = design["sizes"]
     with plots.new_figure(4.2 * len(sizes) + 4.6, 0.6 + 3.4 * rows) as figure:
         grid = figure.add_gridspec(rows, len(sizes) + 1)
