@@ -14,6 +14,7 @@ from decimal import Decimal
 import pytest
 
 from benchmarks import record
+from jaxmem.report.tables import byte_size
 from tests.manual import PAGES, ROOT, prose
 
 RESULTS = ROOT / "docs/results"
@@ -26,9 +27,7 @@ LINK = re.compile(r"\[([^\]]*)\]\(([^)]+)\)")
 
 def study_view(label, study):
     def name(state_bytes, arm):
-        return (
-            f"{state_bytes // 1024} KiB / " * (len(study["settings"]["study"]["sizes"]) > 1) + arm
-        )
+        return f"{byte_size(state_bytes)} / " * (len(study["settings"]["study"]["sizes"]) > 1) + arm
 
     rows = {}
     for arm in study["arms"]:

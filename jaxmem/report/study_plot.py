@@ -1,6 +1,5 @@
 """The plots of studies: accuracy by age, and GMR's paired differences."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from jaxmem.evaluate.runs import Json
@@ -27,21 +26,6 @@ def study_plot(results: Json, file_format: str) -> bytes:
             if rows > 1:
                 _draw_curves(figure.add_subplot(grid[1, column]), results, size, names)
         _draw_differences(figure.add_subplot(grid[:, -1]), results)
-        plots.add_legend(figure, names)
-        return plots.encode(figure, file_format)
-
-
-def studies_plot(studies: Mapping[str, Json], file_format: str) -> bytes:
-    """A column for each study, by its title. Accuracy is that at its first size."""
-    designs = [results["settings"]["study"] for results in studies.values()]
-    names = list(dict.fromkeys(arm for design in designs for arm in design["arms"]))
-    with plots.new_figure(4.4 * len(studies), 7) as figure:
-        columns = figure.subplots(2, len(studies), squeeze=False).T
-        for (ages, gaps), (title, results) in zip(columns, studies.items(), strict=True):
-            state_bytes = results["arms"][0]["state_bytes"]
-            _draw_ages(ages, results, state_bytes, names)
-            ages.set(title=f"{title}, {byte_size(state_bytes)}", ylabel="Accuracy")
-            _draw_differences(gaps, results)
         plots.add_legend(figure, names)
         return plots.encode(figure, file_format)
 

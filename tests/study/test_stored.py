@@ -68,7 +68,7 @@ def test_a_damaged_run_is_named(stored):
         runner.found(job)
 
 
-@pytest.mark.parametrize("name", ["study", "study-natural", "study-episodic"])
+@pytest.mark.parametrize("name", ["study-recurrent", "study-natural", "study-episodic"])
 def test_the_docs_give_the_results_of_the_shipped_config(name, tmp_path):
     results = json.loads((ROOT / "docs" / "results" / f"{name}.json").read_text())
     assert stored_study(results["settings"]) == load_study(name)
