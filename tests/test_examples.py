@@ -22,6 +22,7 @@ from absl import flags
 
 from jaxmem import Memory, ops
 from jaxmem.backbone.shapes import SHAPES
+from jaxmem.cli.arguments import Definer
 from jaxmem.cli.main import run
 from jaxmem.data import read_streams
 from jaxmem.train import load_config
@@ -68,7 +69,7 @@ def all_commands(page):
 
 def parse(name, *arguments):
     values = flags.FlagValues()
-    importlib.import_module(f"jaxmem.cli.{name}").define_flags(values)
+    importlib.import_module(f"jaxmem.cli.{name}").define_flags(Definer(values, name))
     values([name, *(word for word in arguments if not word.startswith("--config."))])
 
 

@@ -1,5 +1,6 @@
 """What several commands' command lines share."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +10,30 @@ from absl import flags
 from jaxmem.errors import InputError
 
 
-def define_config_flags(values: flags.FlagValues, module: str) -> None:
-    common: dict[str, Any] = {"flag_values": values, "module_name": module}
-    flags.DEFINE_string("config", None, "A TOML file or a shipped config.", required=True, **common)
-    flags.DEFINE_string("workdir", None, "The folder to work in.", **common)
-    flags.DEFINE_bool("dry_run", False, "Only print what it needs. Loads no weights.", **common)
-    flags.DEFINE_integer("devices", None, "With --dry_run: plan for so many.", 1, **common)
-    flags.DEFINE_float("device_gib", None, "With --dry_run: the memory of each.", 0.1, **common)
+class Definer:
+    """Defines a command's flags. One without a `default` is None unless it is given."""
+
+    def __init__(self, flag_values: flags.FlagValues, module_name: str) -> None:
+        common: dict[str, Any] = {
+            "default": None,
+            "flag_values": flag_values,
+            "module_name": module_name,
+        }
+        self.text = functools.partial(flags.DEFINE_string, **common)
+        self.texts = functools.partial(flags.DEFINE_multi_string, **common)
+        self.list = functools.partial(flags.DEFINE_list, **common)
+        self.choice = functools.partial(flags.DEFINE_enum, **common)
+        self.switch = functools.partial(flags.DEFINE_bool, **common)
+        self.number = functools.partial(flags.DEFINE_float, **common)
+        self.count = functools.partial(flags.DEFINE_integer, lower_bound=1, **common)
+
+
+def define_config_flags(define: Definer) -> None:
+    define.text("config", required=True, help="A TOML file or a shipped config.")
+    define.text("workdir", help="The folder to work in.")
+    define.switch("dry_run", default=False, help="Only print what it needs. Loads no weights.")
+    define.count("devices", help="With --dry_run: plan for so many.")
+    define.number("device_gib", lower_bound=0.1, help="With --dry_run: the memory of each.")
 
 
 def check_config_flags(values: flags.FlagValues) -> None:
@@ -30,9 +48,7 @@ def check_config_flags(values: flags.FlagValues) -> None:
 
 def config_overrides(arguments: Sequence[str]) -> list[str]:
     """`--config.a.b=1` as `a.b=1`. Any other argument is a mistake."""
-    for word in arguments:
-        if not word.startswith("--config."):
-            raise InputError(f"unexpected argument {word!r}; write flags as --name=value")
+    refuse_arguments([word for word in arguments if not word.startswith("--config.")])
     return [word.removeprefix("--config.") for word in arguments]
 
 

@@ -5,23 +5,22 @@ Prints the answer from the state alone, or `unknown`.
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
 from jaxmem.cli import states
+from jaxmem.cli.arguments import Definer
 from jaxmem.cli.showing import answer_record, episode_line, printable
 from jaxmem.errors import InputError
 
 _EPISODIC_FLAGS = ("sources", "json", "source", "speaker", "since", "until")
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_where_flags(values, __name__)
-    common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
-    flags.DEFINE_bool("sources", False, "Also show the sentences that it came from.", **common)
-    flags.DEFINE_bool("json", False, "Print the answer, its confidence and episodes.", **common)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_where_flags(define)
+    define.switch("sources", default=False, help="Also show the sentences that it came from.")
+    define.switch("json", default=False, help="Print the answer, its confidence and episodes.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

@@ -8,26 +8,26 @@ When the turns come from a pipe or a file, each reply is one line too.
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from absl import flags
 
 from jaxmem.cli import states
-from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.arguments import Definer, refuse_arguments
 from jaxmem.cli.showing import one_printable_line, printable
 from jaxmem.errors import InputError
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_room_flags(values, __name__)
-    common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_room_flags(define)
     model = "The chat model: a Hugging Face name or a folder. By default SmolLM2-360M-Instruct."
-    flags.DEFINE_string("model", None, model, **common)
+    define.text("model", help=model)
     server = "An OpenAI-compatible server, ending in /v1, that serves --model."
-    flags.DEFINE_string("endpoint", None, server, **common)
-    flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "Of the chat model.", **common)
-    flags.DEFINE_integer("max_tokens", 256, "The most tokens in a reply.", 1, **common)
+    define.text("endpoint", help=server)
+    define.choice(
+        "dtype", default="float32", enum_values=["float32", "bfloat16"], help="Of the chat model."
+    )
+    define.count("max_tokens", default=256, help="The most tokens in a reply.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxmem.cli.evaluation import Definer, given
+from jaxmem.cli.arguments import Definer
+from jaxmem.cli.evaluation import given
 
 if TYPE_CHECKING:
     from jaxmem.data.datasets.dataset import Dataset

@@ -8,18 +8,16 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from jaxmem.cli.arguments import config_overrides
+from jaxmem.cli.arguments import Definer, config_overrides
 from jaxmem.files import user_path
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "out", None, "The folder for the memory and reports.", values, required=True
-    )
-    flags.DEFINE_string("config", "demo", "A TOML file or a shipped config's name.", values)
-    flags.DEFINE_integer("streams", 4, "Streams for STRATA.", lower_bound=1, flag_values=values)
-    flags.DEFINE_integer("facts", 16, "Facts in each stream.", lower_bound=1, flag_values=values)
-    flags.DEFINE_bool("overwrite", False, "Measure again; the memory is kept.", values)
+def define_flags(define: Definer) -> None:
+    define.text("out", required=True, help="The folder for the memory and reports.")
+    define.text("config", default="demo", help="A TOML file or a shipped config's name.")
+    define.count("streams", default=4, help="Streams for STRATA.")
+    define.count("facts", default=16, help="Facts in each stream.")
+    define.switch("overwrite", default=False, help="Measure again; the memory is kept.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """What `strata`, `srrm` and `qa` share: the flags that choose readers, and the run of each one."""
 
-import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from jaxmem.cli import own_readers
-from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.arguments import Definer, refuse_arguments
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import is_url, user_path
 
@@ -35,26 +34,7 @@ Decoy = Callable[[], Iterable[str]]
 """Makes the chunks of another stream, for the `other_stream` reader."""
 
 
-class Definer:
-    """Defines a command's flags. One without a `default` is None unless it is given."""
-
-    def __init__(self, flag_values: flags.FlagValues, module_name: str) -> None:
-        common: dict[str, Any] = {
-            "default": None,
-            "flag_values": flag_values,
-            "module_name": module_name,
-        }
-        self.text = functools.partial(flags.DEFINE_string, **common)
-        self.texts = functools.partial(flags.DEFINE_multi_string, **common)
-        self.list = functools.partial(flags.DEFINE_list, **common)
-        self.choice = functools.partial(flags.DEFINE_enum, **common)
-        self.switch = functools.partial(flags.DEFINE_bool, **common)
-        self.share = functools.partial(flags.DEFINE_float, **common)
-        self.count = functools.partial(flags.DEFINE_integer, lower_bound=1, **common)
-
-
-def define_flags(flag_values: flags.FlagValues, module_name: str) -> Definer:
-    define = Definer(flag_values, module_name)
+def define_flags(define: Definer) -> None:
     define.text("out", help="The folder for the results. An interrupted run in it is resumed.")
     define.switch("overwrite", help="Start afresh, even over a different run.")
     define.texts("memory", help="A workdir, folder or shipped memory.")
@@ -79,7 +59,6 @@ def define_flags(flag_values: flags.FlagValues, module_name: str) -> Definer:
     define.text("system_prompt", help="A system message in place of the model's own.")
     define.count("max_tokens", help="The allowance for one answer; 32, or 20 on BABILong.")
     define.count("seed", default=0, lower_bound=None, help="Chooses generated facts and samples.")
-    return define
 
 
 def given(flag_values: flags.FlagValues, *names: str) -> dict[str, Any]:

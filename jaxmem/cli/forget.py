@@ -6,23 +6,21 @@ shows the ids and the sources. If any that is named is not held, nothing is chan
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
 from jaxmem.cli import states
-from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.arguments import Definer, refuse_arguments
 from jaxmem.cli.showing import counted, printable
 from jaxmem.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
-    flags.DEFINE_multi_string("source", [], "All from this file, folder or source.", **common)
-    flags.DEFINE_multi_string("id", [], "The sentences with these ids, such as 4 or 4,7.", **common)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    define.texts("source", default=[], help="All from this file, folder or source.")
+    define.texts("id", default=[], help="The sentences with these ids, such as 4 or 4,7.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

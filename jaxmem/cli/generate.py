@@ -4,22 +4,23 @@ usage: jaxmem generate --model=MODEL PROMPT
 """
 
 import logging
-from typing import Any
 
 from absl import flags
 
+from jaxmem.cli.arguments import Definer
 from jaxmem.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    common: dict[str, Any] = {"flag_values": flag_values}
-    flags.DEFINE_string("model", None, "A Hugging Face name or a folder.", **common)
-    flags.DEFINE_integer("max_tokens", 128, "The most tokens to generate.", lower_bound=1, **common)
-    flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "Of the weights.", **common)
-    flags.DEFINE_bool("chat", True, "Use the model's chat template, if it has one.", **common)
-    flags.DEFINE_string("system", None, "A system message for the chat.", **common)
+def define_flags(define: Definer) -> None:
+    define.text("model", help="A Hugging Face name or a folder.")
+    define.count("max_tokens", default=128, help="The most tokens to generate.")
+    define.choice(
+        "dtype", default="float32", enum_values=["float32", "bfloat16"], help="Of the weights."
+    )
+    define.switch("chat", default=True, help="Use the model's chat template, if it has one.")
+    define.text("system", help="A system message for the chat.")
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:

@@ -4,20 +4,18 @@ Prints the sentences that an episodic state holds, oldest first, each with its i
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
 from jaxmem.cli import states
-from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.arguments import Definer, refuse_arguments
 from jaxmem.cli.showing import print_episodes
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_where_flags(values, __name__)
-    common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
-    flags.DEFINE_bool("json", False, "Print them as one JSON array.", **common)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_where_flags(define)
+    define.switch("json", default=False, help="Print them as one JSON array.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

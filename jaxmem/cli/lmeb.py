@@ -3,11 +3,11 @@
 usage: jaxmem lmeb --model=MODEL|bm25 --data=PATH --out=DIR
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.arguments import Definer, refuse_arguments
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 from jaxmem.importing import import_object
@@ -20,8 +20,7 @@ _CHECKPOINT_FLAGS = ("pooling", "max_tokens")
 _ENCODER_FLAGS = ("fuse", "query_prefix", "document_prefix", "instructions", "cache")
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    common: dict[str, Any] = {"flag_values": flag_values}
+def define_flags(define: Definer) -> None:
     required = {
         "model": "bm25, a Hugging Face name, a folder, an episodic memory, or python:MODULE:NAME "
         "for your own object.",
@@ -29,20 +28,20 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "out": "The folder for the results. A run that was cut short resumes.",
     }
     for name, text in required.items():
-        flags.DEFINE_string(name, None, text, required=True, **common)
-    flags.DEFINE_bool("fuse", False, "Add BM25's scores to the model's.", **common)
-    flags.DEFINE_string("instructions", None, "LMEB's task_instructions.json.", **common)
-    flags.DEFINE_list("datasets", [], "Score only these data sets.", **common)
-    flags.DEFINE_list("in_order", [], "Data sets whose corpus lists the oldest first.", **common)
+        define.text(name, required=True, help=text)
+    define.switch("fuse", default=False, help="Add BM25's scores to the model's.")
+    define.text("instructions", help="LMEB's task_instructions.json.")
+    define.list("datasets", default=[], help="Score only these data sets.")
+    define.list("in_order", default=[], help="Data sets whose corpus lists the oldest first.")
     for name, text in {
         "pooling": "mean, cls, max or last",
         "query_prefix": "Text before each query",
         "document_prefix": "Text before each document",
     }.items():
-        flags.DEFINE_string(name, None, f"{text}; by default the model's own.", **common)
-    flags.DEFINE_integer("max_tokens", None, "Cut texts here, not at the model's length.", **common)
-    flags.DEFINE_bool("cache", True, "Keep embeddings on disk.", **common)
-    flags.DEFINE_bool("overwrite", False, "Replace a different run in --out.", **common)
+        define.text(name, help=f"{text}; by default the model's own.")
+    define.count("max_tokens", lower_bound=None, help="Cut texts here, not at the model's length.")
+    define.switch("cache", default=True, help="Keep embeddings on disk.")
+    define.switch("overwrite", default=False, help="Replace a different run in --out.")
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Finds the command, parses its flags and turns users' mistakes into short messages.
 
 A command is a module of this package. Its docstring is its help, and it has two functions:
-`define_flags(flag_values)` and `run(flag_values, arguments)`. It imports the library inside `run`,
+`define_flags(define)` and `run(flag_values, arguments)`. It imports the library inside `run`,
 so that `--help` is quick.
 """
 
@@ -19,6 +19,7 @@ from typing import Any, NoReturn, TextIO
 from absl import flags
 
 import jaxmem
+from jaxmem.cli.arguments import Definer
 from jaxmem.cli.showing import printable
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import cache_dir
@@ -94,7 +95,7 @@ def _dispatch(argv: Sequence[str]) -> None:
 
 def _run_command(command: ModuleType, argv: Sequence[str]) -> None:
     flag_values = flags.FlagValues()
-    command.define_flags(flag_values)
+    command.define_flags(Definer(flag_values, command.__name__))
     if _HELP_FLAGS.intersection(argv):
         print(f"{command.__doc__}\n{flag_values.module_help(command)}")
         return

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from absl import flags
 
 from jaxmem.cli import states
-from jaxmem.cli.arguments import refuse_arguments
+from jaxmem.cli.arguments import Definer, refuse_arguments
 from jaxmem.errors import InputError
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_room_flags(values, __name__)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_room_flags(define)
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

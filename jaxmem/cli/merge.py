@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from jaxmem.cli import states
+from jaxmem.cli.arguments import Definer
 from jaxmem.cli.showing import fullness, printable
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
@@ -17,9 +18,9 @@ from jaxmem.files import user_path
 logger = logging.getLogger(__name__)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_room_flags(values, __name__)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_room_flags(define)
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

@@ -10,12 +10,14 @@ A reader of your own, --reader=module:factory, needs neither.
 from absl import flags
 
 from jaxmem.cli import datasets, evaluation
+from jaxmem.cli.arguments import Definer
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    datasets.define_flags(define := evaluation.define_flags(flag_values, __name__))
+def define_flags(define: Definer) -> None:
+    evaluation.define_flags(define)
+    datasets.define_flags(define)
     define.text(
         "data", help="A JSON Lines, CSV or TSV file; or a --dataset's path, if not its own."
     )

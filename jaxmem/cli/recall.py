@@ -4,21 +4,20 @@ Prints the sentences of an episodic state that best match the query, best first.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
 from jaxmem.cli import states
+from jaxmem.cli.arguments import Definer
 from jaxmem.cli.showing import print_episodes
 from jaxmem.errors import InputError
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_where_flags(values, __name__)
-    common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
-    flags.DEFINE_integer("limit", 5, "The most sentences to print.", 1, **common)
-    flags.DEFINE_bool("json", False, "Print them as one JSON array, with scores.", **common)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_where_flags(define)
+    define.count("limit", default=5, help="The most sentences to print.")
+    define.switch("json", default=False, help="Print them as one JSON array, with scores.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

@@ -8,13 +8,14 @@ of STRATA runs.
 
 from absl import flags
 
+from jaxmem.cli.arguments import Definer
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("out", None, "The file to write.", flag_values=flag_values)
-    flags.DEFINE_string("mteb", None, "MTEB scores to set beside LMEB's.", flag_values=flag_values)
+def define_flags(define: Definer) -> None:
+    define.text("out", help="The file to write.")
+    define.text("mteb", help="MTEB scores to set beside LMEB's.")
 
 
 def run(flag_values: flags.FlagValues, arguments: list[str]) -> None:

@@ -10,6 +10,7 @@ A reader of your own, --reader=module:factory, needs neither.
 from absl import flags
 
 from jaxmem.cli import evaluation
+from jaxmem.cli.arguments import Definer
 from jaxmem.files import user_path
 
 _PARAGRAPH_WORDS = 2000  # So that no sentence is cut.
@@ -19,8 +20,8 @@ _OPTIONS = (
 )
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    define = evaluation.define_flags(flag_values, __name__)
+def define_flags(define: Definer) -> None:
+    evaluation.define_flags(define)
     define.text("data", help="A JSON Lines, CSV or TSV file of statements; or a --dataset's path.")
     define.choice("dataset", enum_values=["squad"], help="Whose sentences to list.")
     define.text("split", help="Of a --dataset: test (the default), validation or train.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from jaxmem.cli.arguments import Definer
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
@@ -14,31 +15,26 @@ if TYPE_CHECKING:
     from jaxmem.memory.memory import State
 
 
-def define_state_flags(values: flags.FlagValues, module: str) -> None:
-    common: dict[str, Any] = {"flag_values": values, "module_name": module}
-    flags.DEFINE_string("state", None, "The state file.", required=True, **common)
-    flags.DEFINE_string(
+def define_state_flags(define: Definer) -> None:
+    define.text("state", required=True, help="The state file.")
+    define.text(
         "memory",
-        None,
-        "A shipped memory's name, an exported folder or a training workdir. By default, the "
+        help="A shipped memory's name, an exported folder or a training workdir. By default, the "
         "shipped memory that wrote the state, or `episodic` for a new one.",
-        **common,
     )
-    flags.DEFINE_string("backbone", None, "Where the memory's backbone is, if it moved.", **common)
+    define.text("backbone", help="Where the memory's backbone is, if it moved.")
 
 
-def define_room_flags(values: flags.FlagValues, module: str) -> None:
-    common: dict[str, Any] = {"flag_values": values, "module_name": module}
-    flags.DEFINE_integer("state_bytes", None, "The size of the state from now on.", 1, **common)
-    flags.DEFINE_bool("evict", False, "Let a full state forget, rather than refuse.", **common)
+def define_room_flags(define: Definer) -> None:
+    define.count("state_bytes", help="The size of the state from now on.")
+    define.switch("evict", default=False, help="Let a full state forget, rather than refuse.")
 
 
-def define_where_flags(values: flags.FlagValues, module: str) -> None:
-    common: dict[str, Any] = {"flag_values": values, "module_name": module}
-    flags.DEFINE_string("source", None, "Only from this file, folder or source.", **common)
-    flags.DEFINE_string("speaker", None, "Only what this speaker said.", **common)
-    flags.DEFINE_string("since", None, "Only from this date on, such as 2025-03-14.", **common)
-    flags.DEFINE_string("until", None, "Only up to the end of this day, month or year.", **common)
+def define_where_flags(define: Definer) -> None:
+    define.text("source", help="Only from this file, folder or source.")
+    define.text("speaker", help="Only what this speaker said.")
+    define.text("since", help="Only from this date on, such as 2025-03-14.")
+    define.text("until", help="Only up to the end of this day, month or year.")
 
 
 def room(values: flags.FlagValues) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import Any
 from absl import flags
 
 from jaxmem.cli import datasets, evaluation
+from jaxmem.cli.arguments import Definer
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
@@ -27,8 +28,9 @@ _SPEC_FLAGS = (
 _GENERATOR_FLAGS = (*_SPEC_FLAGS, "streams", "prose")
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    datasets.define_flags(define := evaluation.define_flags(flag_values, __name__))
+def define_flags(define: Definer) -> None:
+    evaluation.define_flags(define)
+    datasets.define_flags(define)
     text, count = define.text, define.count
     filler = functools.partial(count, lower_bound=0)
     text("data", help="synthetic (the default); a JSON Lines, CSV or TSV file; a --dataset's path.")
@@ -46,7 +48,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     text("split", help="Of names and values, or a --dataset: test (default), validation or train.")
     text("relations", help="known from training (the default), new or all.")
     text("phrasings", help="The split whose wording is used; by default that of --split.")
-    define.share("reverse", help="The share of once facts asked value first.")
+    define.number("reverse", help="The share of once facts asked value first.")
     define.switch("plain", help="Two phrasings for each relation, and no asides.")
 
 

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from jaxmem.cli.arguments import check_config_flags, config_overrides, define_config_flags
+from jaxmem.cli.arguments import Definer, check_config_flags, config_overrides, define_config_flags
 from jaxmem.cli.evaluation import whole_numbers
 from jaxmem.cli.train import describe_plan
 from jaxmem.files import user_path
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    define_config_flags(values, __name__)
-    flags.DEFINE_bool("pilot", False, "Only show accuracy by age on validation streams.", values)
-    flags.DEFINE_list("seeds", None, "Run only these seeds here; empty to only tune.", values)
+def define_flags(define: Definer) -> None:
+    define_config_flags(define)
+    define.switch("pilot", default=False, help="Only show accuracy by age on validation streams.")
+    define.list("seeds", help="Run only these seeds here; empty to only tune.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

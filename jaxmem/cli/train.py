@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from jaxmem.buckets import Bucket, is_bucket
-from jaxmem.cli.arguments import check_config_flags, config_overrides, define_config_flags
+from jaxmem.cli.arguments import Definer, check_config_flags, config_overrides, define_config_flags
 from jaxmem.errors import InputError
 from jaxmem.files import user_path
 
@@ -19,23 +19,17 @@ if TYPE_CHECKING:
     from jaxmem.train.config import TrainingConfig
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    define_config_flags(values, __name__)
-    flags.DEFINE_string(
-        "data", None, "A JSON Lines, CSV or TSV file to train on, or a --dataset's path.", values
+def define_flags(define: Definer) -> None:
+    define_config_flags(define)
+    define.text("data", help="A JSON Lines, CSV or TSV file to train on, or a --dataset's path.")
+    define.text("dataset", help="babi, fairytaleqa or squad: its train split.")
+    define.switch("profile", default=False, help="Save a trace of a few steps in DIR/profile.")
+    define.switch(
+        "distributed", default=False, help="Join the other hosts of a Slurm job or TPU slice."
     )
-    flags.DEFINE_string("dataset", None, "babi, fairytaleqa or squad: its train split.", values)
-    flags.DEFINE_bool("profile", False, "Save a trace of a few steps in DIR/profile.", values)
-    flags.DEFINE_bool(
-        "distributed", False, "Join the other hosts of a Slurm job or TPU slice.", values
-    )
-    flags.DEFINE_string(
-        "coordinator", None, "HOST:PORT of process 0, on any other cluster.", values
-    )
-    flags.DEFINE_integer("processes", None, "With --coordinator: how many.", 1, flag_values=values)
-    flags.DEFINE_integer(
-        "process", None, "With --coordinator: this one's number.", 0, flag_values=values
-    )
+    define.text("coordinator", help="HOST:PORT of process 0, on any other cluster.")
+    define.count("processes", help="With --coordinator: how many.")
+    define.count("process", lower_bound=0, help="With --coordinator: this one's number.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:

@@ -10,11 +10,11 @@ An episodic state loses nothing unless you say so. A write that does not fit nee
 import logging
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
 from jaxmem.cli import states
+from jaxmem.cli.arguments import Definer
 from jaxmem.cli.showing import counted, fullness, printable
 from jaxmem.errors import InputError
 
@@ -23,15 +23,14 @@ logger = logging.getLogger(__name__)
 _EPISODIC_FLAGS = ("speaker", "time", "source", "state_bytes", "replace")
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    states.define_state_flags(values, __name__)
-    states.define_room_flags(values, __name__)
-    common: dict[str, Any] = {"flag_values": values, "module_name": __name__}
-    flags.DEFINE_string("speaker", None, "Who said or wrote it.", **common)
-    flags.DEFINE_string("time", None, "When: a date with its year, such as 2025-03-14.", **common)
-    flags.DEFINE_string("source", None, "A name to cite it by, in place of a file's.", **common)
-    flags.DEFINE_bool("replace", False, "Forget what the source no longer has.", **common)
-    flags.DEFINE_bool("append", False, "Keep what a file no longer has.", **common)
+def define_flags(define: Definer) -> None:
+    states.define_state_flags(define)
+    states.define_room_flags(define)
+    define.text("speaker", help="Who said or wrote it.")
+    define.text("time", help="When: a date with its year, such as 2025-03-14.")
+    define.text("source", help="A name to cite it by, in place of a file's.")
+    define.switch("replace", default=False, help="Forget what the source no longer has.")
+    define.switch("append", default=False, help="Keep what a file no longer has.")
 
 
 def run(values: flags.FlagValues, arguments: Sequence[str]) -> None:
