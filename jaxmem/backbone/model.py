@@ -24,6 +24,7 @@ from jaxmem.backbone.tokenizer import Message, Tokenizer
 from jaxmem.errors import InputError, unknown_name
 from jaxmem.files import user_path
 from jaxmem.sharding import Placement
+from jaxmem.text.tokens import common_length
 
 DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
@@ -148,7 +149,7 @@ class Backbone:
             return []
         prefix = prefix or Prefix(0, None)
         self._check_window(prefix.length + max(map(len, rows)), max_tokens)
-        shared, common = prefix.cache, _common_length(rows)
+        shared, common = prefix.cache, common_length([row[:-1].tolist() for row in rows])
         if common * len(rows) > 2 * BLOCK:  # Reading it once is worth one more compilation.
             shared = read_context(self.decoder, rows[0][:common], shared)
             rows = [row[common:] for row in rows]
@@ -279,13 +280,6 @@ def _end_ids(folder: Path) -> tuple[int, ...]:
         # A chat model's config.json names the token that ends a turn, and no other.
         found = ids + found if len(ids) == 1 else found + ids
     return tuple(dict.fromkeys(found))
-
-
-def _common_length(rows: Sequence[np.ndarray]) -> int:
-    """How many leading tokens all rows share, short of the last token of any."""
-    most = min(map(len, rows)) - 1
-    same = (np.stack([row[:most] for row in rows]) == rows[0][:most]).all(axis=0)
-    return int(same.cumprod().sum())
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from jaxmem.text.chunks import CHARACTERS_A_TOKEN_AT_MOST, passages, split_text
@@ -32,6 +32,12 @@ class Tokens(NamedTuple):
 def tokenize(tokenizer: Tokenizer, text: str) -> Tokens:
     """The tokens of a question, or of any other text that is taken whole."""
     return _tokens(tokenizer, one_line(text))
+
+
+def common_length(rows: Sequence[Sequence[int]]) -> int:
+    """How many leading tokens all rows share."""
+    columns = enumerate(zip(*rows, strict=False))
+    return next((i for i, column in columns if len(set(column)) > 1), min(map(len, rows)))
 
 
 @dataclasses.dataclass(frozen=True)

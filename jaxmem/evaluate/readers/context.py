@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxmem.errors import InputError
-from jaxmem.evaluate.readers.prompting import Askable, Prompter, Prompts
+from jaxmem.evaluate.readers.prompting import Prompter, Prompts
 from jaxmem.evaluate.readers.reader import Reader, Reply, State
 from jaxmem.evaluate.wording import content_stems
 
@@ -25,7 +25,7 @@ class _ContextReader(Reader[State]):
 
         self._prompts = prompts or Prompts()
         self._recurrent_bytes = 0 if isinstance(backbone, ServedModel) else backbone.cache_bytes(0)
-        self._prompter: Askable = (
+        self._prompter: Prompter | ServedPrompter = (
             ServedPrompter(backbone, self._prompts.system)
             if isinstance(backbone, ServedModel)
             else Prompter(backbone, self._prompts.system)

@@ -4,10 +4,11 @@ import collections
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxmem.errors import InputError
 from jaxmem.evaluate.readers.reader import Reply
+from jaxmem.text.tokens import common_length
 
 if TYPE_CHECKING:
     from jaxmem.backbone import Backbone, Prefix
@@ -38,24 +39,6 @@ class Prompts:
                     f"the {name} prompt needs {{context}} and then {{question}}, once each, "
                     f"but is {template!r}"
                 )
-
-
-class Askable(Protocol):
-    """What a context reader needs of a model. None stands for what a server does not tell."""
-
-    @property
-    def window(self) -> int | None: ...
-
-    @property
-    def bytes_per_token(self) -> int | None: ...
-
-    def ask(
-        self, template: str, pairs: Sequence[tuple[str, str]], max_tokens: int, *, together: bool
-    ) -> list[Reply]: ...
-
-    def count(self, text: str) -> int | None: ...
-
-    def describe(self) -> dict[str, Any]: ...
 
 
 class _Prefilled(NamedTuple):
@@ -152,8 +135,3 @@ def describe_backbone(backbone: "Backbone") -> dict[str, Any]:
         "weights_digest": backbone.full_digest,
         "dtype": str(backbone.decoder.dtype),
     }
-
-
-def common_length(rows: Sequence[Sequence[int]]) -> int:
-    columns = enumerate(zip(*rows, strict=False))
-    return next((i for i, column in columns if len(set(column)) > 1), min(map(len, rows)))

@@ -16,9 +16,10 @@ from jaxmem.backbone.generate import Generated, greedy_loop
 from jaxmem.backbone.window import empty_window, slide
 from jaxmem.digests import digest
 from jaxmem.errors import InputError
-from jaxmem.evaluate.readers.prompting import Prompts, common_length, describe_backbone
+from jaxmem.evaluate.readers.prompting import Prompts, describe_backbone
 from jaxmem.evaluate.readers.reader import Reader, Reply
 from jaxmem.sharding import Placement
+from jaxmem.text.tokens import common_length
 
 Step = Callable[
     [PyTree, PyTree, Int[Array, "B T"], Bool[Array, "B T"]], tuple[Float[Array, "B _ V"], PyTree]

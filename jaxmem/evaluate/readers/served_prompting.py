@@ -11,6 +11,8 @@ _AT_ONCE = 4
 
 
 class ServedPrompter:
+    """A `Prompter` for a server. None stands for what that does not tell."""
+
     window = bytes_per_token = None
 
     def __init__(self, model: ServedModel, system: str | None) -> None:
