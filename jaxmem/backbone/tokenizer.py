@@ -66,10 +66,6 @@ class Tokenizer:
     def vocabulary(self) -> dict[str, int]:
         return self._tokenizer.get_vocab()
 
-    @property
-    def has_chat_template(self) -> bool:
-        return self._template is not None
-
     def encode(self, text: str) -> list[int]:
         """The ids of `text` alone, with no start or end token."""
         return self._tokenizer.encode(_checked(text), add_special_tokens=False).ids

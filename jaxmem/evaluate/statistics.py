@@ -56,7 +56,7 @@ def share(hits: Sequence[bool]) -> float | None:
 
 
 def mean_interval(
-    values: Sequence[float], groups: Sequence[Hashable] | None = None, *, seed: int = 0
+    values: Sequence[float], groups: Sequence[Hashable] | None = None
 ) -> Interval | None:
     """A bootstrap interval for the mean, resampling whole groups; None for fewer than two.
 
@@ -66,7 +66,7 @@ def mean_interval(
     sums, counts = _totals(values, range(len(values)) if groups is None else groups)
     if (count := len(counts)) < 2:
         return None
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(0)
     draws = (generator.integers(count, size=count) for _ in range(_RESAMPLES))
     means = [sums[draw].sum() / counts[draw].sum() for draw in draws]
     tail = special.ndtr(-math.sqrt(count / (count - 1)) * _critical(count - 1))

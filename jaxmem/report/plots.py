@@ -38,7 +38,7 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextlib.contextmanager
-def new_figure(width: float = 9.0, height: float = 4.0) -> Iterator["Figure"]:
+def new_figure(width: float, height: float) -> Iterator["Figure"]:
     """A figure, sized in inches. Draw and `encode` it inside the block, where the style holds."""
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -66,13 +66,12 @@ def draw_curve(
     y: Sequence[float | None],
     intervals: Sequence[Sequence[float] | None],
     series: int,
-    **style: Any,
 ) -> None:
     """A line in its band. Undefined points leave a gap."""
     gap = float("nan")
     low, high = ([span[end] if span else gap for span in intervals] for end in (0, 1))
     axes.fill_between(x, low, high, color=colour(series), alpha=0.12, linewidth=0)
-    axes.plot(x, [gap if value is None else value for value in y], **_line(series) | style)
+    axes.plot(x, [gap if value is None else value for value in y], **_line(series))
 
 
 def draw_point(
@@ -91,11 +90,11 @@ def draw_point(
         axes.plot(x, y, **style)
 
 
-def share_axis(axes: "Axes", label: str = "") -> None:
+def share_axis(axes: "Axes") -> None:
     """Makes the vertical axis run from 0% to 100%."""
     ticks = [0, 0.25, 0.5, 0.75, 1]
     axes.set_yticks(ticks, [f"{tick:.0%}" for tick in ticks])
-    axes.set(ylim=(-0.03, 1.03), ylabel=label)
+    axes.set_ylim(-0.03, 1.03)
 
 
 def add_legend(figure: "Figure", labels: Sequence[str]) -> None:

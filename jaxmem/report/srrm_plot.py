@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 RATES = ("omission", "confusion", "repetition", "invention")
 
 
-def plot(results: Sequence[Json], labels: Sequence[str], file_format: str = "svg") -> bytes:
+def plot(results: Sequence[Json], labels: Sequence[str]) -> bytes:
     with plots.new_figure(10, 7) as figure:
         (retrieval, reconstruction), (errors, cost) = figure.subplots(2, 2)
         _by_load(retrieval, results, "retrieval")
@@ -22,7 +22,7 @@ def plot(results: Sequence[Json], labels: Sequence[str], file_format: str = "svg
         for axes in figure.axes:
             plots.share_axis(axes)
         plots.add_legend(figure, labels)
-        return plots.encode(figure, file_format)
+        return plots.encode(figure)
 
 
 def _by_load(axes: "Axes", results: Sequence[Json], score: str) -> None:

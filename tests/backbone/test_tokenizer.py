@@ -55,7 +55,6 @@ def test_the_tiny_checkpoint_follows_qwen(backbone):
 def test_without_a_template_the_prompt_is_plain(folder):
     (folder / "tokenizer_config.json").unlink()
     tokenizer = Tokenizer(folder)
-    assert not tokenizer.has_chat_template
     assert tokenizer.decode(tokenizer.chat("Hi", "Be brief.")) == "Be brief.\n\nHi"
 
 
