@@ -232,7 +232,7 @@ def _context_reader(
         if flag_values.window_tokens:
             return windowed(backbone, flag_values.window_tokens, prompts)
         if state_bytes:
-            return windowed.of_bytes(backbone, state_bytes, prompts)
+            return windowed(backbone, backbone.tokens_within(state_bytes), prompts)
         return windowed(backbone, prompts=prompts)
     return (FullContext if kind == "context" else NoContext)(backbone, prompts)
 

@@ -70,13 +70,15 @@ def test_users_text_is_not_a_template(backbone, prefilled):
 
 
 def test_a_window_holds_the_last_tokens_that_fit_its_bytes(backbone, prefilled):
-    reader = SlidingWindow.of_bytes(backbone, 30 * backbone.kv_bytes_per_token + 1, PLAIN)
+    reader = SlidingWindow(
+        backbone, backbone.tokens_within(30 * backbone.kv_bytes_per_token + 1), PLAIN
+    )
     assert reader.capacity_tokens("") == 30
     assert "\n".join(NOTES).endswith(context := shown(reader, NOTES))
     assert backbone.tokenizer.count(context) in (29, 30)
     assert shown(NoContext(backbone, PLAIN), NOTES) == ""
     with pytest.raises(InputError, match="hold no window"):
-        SlidingWindow.of_bytes(backbone, 1)
+        backbone.tokens_within(1)
 
 
 def test_a_store_searches_the_newest_text_that_fits(backbone, prefilled):

@@ -4,7 +4,7 @@ import abc
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -116,13 +116,6 @@ class SlidingWindow(_ContextReader[tuple[int, ...]]):
             raise InputError(f"a window needs at least 1 token, not {tokens}")
         super().__init__(backbone, prompts)
         self._backbone, self._tokens = backbone, tokens
-
-    @classmethod
-    def of_bytes(
-        cls, backbone: "Backbone", state_bytes: int, prompts: Prompts | None = None
-    ) -> Self:
-        """The longest window whose cache fits in `state_bytes`."""
-        return cls(backbone, backbone.tokens_within(state_bytes), prompts)
 
     def empty(self) -> tuple[int, ...]:
         return ()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -168,11 +168,6 @@ class CarriedCache(RecurrentReader):
         )
         self._placement = backbone.placement
         self._first = self._read(self._first, self._around(self._prompts.question, "")[0])
-
-    @classmethod
-    def of_bytes(cls, backbone: Backbone, state_bytes: int, prompts: Prompts | None = None) -> Self:
-        """The longest window that fits in `state_bytes`, beside the recurrent states."""
-        return cls(backbone, backbone.tokens_within(state_bytes), prompts)
 
     def recite(
         self, states: Sequence[PyTree], requests: Sequence[str], max_tokens: int
