@@ -150,9 +150,6 @@ class Study:
             loss["arm"], memory["forgets"] = "none", "oldest"
         return self.base.replace(memory=memory, loss=loss, seed=seed)
 
-    def record(self) -> dict[str, Any]:
-        return _record(self.base, self.design)
-
 
 @dataclasses.dataclass(frozen=True)
 class RecurrentStudy:
@@ -175,12 +172,9 @@ class RecurrentStudy:
         model = replace(base.model, state_bytes=state_bytes)
         return replace(base, model=model, loss=replace(base.loss, **loss), seed=seed)
 
-    def record(self) -> dict[str, Any]:
-        return _record(self.base, self.design)
 
-
-def _record(base: TrainingConfig | RecurrentConfig, design: Design) -> dict[str, Any]:
-    values = dataclasses.asdict(base) | {"study": dataclasses.asdict(design)}
+def settings_of(study: Study | RecurrentStudy) -> dict[str, Any]:
+    values = dataclasses.asdict(study.base) | {"study": dataclasses.asdict(study.design)}
     settings.take(values, inert_keys(values))
     return values
 

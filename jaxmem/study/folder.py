@@ -15,7 +15,7 @@ import jaxmem
 from jaxmem import settings
 from jaxmem.errors import InputError
 from jaxmem.files import user_path, write_json
-from jaxmem.study.config import RecurrentStudy, Study, build_study, inert_keys
+from jaxmem.study.config import RecurrentStudy, Study, build_study, inert_keys, settings_of
 from jaxmem.train.workdir import FORMAT_VERSION, FREE_SETTINGS, read_record, refuse_change
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Folder:
         return _read(self._file(name)) if self._file(name).exists() else None
 
     def write_results(self, found: Record) -> Record:
-        results = _versions() | {"protocol": "study", "settings": self._study.record()} | found
+        results = _versions() | {"protocol": "study", "settings": settings_of(self._study)} | found
         write_json(self.path / "results.json", results)
         return results
 
@@ -75,14 +75,14 @@ def _claim(folder: Path, study: Study | RecurrentStudy) -> Record:
 
     Returns the stored settings that have no effect, but which are part of the names of runs.
     """
-    path, inert, now = folder / "study.json", Record(), study.record()
+    path, inert, now = folder / "study.json", Record(), settings_of(study)
     with filelock.FileLock(folder / ".lock"):
         if path.exists():
             record = read_record(path, "a study", "config")
             inert = record.get("inert") or settings.take(
                 record["config"], inert_keys(record["config"])
             )
-            recorded = build_study(record["config"]).record()
+            recorded = settings_of(build_study(record["config"]))
             if not any(folder.glob("runs/test-*.json")):
                 recorded["study"] = now["study"]
             if any(folder.glob("runs/*")) or any(folder.glob("unfinished/*/checkpoints/*")):

@@ -1,13 +1,12 @@
 """From the records of runs to means over seeds, and GMR's paired differences."""
 
-import collections
 import itertools
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from jaxmem.errors import InputError
-from jaxmem.evaluate.statistics import student_interval
+from jaxmem.evaluate.statistics import grouped, student_interval
 from jaxmem.study.config import Design, Sweep
 
 Record = dict[str, Any]
@@ -77,10 +76,9 @@ def _runs(records: Sequence[Record], design: Design) -> list[Record]:
 
 def _grouped(runs: Sequence[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
     """In the order in which they first come, but size by size."""
-    groups, sizes = collections.defaultdict(list), _of(runs, "state_bytes")
-    for run in sorted(runs, key=lambda run: sizes.index(run["state_bytes"])):
-        groups[tuple(run[key] for key in keys)].append(run)
-    return groups
+    sizes = _of(runs, "state_bytes")
+    by_size = sorted(runs, key=lambda run: sizes.index(run["state_bytes"]))
+    return grouped(by_size, lambda run: tuple(run[key] for key in keys))
 
 
 def _compared(runs: Sequence[Record]) -> Record:
