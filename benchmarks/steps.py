@@ -18,7 +18,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from benchmarks import command, record
 from jaxmem import ops
-from jaxmem.memory.episodic import slots, writing
+from jaxmem.memory.episodic import index, slots
 from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.finder import Finder
 from jaxmem.ops.platforms import accelerator_forms
@@ -74,7 +74,7 @@ def works() -> Iterator[tuple[str, Callable[..., Any], tuple[Any, ...]]]:
     config = EpisodicConfig()
     finder = jax.eval_shape(lambda: Finder(config, 576, nnx.Rngs(0)))
     block = slots.blank_slots(2 * TOKENS // slots.SLOT_TOKENS, config.key_dim, 49152)  # Half full.
-    yield "episodic, writing", writing.encode, (finder, floats(49152, 576), block)
+    yield "episodic, writing", index.encode, (finder, floats(49152, 576), block)
     answers = floats(TOKENS // 16, 16, 896), jax.ShapeDtypeStruct((TOKENS // 16, 16), jnp.int32)
     yield "Qwen2.5's head, training", score_answers, (floats(151936, 896), answers)
 

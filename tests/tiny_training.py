@@ -26,6 +26,7 @@ def tiny_flags(model):
 EPISODIC_SHAPE = [
     *("memory.taps=2,3", "memory.plain_layers=2", "memory.rank=4", "memory.width=24"),
     *("memory.depth=1", "memory.key_dim=8", "memory.state_bytes=65536", "dtype=float32"),
+    "memory.encoder=",
 ]
 
 

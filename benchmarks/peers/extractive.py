@@ -1,9 +1,9 @@
-"""The peer on natural text: BM25 finds sentences, and DistilBERT-SQuAD marks a span in them.
+"""The peer on natural text: BM25 and MiniLM find sentences, and DistilBERT-SQuAD marks a span.
 
 usage: jaxmem qa --reader=benchmarks.peers.extractive:reader --dataset=squad --out=DIR
 
-It needs the `peers` extra. It keeps all the text, and says `unknown` when no word matches or
-its best span scores under a threshold.
+It needs the `peers` extra. It keeps all the text, and says `unknown` when its best span scores
+under a threshold.
 """
 
 import dataclasses
@@ -18,17 +18,22 @@ import bm25s
 import numpy as np
 import Stemmer
 
+from jaxmem.backbone.sentence_encoder import load_encoder
 from jaxmem.errors import InputError
 from jaxmem.evaluate import Reader
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.words import UNKNOWN
 
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = 8
-CHUNK_WEIGHT = 0.6
+CHUNK_WEIGHT, MEANING_WEIGHT = 0.6, 20.0  # The second is of a cosine, against BM25's score.
 _WINDOW, _OVERLAP, _LONGEST_QUESTION, _LONGEST_ANSWER = 512, 128, 128, 30  # In tokens.
 # Names have capitals or are a single word, so a clause that ends in a colon is no heading.
 _HEADING = re.compile(r"(?:\([^()]{1,40}\) )?[^\s:]{1,40}(?: and| [A-Z#\d][^\s:]*){0,8}: ")
+
+
+Embed = Callable[[Sequence[str]], np.ndarray]
 
 
 def _terms(texts: Sequence[str]) -> list[list[str]]:
@@ -54,7 +59,7 @@ def _bm25(texts: Sequence[str]) -> Callable[[list[str]], np.ndarray]:
 class Index:
     """Finds the sentences of some chunks, each under its chunk's date and speaker."""
 
-    def __init__(self, chunks: Sequence[str]) -> None:
+    def __init__(self, chunks: Sequence[str], embed: Embed) -> None:
         self._sentences: list[str] = []
         self._owners: list[int] = []
         for number, chunk in enumerate(chunks):
@@ -63,11 +68,13 @@ class Index:
                 self._sentences.append(heading + sentence)
                 self._owners.append(number)
         self._by_sentence, self._by_chunk = _bm25(self._sentences), _bm25(chunks)
+        self._embed, self._vectors = embed, embed(self._sentences)
 
     def search(self, question: str) -> list[str]:
         """The best sentences, in their written order. Ties go to the newer."""
         (terms,) = _terms([question])
         scores = self._by_sentence(terms) + CHUNK_WEIGHT * self._by_chunk(terms)[self._owners]
+        scores = scores + MEANING_WEIGHT * self._vectors @ self._embed([question])[0]
         best = np.argsort(scores, kind="stable")[-SENTENCES:]
         return [self._sentences[number] for number in sorted(best) if scores[number] > 0]
 
@@ -76,11 +83,12 @@ class Index:
 class Store:
     """A state. Its index is built when it is first asked, and not at every write."""
 
+    embed: Embed
     chunks: tuple[str, ...] = ()
 
     @functools.cached_property
     def index(self) -> Index:
-        return Index(self.chunks)
+        return Index(self.chunks, self.embed)
 
 
 class Extractor:
@@ -133,18 +141,21 @@ class Extractor:
 class Peer(Reader[Store]):
     """`extract` takes a question and a context. No token is generated, so none is counted."""
 
-    name = "BM25 and DistilBERT"
+    name = "BM25, MiniLM and DistilBERT"
 
     def __init__(
-        self, extract: Callable[[str, str], tuple[float, str]], threshold: float | None = None
+        self,
+        extract: Callable[[str, str], tuple[float, str]],
+        embed: Embed,
+        threshold: float | None = None,
     ) -> None:
-        self._extract, self._threshold = extract, threshold
+        self._extract, self._embed, self._threshold = extract, embed, threshold
 
     def empty(self) -> Store:
-        return Store()
+        return Store(self._embed)
 
     def write(self, state: Store, chunks: Sequence[str]) -> Store:
-        return Store((*state.chunks, *chunks))
+        return Store(self._embed, (*state.chunks, *chunks))
 
     def copy_state(self, state: Store) -> Store:
         return state
@@ -160,9 +171,9 @@ class Peer(Reader[Store]):
         return replies
 
     def describe(self) -> dict[str, Any]:
-        search = {"sentences": SENTENCES, "chunk_weight": CHUNK_WEIGHT}
-        return {"model": MODEL, "threshold": self._threshold, **search}
+        search = {"sentences": SENTENCES, "weights": [CHUNK_WEIGHT, MEANING_WEIGHT]}
+        return {"model": MODEL, "encoder": ENCODER, "threshold": self._threshold, **search}
 
 
-def reader() -> Peer:
-    return Peer(Extractor())
+def reader(threshold: float | None = None) -> Peer:
+    return Peer(Extractor(), load_encoder(ENCODER).encode, threshold)

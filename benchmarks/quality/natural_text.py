@@ -18,11 +18,13 @@ from absl import flags
 from benchmarks import command, record
 from benchmarks.peers import extractive
 from jaxmem import InputError, Memory
+from jaxmem.backbone.sentence_encoder import load_encoder
 from jaxmem.data import Chunk, Dataset, Fact, Stream, open_dataset
 from jaxmem.data.datasets.dataset import Entry
 from jaxmem.evaluate import MemoryReader, Reader, run_qa
 from jaxmem.evaluate.runs import Json, load_run
 from jaxmem.evaluate.statistics import mean_interval, share_interval
+from jaxmem.memory.episodic.index import remembering
 from jaxmem.text.words import UNKNOWN
 
 MEASURES = {
@@ -114,18 +116,19 @@ def score(reader: Reader, names: Sequence[str], out: Path, limit: int, split: st
 
 def score_peer(names: Sequence[str], out: Path, limit: int, split: str) -> Json:
     """The peer as it is, and with the threshold that scores best on validation questions."""
-    extract = functools.cache(extractive.Extractor())
+    embed = remembering(load_encoder(extractive.ENCODER).encode)
+    peer_with = functools.partial(extractive.Peer, functools.cache(extractive.Extractor()), embed)
 
     def on_validation(threshold: int) -> float:
-        peer, folder = extractive.Peer(extract, threshold), out / "validation" / str(threshold)
+        peer, folder = peer_with(threshold), out / "validation" / str(threshold)
         return sum(
             count * measure(peer, name, folder, count, "validation")[MEASURES[name]]["Score"][0]
             for name, count in VALIDATION.items()
         )
 
     threshold = max(THRESHOLDS, key=on_validation)
-    figures = score(extractive.Peer(extract), names, out / "plain", limit, split)
-    wary = score(extractive.Peer(extract, threshold), names, out / "threshold", limit, split)
+    figures = score(peer_with(None), names, out / "plain", limit, split)
+    wary = score(peer_with(threshold), names, out / "threshold", limit, split)
     for title, row in wary.items():
         figures[title][WITH_THRESHOLD] = row["Score"]
     return {"figures": figures, "threshold": threshold}
@@ -133,7 +136,7 @@ def score_peer(names: Sequence[str], out: Path, limit: int, split: str) -> Json:
 
 def define_flags() -> None:
     flags.DEFINE_string("memory", "episodic", "A name or a folder.")
-    flags.DEFINE_bool("peer", False, "Score BM25 and DistilBERT, in place of a memory.")
+    flags.DEFINE_bool("peer", False, "Score the peer, in place of a memory.")
     flags.DEFINE_list("measures", list(MEASURES), "Which to run.")
     flags.DEFINE_integer("limit", 500, "Questions in a measure.", lower_bound=1)
     flags.DEFINE_integer("state_bytes", None, "By default the memory's own.", lower_bound=1)

@@ -23,7 +23,7 @@ from jaxmem.backbone.sentence_settings import POOLINGS, SentenceSettings
 from jaxmem.errors import InputError, unknown_name
 
 # A CPU is fastest while a batch stays in its cache; an accelerator needs more to keep busy.
-_CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 2048, 16384
+_CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 512, 16384
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -156,7 +156,7 @@ def _batches(
     start = 0
     while start < len(order):
         width = min(_bucket(len(tokens[order[start]])), max_tokens)
-        shape = (max(budget // width, 1), width)
+        shape = (max(budget // width, 1) if tokens[1:] else 1, width)  # A query should not wait.
         rows = order[start : start + shape[0]]
         ids, mask = np.zeros(shape, np.int32), np.zeros(shape, bool)
         for slot, row in enumerate(rows):

@@ -85,8 +85,9 @@ class _Tools:
     ) -> dict[str, Any]:
         """Stores text, and returns an id for each sentence and how many others were evicted.
 
-        Optionally say who said it (speaker), when (time: a date with its year, such as
-        2025-03-14; by default today), and a name by which to cite or forget it (source).
+        Optionally say who said it (speaker: "user", "assistant" or a name), when (time: a date
+        with its year, such as 2025-03-14; by default today), and a name by which to cite or
+        forget it (source).
         """
         with self._turn() as memory:
             from jaxmem.memory.sources import LabelledText
@@ -107,7 +108,11 @@ class _Tools:
         since: Since = None,
         until: Until = None,
     ) -> dict[str, Any]:
-        """The stored sentences that best match the query, best first, with ids and labels."""
+        """The stored sentences that best match the query, best first, with ids and labels.
+
+        A score is the chance that the sentence is what was asked for. A reply comes with the
+        words that it answers, as reply_to.
+        """
         with self._turn() as memory:
             state = self._state(source, speaker, since, until)
             return _records(memory.recall(state, query, limit))

@@ -28,7 +28,8 @@ def episode_line(episode: "Episode") -> str:
     """A file under the working folder is named from there."""
     source = (episode.source or "").removeprefix(f"{Path.cwd().as_posix()}/")
     labels = ", ".join(filter(None, (source, episode.time, episode.speaker)))
-    return one_printable_line(f"[{episode.id}] {labels}{': ' * bool(labels)}{episode.text}")
+    text = f"{episode.text} (in reply to: {episode.reply_to})" if episode.reply_to else episode.text
+    return one_printable_line(f"[{episode.id}] {labels}{': ' * bool(labels)}{text}")
 
 
 def print_episodes(episodes: Sequence["Episode"], as_json: bool) -> None:

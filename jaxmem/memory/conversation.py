@@ -10,8 +10,8 @@ from jaxmem.backbone.tokenizer import Message
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic.chat import REPLY_TOKENS, Listener, Model, prompt_room
 from jaxmem.memory.episodic.memory import EpisodicMemory
-from jaxmem.memory.episodic.notes import USER
 from jaxmem.memory.episodic.prompt import EARLIER_MESSAGES
+from jaxmem.memory.episodic.speakers import USER
 from jaxmem.memory.memory import State, WriteOptions
 from jaxmem.text.normalizing import normalize
 

@@ -228,7 +228,6 @@ class Memory(abc.ABC):
     def load_state(self, path: PathLike) -> State:
         """Reads a state that these weights wrote."""
         arrays, header = storage.load(file := user_path(path), "state")
-        storage.check_header(header, {"fingerprint": self.fingerprint}, file)
         return self._from_file(arrays, header, file)
 
     def update_file(self, path: PathLike, change: Callable[[State], State]) -> State:

@@ -24,6 +24,9 @@ _SHIPPED = Path(__file__).parent / "shipped"
 # by the hub commit that they record too.
 _FULL_DIGESTS = {"12fd25f77366fa6b3b4b768ec3050bf629380bac": "797e9f402ea5004f"}
 
+REPLACED = ("f9e5a8013b9b8530", "3648238073c0973e")
+"""The fingerprint of 0.1.0's `episodic`, and its backbone's digest. Its states get new keys."""
+
 
 def find(name_or_path: str | os.PathLike[str]) -> Path:
     """The weights of an exported folder, a training workdir or a shipped memory."""
@@ -51,9 +54,9 @@ def _fetched(bucket: Bucket) -> Path:
 
 def for_state(path: Path) -> Path:
     """The shipped memory that wrote a state file, or `episodic` for a new one."""
-    if not path.exists():
+    fingerprint = storage.load(path, "state")[1]["fingerprint"] if path.exists() else None
+    if fingerprint in (None, REPLACED[0]):
         return _SHIPPED / "episodic"
-    fingerprint = storage.load(path, "state")[1]["fingerprint"]
     for file in sorted(_SHIPPED.glob(f"*/{WEIGHTS_FILE}")):
         arrays, _ = storage.load(file, "memory")
         as_loaded = {name: array.astype(np.float32) for name, array in arrays.items()}

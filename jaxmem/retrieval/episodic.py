@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
+from jaxmem.backbone.sentence_encoder import load_encoder
 from jaxmem.errors import InputError
 from jaxmem.memory import EpisodicMemory
 from jaxmem.retrieval.ranking import Ranking, top_k
@@ -18,7 +19,7 @@ class Recall:
     def __init__(self, memory: EpisodicMemory) -> None:
         if not isinstance(memory, EpisodicMemory):
             raise InputError("only an episodic memory ranks documents; use the memory `episodic`")
-        self._memory, self._answerer = memory, memory.answerer
+        self._memory = memory
 
     def search(self, documents: Sequence[str], queries: Sequence[Query], k: int) -> list[Ranking]:
         rankings = {}
@@ -32,10 +33,12 @@ class Recall:
 
     def describe(self) -> dict[str, Any]:
         memory = self._memory
-        arrays = [*jax.tree.leaves(self._answerer.finder), self._answerer.embeddings]
+        arrays = jax.tree.leaves([memory.network.finder, memory.backbone.decoder.embeddings])
+        if memory.config.encoder:
+            arrays += jax.tree.leaves(load_encoder(memory.config.encoder).network)
         described = memory.describe()
         return {
             "name": "episodic recall",
             "parameters": sum(array.size for array in arrays),
-            **{key: described[key] for key in ("holds", "backbone", "fingerprint")},
+            **{key: described[key] for key in ("holds", "backbone", "encoder", "fingerprint")},
         }

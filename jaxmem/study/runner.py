@@ -120,6 +120,6 @@ class Runner:
             for base, varied in (given, plain)
         )
         values |= {key: x for key, x in self.folder.inert.items() if design or "study." not in key}
-        defaults["warmup.backprop_chunks"] = 0
+        defaults |= {"warmup.backprop_chunks": 0, "memory.encoder": ""}
         keys = (x for x in values.keys() - {*FREE, *_CHOICES} if values[x] != defaults.get(x))
         return digest({}, {key.removeprefix("study."): values[key] for key in keys})[:8]

@@ -110,15 +110,15 @@ def in_context(sentences: Iterable[Sentence]) -> Iterator[tuple[Sentence, str | 
         above = [each for each in above if not 0 < sentence.level <= each.level]
         tied = [before] if before and sentence.is_tied else []
         tied += [after] if sentence.level or after.is_tied else []
-        is_reply = not before and not after.text and len(_said(sentence.text).split()) < 2
+        is_reply = not before and not after.text and len(said(sentence.text).split()) < 2
         yield sentence, None if is_reply else repr([each.text for each in (*above, *tied)])
         above, before = above + [sentence] * bool(sentence.level), sentence
 
 
 def leans_back(sentence: str) -> bool:
     """Whether a reader needs the sentence before this one."""
-    said = _said(sentence)
-    return bool(_REFERS_BACK.search(" ".join(said.split()[:4]))) or len(content_words(said)) < 3
+    text = said(sentence)
+    return bool(_REFERS_BACK.search(" ".join(text.split()[:4]))) or len(content_words(text)) < 3
 
 
 def is_code(sentence: str) -> bool:
@@ -131,7 +131,15 @@ def names_speaker(sentence: str, speaker: str) -> bool:
     return bool((found := _TURN.match(sentence)) and found["speaker"] == speaker)
 
 
-def _said(sentence: str) -> str:
+def without_time(sentence: str, time: str) -> str:
+    """`sentence` from its speaker on, if it is a turn that opens with that time."""
+    if (found := _TURN.match(sentence)) and time and time in sentence[: found.start("speaker")]:
+        return sentence[found.start("speaker") :]
+    return sentence
+
+
+def said(sentence: str) -> str:
+    """`sentence` less any "(time) Name:"."""
     return sentence[found.end() :] if (found := _TURN.match(sentence)) else sentence
 
 
@@ -190,8 +198,8 @@ def _turn(block: str) -> tuple[str, str] | None:
     """The speaker and time of "Name: words", unless that is a field such as "Budget: 500"."""
     if not (found := _TURN.match(block)) or found["speaker"].split()[0].lower() in _FIELDS:
         return None
-    time, said = found["enclosed"] or found["bare"] or "", block[found.end() :]
-    is_speech = time or _CONVERSING.search(said) or len(said.split()) > 5
+    time, text = found["enclosed"] or found["bare"] or "", block[found.end() :]
+    is_speech = time or _CONVERSING.search(text) or len(text.split()) > 5
     return (found["speaker"], time.rstrip(",")) if is_speech else None
 
 

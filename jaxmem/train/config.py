@@ -17,7 +17,7 @@ PHASES = ("warmup", "train")
 
 # The other data sets have only test questions.
 _SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad", "molweni")
-EPISODIC_SOURCES = ("everyday", "documents")
+EPISODIC_SOURCES = ("everyday", "documents", "chats")
 
 
 class _Traced:
@@ -44,7 +44,7 @@ class _Traced:
 class SourceConfig:
     """One part of the mixture: `synthetic`, a `file` of your streams, or a data set's train split.
 
-    An episodic memory also has `everyday`, which is generated, and the model-written `documents`.
+    An episodic memory also has `everyday`, and the model-written `documents` and `chats`.
 
     Attributes:
         weight: Its share of the streams, relative to the others.

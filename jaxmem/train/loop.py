@@ -34,8 +34,8 @@ logger = logging.getLogger(__name__)
 
 _LOG_EVERY = 25
 _PROFILED_STEPS = 5
-# The weights of a memory suit any values of these.
-_FREE_OF_WEIGHTS = ("backbone", "state_bytes", "rule", "rule_options", "forgets")
+# The weights of a memory suit any values of these, or `Task.adopted` makes them.
+_FREE_OF_WEIGHTS = ("backbone", "state_bytes", "rule", "rule_options", "forgets", "encoder")
 
 
 class TrainState(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxmem import InputError
-from jaxmem.memory.episodic import adapters, pages, replies
+from jaxmem.memory.episodic import adapters, pages, recall, replies
 from jaxmem.memory.episodic.answering import Answerer, within
 from jaxmem.memory.episodic.extractor import Extractor
 from jaxmem.text.words import unbreakable
@@ -15,13 +15,14 @@ FILLER = " ".join(f"Shelf {number} holds pale jars." for number in range(60))
 
 @pytest.fixture(scope="module")
 def answerer(episodic):
-    return Answerer(episodic.backbone, episodic.network)
+    return episodic.answerer
 
 
 def extractor_input(answerer, memory, text, question, **labels):
     state = memory.write(memory.empty(), FILLER)
     contents = memory.contents(memory.write(memory.write(state, text, **labels), FILLER[9:]))
-    return answerer.extractor_input(contents, question, answerer.retrieve(contents, question), 200)
+    recalled = recall.recall(answerer.index, contents, question)
+    return pages.fitted(memory.backbone.tokenizer, contents, recalled, 200, 256)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,11 @@ def test_recall_matches_words_exactly(episodic, query, found):
     ("text", "question", "context"),
     [
         ("Oona Kerr rang. She wants a piano.", "Who wants a piano?", "Oona Kerr rang. She wants"),
-        ("(1 May 2020) Oona: Good day to all. A piano came.", "A piano?", "(1 May 2020) Oona: "),
+        (
+            "(1 May 2020) Oona: Good day to all. A piano came.",
+            "When? A piano?",
+            "(1 May 2020) Oona: ",
+        ),
         ("## 2.4\n- one\n- two\n### Fixed\n- three\n- the piano", "piano", "## 2.4\n"),
         (f"Oona pays Tuv. {FILLER[18:400]} Tuv sells figs.", "Whom does Oona pay?", "Tuv sells"),
     ],
@@ -73,8 +78,9 @@ def test_no_span_can_cut_a_word_or_a_character(answerer, episodic):
 def test_questions_that_share_a_row_do_not_see_each_other(answerer, episodic):
     contents = episodic.contents(episodic.write(episodic.empty(), "Bo sings. Cem hums."))
     one, other = (
-        pages.extractor_input(episodic.backbone.tokenizer, contents, question, [place], 64).page
+        pages.extractor_input(episodic.backbone.tokenizer, contents, recalled, [place], 64).page
         for question, place in (("Who sings?", 0), ("And who hums, then?", 1))
+        for recalled in [recall.recall(answerer.index, contents, question)]
     )
     rows = jax.tree.map(
         lambda *x: np.stack(x), *(pages.row_of(x, 96) for x in ([one], [other, one]))
@@ -101,6 +107,15 @@ def test_an_answer_is_copied_with_its_source_and_a_calibrated_confidence(episodi
     assert [each.source for each in answer.episodes] == ["a"]
     odds = np.exp(replies.candidate(*copying, 0.0).signs[1])  # Uncalibrated, only these count.
     assert answer.confidence == pytest.approx(odds / (1 + odds), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("question", "reply"), [("When?", "13 March 2025"), ("What?", "Yesterday")]
+)
+def test_a_time_is_answered_as_a_date(episodic, monkeypatch, question, reply):
+    state = episodic.write(episodic.empty(), "Yesterday it rained.", time="2025-03-14")
+    monkeypatch.setattr(replies, "candidate", lambda *_: ("Yesterday", [0], np.ones(10)))
+    assert episodic.ask(state, question) == reply
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from jaxmem import InputError, Memory
 from jaxmem.backbone import Completion
-from jaxmem.memory.episodic import adding, packing, slots, update, writing
+from jaxmem.memory.episodic import adding, index, packing, slots, update
 
 
 def resized(memory, state_bytes, **changes):
@@ -225,7 +225,9 @@ def test_one_sort_keeps_what_evicting_in_turn_would(seed):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_a_write_has_no_loop_on_an_accelerator(episodic, platform):
     block = slots.blank_like(episodic.empty().slots, 512)
-    traced = writing.encode.trace(episodic.answerer.finder, episodic.answerer.embeddings, block)
+    traced = index.encode.trace(
+        episodic.network.finder, episodic.backbone.decoder.embeddings, block
+    )
     assert not re.search("while|callback", traced.lower(lowering_platforms=(platform,)).as_text())
 
 

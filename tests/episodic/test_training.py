@@ -8,7 +8,6 @@ from jaxmem import InputError, Memory
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.data.synthetic.documents import documents
 from jaxmem.memory.episodic import slots
-from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.train import load_config, train
 from jaxmem.train.episodic import finding
 from jaxmem.train.episodic.corpus import Corpus
@@ -71,8 +70,8 @@ def test_nearly_every_question_on_the_documents_can_be_taught(episodic):
 
 
 def test_a_row_points_at_its_answers(corpus, episodic):
-    examples = RowBuilder(corpus, Answerer(episodic.backbone, episodic.network))
-    source, checked = corpus.sources[0], 0
+    examples = RowBuilder(corpus, episodic.answerer)
+    source, checked = corpus.sources[1], 0
     for number in range(8):
         row = examples.row(source, number, 0.0)
         answers = {
@@ -93,12 +92,12 @@ def test_a_row_points_at_its_answers(corpus, episodic):
 
 @pytest.mark.parametrize("arm", ["none", "gmr", "distill"])
 def test_the_retention_term_is_what_reaches_worth(corpus, episodic, tiny_model, arm):
-    answerer, blank = Answerer(episodic.backbone, episodic.network), slots.blank_slots(128, 8, 512)
-    batch = stacked([finding.make_example(corpus, answerer.query, blank, 8, corpus.sources[0], 0)])
+    index, blank = episodic.answerer.index, slots.blank_slots(128, 8, 512)
+    batch = stacked([finding.make_example(corpus, index, blank, 8, corpus.sources[0], 0)])
     config = episodic_config(tiny_model, f"loss.arm={arm}", "loss.absorption=0")
     objective = finding.FinderObjective(config.warmup, config.loss)
     slopes = jax.jit(jax.grad(lambda *given: objective.totals(*given)["loss"]))(
-        answerer.finder, episodic.backbone.decoder, batch, jax.random.key(0)[None]
+        index.finder, episodic.backbone.decoder, batch, jax.random.key(0)[None]
     )
     assert np.any(slopes.appraise.kernel[...]) == bool(ARMS[arm].loss)
     assert np.any(slopes.key.kernel[...])

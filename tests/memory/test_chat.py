@@ -11,8 +11,8 @@ from jaxmem import InputError, Memory, load_backbone
 from jaxmem.backbone import Backbone, Tokenizer, streaming
 from jaxmem.cli.main import run
 from jaxmem.memory.conversation import Conversation
-from jaxmem.memory.episodic import chat, prompt
-from jaxmem.memory.episodic.answering import Answerer
+from jaxmem.memory.episodic import chat, prompt, recall
+from jaxmem.memory.episodic.answering import Answer, Answerer
 from tests.tiny import write_tiny_qwen
 
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tool_call>"]
@@ -79,10 +79,8 @@ def test_an_empty_state_and_small_talk_bring_no_notes(episodic, state):
     [("When was that?", True), ("Why?", True), ("And Bo?", True), ("Where does Bo live?", False)],
 )
 def test_only_a_turn_that_leans_back_is_helped(episodic, state, monkeypatch, turn, leans):
-    asked, search = [], Answerer.retrieve
-    monkeypatch.setattr(
-        Answerer, "retrieve", lambda *given: asked.append(given[2]) or search(*given)
-    )
+    asked, search = [], recall.recall
+    monkeypatch.setattr(recall, "recall", lambda *given: asked.append(given[2]) or search(*given))
     notes(episodic, state, "Hello.", "Hi.", KESTREL, "Python.", turn)
     assert set(asked) == {f"{turn} {KESTREL}" if leans else turn}
 
@@ -106,6 +104,23 @@ def test_a_message_that_was_written_first_is_not_its_own_evidence(episodic, stat
     told = notes(episodic, episodic.write(state, said), said)
     assert "Python" in told
     assert "Rust" not in told
+
+
+def test_a_sure_answer_brings_its_sentence_alone_and_no_hint(episodic, state, monkeypatch):
+    cited = tuple(each for each in episodic.episodes(state) if "Python" in each.text)
+    monkeypatch.setattr(Answerer, "answer", lambda *_: Answer("Python", 1, False, 0.9, cited))
+    assert notes(episodic, state, KESTREL) == "From your memory:\nProject Kestrel uses Python.\n\n"
+
+
+@pytest.mark.parametrize(("earlier", "reply"), [("Polly", "Anew"), ("Polly wants", "Polly")])
+def test_a_reply_is_not_repeated(episodic, state, earlier, reply):
+    class Echo(Parrot):
+        def reply(self, messages, max_tokens):
+            yield from ("Pol", "ly") if messages[2:] else ["Anew"]
+
+    pieces, messages = [], talk("Who are you?", earlier, "Good morning!")
+    assert episodic.chat(state, messages, Echo(), on_text=pieces.append) == reply
+    assert pieces == [reply]
 
 
 @pytest.mark.parametrize("window", [700, 4096])

@@ -1,9 +1,13 @@
 """The plumbing of the benchmark on natural text, and its peer."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from benchmarks.peers import extractive as peer
-from benchmarks.quality import natural_text
+from benchmarks.quality import everyday, natural_text
+from jaxmem.data import Fact
 from jaxmem.evaluate import Reader
 from jaxmem.evaluate.runs import load_run
 from tests.datasets import files
@@ -25,6 +29,11 @@ class Red(Reader):
     def answer(self, states, questions, max_tokens):
         self.asked += questions
         return ["red" if "is red" in state else "unknown" for state in states]
+
+
+def boats(texts):
+    """An encoder that knows one meaning."""
+    return np.array([[float("yacht" in x or "boat" in x)] for x in texts]).reshape(-1, 1)
 
 
 @pytest.fixture
@@ -68,6 +77,7 @@ def test_the_peers_threshold_is_chosen_on_validation_questions(out, monkeypatch)
         return {natural_text.MEASURES[name]: {"Score": [score]}}
 
     monkeypatch.setattr(peer, "Extractor", lambda: print)
+    monkeypatch.setattr(natural_text, "load_encoder", lambda _: SimpleNamespace(encode=boats))
     monkeypatch.setattr(natural_text, "measure", measure)
     assert natural_text.score_peer(["locomo"], out, 500, "test") == {
         "threshold": 5,
@@ -77,13 +87,13 @@ def test_the_peers_threshold_is_chosen_on_validation_questions(out, monkeypatch)
 
 @pytest.mark.parametrize(("threshold", "reply"), [(None, "Oslo"), (3, "Oslo"), (4, "unknown")])
 def test_the_peer_abstains_below_its_threshold(threshold, reply):
-    reader = peer.Peer(lambda question, context: (3, "Oslo"), threshold)
+    reader = peer.Peer(lambda question, context: (3, "Oslo"), boats, threshold)
     state = reader.write(reader.empty(), ["Ada lives in Oslo."])
     assert reader.answer([state], ["Where is Ada?"], 32) == [reply]
 
 
 def test_the_peer_reads_headed_sentences_in_their_order():
-    reader = peer.Peer(lambda question, context: (0, context))
+    reader = peer.Peer(lambda question, context: (0, context), boats)
     chunks = ["(2 May 2021) Jo Lund and Al: Hello. We sail.", "It rains.", "So we said: ok. Sails!"]
     state = reader.write(reader.empty(), chunks)
     heading = "(2 May 2021) Jo Lund and Al:"
@@ -92,6 +102,26 @@ def test_the_peer_reads_headed_sentences_in_their_order():
         f"{heading} Hello. {heading} We sail. So we said: ok. Sails!",
         *["unknown"] * 3,
     ]
+
+
+def test_the_peer_finds_a_sentence_by_its_meaning():
+    reader = peer.Peer(lambda question, context: (0, context), boats)
+    state = reader.write(reader.empty(), ["The yacht leaks.", "It rains."])
+    assert reader.answer([state], ["Which boat?"], 32) == ["The yacht leaks."]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "is_right"),
+    [
+        ("in Riga", "Riga", True),
+        ("14 March 2025", "13 March 2025", False),
+        ("Riga, Oslo, Bern or Rome", "Riga", False),
+        ("an unknown", "unknown", False),
+        ("unknown", "unknown", True),
+    ],
+)
+def test_an_everyday_reply_needs_the_answers_words_and_numbers(reply, answer, is_right):
+    assert everyday.is_right(reply, Fact("?", answer)) == is_right
 
 
 @pytest.mark.real

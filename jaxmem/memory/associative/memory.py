@@ -200,7 +200,8 @@ class AssociativeMemory(Memory):
         return storage.named_arrays(state), {"rule": self.config.rule, "size": self.rule.size}
 
     def _from_file(self, arrays: storage.Arrays, header: dict[str, Any], path: Path) -> State:
-        storage.check_header(header, {"rule": self.config.rule, "size": self.rule.size}, path)
+        ours = {"fingerprint": self.fingerprint, "rule": self.config.rule, "size": self.rule.size}
+        storage.check_header(header, ours, path)
         return storage.fill(jax.eval_shape(self.rule.init), arrays, path)
 
 

@@ -70,11 +70,30 @@ class Chat:
         turns = [each["content"] for each in messages if each["role"] == "user"]
         turns = [prompt.clipped(turn, count, _TURN_TOKENS) for turn in turns]
         notes, pieces = self._note_taker.notes(state, turns), []
-        for piece in model.reply(prompt.prompt(system, messages, notes, count, room), max_tokens):
+
+        def reply_to(some: Sequence[Message]) -> Iterator[str]:
+            return model.reply(prompt.prompt(system, some, notes, count, room), max_tokens)
+
+        for piece in _unless_repeated(reply_to, messages):
             pieces.append(piece)
             if on_text:
                 on_text(piece)
         return "".join(pieces)
+
+
+def _unless_repeated(
+    reply_to: Callable[[Sequence[Message]], Iterator[str]], messages: Sequence[Message]
+) -> Iterator[str]:
+    """A small model copies its own earlier replies. One that does is asked again without them."""
+    earlier, held = [x["content"].strip() for x in messages if x["role"] == "assistant"], ""
+    for piece in (pieces := iter(reply_to(messages))):
+        said = (held := held + piece).strip()
+        if not any(each.startswith(said) for each in earlier):
+            yield held
+            yield from pieces
+            return
+    if held:
+        yield from reply_to(messages[-1:]) if held.strip() in earlier else [held]
 
 
 def prompt_room(model: ChatModel, max_tokens: int) -> int:

@@ -19,7 +19,8 @@ class EpisodicConfig:
     Attributes:
         backbone: A Hugging Face name or a folder.
         state_bytes: The state has as many slots as fit in this.
-        key_dim: Size of a key, at a byte a number.
+        encoder: A sentence encoder, whose signs are the keys. Without one, keys are learnt.
+        key_dim: The bytes of a key: an eighth of the encoder's width, if there is one.
         taps: The reader sees the residual stream after this many layers, and runs no further.
         plain_layers: How many layers at the bottom have no adapter.
         open_layers: How many layers at the top look both ways while the reader runs them.
@@ -34,6 +35,7 @@ class EpisodicConfig:
     kind: str = KIND
     backbone: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     state_bytes: int = 2**22
+    encoder: str = ""
     key_dim: int = 48
     taps: tuple[int, ...] = (12, 16, 20)
     plain_layers: int = 8

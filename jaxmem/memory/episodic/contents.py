@@ -1,16 +1,22 @@
 """What a state holds, as text."""
 
 import dataclasses
+import datetime
 import functools
+from collections.abc import Iterable
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Int
 
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.memory.episodic import matching
-from jaxmem.memory.episodic.labels import Labels
+from jaxmem.memory.episodic.labels import SPEAKER, TIME, Labels, moments
 from jaxmem.memory.episodic.packing import names_of
-from jaxmem.memory.episodic.slots import PARTS, EpisodicState
+from jaxmem.memory.episodic.slots import OPENS_TEXT, PARTS, EpisodicState
+from jaxmem.text.outline import leans_back, said
+
+_TURN_SENTENCES = 4  # How far back in a turn its question is looked for.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +25,8 @@ class Episode:
 
     Attributes:
         id: Names it to `forget`, for as long as the state holds it. None is used twice.
-        score: From `recall`, the chance that this is the one asked about if any is; else None.
+        score: From `recall`, the chance that this is the one asked about; else None.
+        reply_to: From `recall`, what it answers in the turn before, if it is a reply.
     """
 
     id: int
@@ -28,6 +35,7 @@ class Episode:
     time: str | None = None
     source: str | None = None
     score: float | None = None
+    reply_to: str | None = None
 
 
 class Contents:
@@ -56,7 +64,29 @@ class Contents:
 
     def episode(self, place: int, score: float | None = None) -> Episode:
         speaker, time, source = (name or None for name in self.labels(place))
-        return Episode(int(self.slots.id[place]), self.text(place), speaker, time, source, score)
+        asked = None if score is None else self.prompt(place)
+        reply_to = None if asked is None else self.text(asked)
+        id_, text = int(self.slots.id[place]), self.text(place)
+        return Episode(id_, text, speaker, time, source, score, reply_to)
+
+    def prompt(self, place: int) -> int | None:
+        """The question in the turn before, or else the sentence there that this one leans on."""
+        if (last := self.before(place)) is None:
+            return None
+        speakers, leans = self.slots.labels[:, SPEAKER], leans_back(self.text(place))
+        if speakers[last] == speakers[place]:
+            return last if leans and self.is_question(last) else None
+        each: int | None = last
+        for _ in range(_TURN_SENTENCES):
+            if each is None or speakers[each] != speakers[last]:
+                break
+            if self.is_question(each):
+                return each
+            each = self.before(each)
+        return last if leans and speakers[last] and speakers[place] else None
+
+    def is_question(self, place: int) -> bool:
+        return said(self.text(place)).endswith(("?", "\uff1f"))
 
     def before(self, place: int) -> int | None:
         """The episode that was written just before, from the same source, if it is still held."""
@@ -64,6 +94,54 @@ class Contents:
         if place and serial[place - 1] + 1 == serial[place] and source[place - 1] == source[place]:
             return place - 1 - int(self.slots.part[place - 1])
         return None
+
+    def after(self, place: int) -> int | None:
+        following = place + self.size(place)
+        is_held = following < len(self.slots.serial) and self.before(following) == place
+        return following if is_held else None
+
+    def date(self, place: int) -> datetime.date | None:
+        return datetime.date.fromordinal(self.days[place]) if self.is_dated[place] else None
+
+    @property
+    def days(self) -> Int[np.ndarray, " N"]:
+        """The ordinal of each slot's date, where it was written, or 0."""
+        return self._times[0]
+
+    @functools.cached_property
+    def is_dated(self) -> Bool[np.ndarray, " N"]:
+        return self.days > 0
+
+    @functools.cached_property
+    def today(self) -> datetime.date | None:
+        """The latest date that is held, so that a question means the same on any day."""
+        return self.date(int(self.days.argmax()))
+
+    @functools.cached_property
+    def order(self) -> Int[np.ndarray, " N"]:
+        """Each slot's place by date, and then by when it was written.
+
+        One without a date takes that of the line above it, or else the latest so far.
+        """
+        seconds, rows = self._times[1], np.arange(len(self.days))
+        anchor = np.maximum.accumulate(rows * (self.is_dated | (self.slots.opens == OPENS_TEXT)))
+        when = np.where(self.is_dated, seconds, np.maximum.accumulate(seconds))[anchor]
+        return np.argsort(np.argsort(when, stable=True)).astype(np.int32)
+
+    def in_order(self, places: Iterable[int]) -> list[int]:
+        return sorted(places, key=self.order.__getitem__)
+
+    @functools.cached_property
+    def _times(self) -> Int[np.ndarray, "2 N"]:
+        """Days as ordinals, and seconds on one clock, on which a time without a zone is UTC."""
+        pairs = self.slots.labels[:, TIME:].astype(np.int64) @ [len(self.names), 1]
+        _, firsts, inverse = np.unique(pairs, return_index=True, return_inverse=True)
+        times = np.zeros((2, len(firsts)), np.int64)
+        for at, x in enumerate(moments(np.array(self.names, object)[self.slots.labels[firsts]])):
+            if x:
+                clock = x.replace(tzinfo=None) - datetime.datetime.min
+                times[:, at] = x.toordinal(), (clock - (x.utcoffset() or clock * 0)).total_seconds()
+        return times[:, inverse]
 
     def headings(self, place: int) -> list[int]:
         return [int(each) for each in self._headings[:, place] if each >= 0]

@@ -20,7 +20,7 @@ from jaxmem.text.words import UNKNOWN
 VERDICTS = (UNKNOWN, "yes", "no")
 """The replies that are not copied."""
 
-MARKS = 6
+MARKS, _WORD_MARKS = 10, 6  # A memory without an encoder takes only the first ones.
 SPAN_TOKENS = 64
 RULED_OUT = -1e9
 
@@ -35,7 +35,7 @@ class Page(NamedTuple):
 
     ids: Int[AnyArray, "*B T"]
     segments: Int[AnyArray, "*B T"]  # The question's number in its row, from 1; 0 is padding.
-    marks: Float[AnyArray, "*B T MARKS"]  # What plain matching of words says of each token.
+    marks: Float[AnyArray, "*B T MARKS"]  # What recall and matching of words say of it.
     lines: Int[AnyArray, "*B T"]  # A span stays in one line. The question is 0, and has none.
     may_start: Bool[AnyArray, "*B T"]
     may_end: Bool[AnyArray, "*B T"]
@@ -96,8 +96,9 @@ class Extractor(nnx.Module):
         size, width = decoder.config.hidden_size, config.width
         adapted = range(config.plain_layers, config.taps[-1])
         self.adapters = nnx.List(Adapters(decoder.layers[i], config.rank, rngs) for i in adapted)
-        self.marks_below = nnx.Param(jnp.zeros((MARKS, size)))
-        self.marks_above = nnx.Param(jax.random.normal(rngs(), (MARKS, width)) / 2)
+        self.marks = MARKS if config.encoder else _WORD_MARKS
+        self.marks_below = nnx.Param(jnp.zeros((self.marks, size)))
+        self.marks_above = nnx.Param(jax.random.normal(rngs(), (self.marks, width)) / 2)
         # A few channels of a residual stream dwarf the rest. Measured once, and never trained.
         self.centre = nnx.Param(jnp.zeros(len(config.taps) * size))
         self.spread = nnx.Param(jnp.ones(len(config.taps) * size))
@@ -112,7 +113,9 @@ class Extractor(nnx.Module):
             decoder.embed(page.ids), mask, stop=config.plain_layers, segments=page.segments
         )
         size = jnp.sqrt(jnp.mean(jnp.square(hidden.astype(jnp.float32)), -1, keepdims=True))
-        hidden += (size * (page.marks @ self.marks_below[...])).astype(hidden.dtype)
+        hidden += (size * (page.marks[..., : self.marks] @ self.marks_below[...])).astype(
+            hidden.dtype
+        )
         view, found = view_of(decoder.config, mask, None, page.segments), [hidden]
         for layer, adapters in zip(
             decoder.layers[config.plain_layers :], self.adapters, strict=False
@@ -127,7 +130,8 @@ class Extractor(nnx.Module):
         dtype, segments = decoder.dtype, page.segments
         centre, spread = jax.lax.stop_gradient((self.centre[...], self.spread[...]))
         features = jnp.clip((self.taps(decoder, page) - centre) / spread, -6, 6)
-        hidden = self.project(features, dtype) + page.marks @ self.marks_above[...]
+        hidden = self.project(features, dtype)
+        hidden += page.marks[..., : self.marks] @ self.marks_above[...]
         for block in self.blocks:
             hidden = block(hidden, segments, dtype)
         hidden = unit_rms(hidden)

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, UInt
+from jaxtyping import Array, Bool, Float, Int, UInt
 
-from jaxmem.memory.episodic import matching
+from jaxmem.memory.episodic import matching, meaning
 from jaxmem.memory.episodic.config import EpisodicConfig
-from jaxmem.memory.episodic.slots import SlotTable
+from jaxmem.memory.episodic.slots import AnyArray, SlotTable
 from jaxmem.memory.episodic.terms import Query
 from jaxmem.memory.norms import unit_rms
 
@@ -26,10 +26,20 @@ _PACE = 8.0  # Adam moves a parameter slowly, and the few below must move by who
 _FIRST_CREDITS = (2.0, -1.0, -2.0, -1.0, -1.5, 0.0, -1.5, -2.0)  # Logits, for `matching.PLACES`.
 
 
+class Scope(NamedTuple):
+    """What a search knows of each slot from its labels."""
+
+    allowed: Bool[AnyArray, " N"]
+    roles: Int[AnyArray, " N"]  # What its speaker is to the question; see `speakers`.
+    order: Int[AnyArray, " N"]  # Its place in order of time.
+
+
 class Scores(NamedTuple):
     total: Float[Array, " N"]  # The logit that the episode has the answer.
     own: UInt[Array, " N"]  # The terms that it has itself.
     coverage: Float[Array, " N"]  # The share of the terms' weight that it gets.
+    similarity: Float[Array, " N"]  # Of its key and the query's.
+    match: Float[Array, ""]  # The logit that any episode has the answer.
 
 
 class Finder(nnx.Module):
@@ -39,8 +49,12 @@ class Finder(nnx.Module):
         self.up = nnx.Linear(3 * width, width, rngs=rngs)
         self.down = nnx.Linear(width, width, kernel_init=zeros, rngs=rngs)
         self.attend = nnx.Linear(width, 2, kernel_init=zeros, rngs=rngs)
-        self.key = nnx.Linear(width, config.key_dim, use_bias=False, rngs=rngs)
-        self.ask = nnx.Linear(width, config.key_dim, kernel_init=zeros, rngs=rngs)
+        if config.encoder:
+            self.judge = meaning.Judge(8 * config.key_dim, rngs)
+        else:
+            self.key = nnx.Linear(width, config.key_dim, use_bias=False, rngs=rngs)
+            self.ask = nnx.Linear(width, config.key_dim, kernel_init=zeros, rngs=rngs)
+        self.learns_keys = not config.encoder
         self.appraise = nnx.Linear(width, 1, kernel_init=zeros, rngs=rngs)
         self.stress = nnx.Linear(width, 1, kernel_init=zeros, rngs=rngs)
         self.credits = nnx.Param(jnp.array(_FIRST_CREDITS) / _PACE)
@@ -54,7 +68,7 @@ class Finder(nnx.Module):
         mean = hidden.sum(axis=-2) / jnp.maximum(slots.length, 1)[:, None]
         appraisal = _PACE * self.appraise(unit_rms(mean))[:, 0]
         worth = jax.nn.sigmoid(appraisal[jnp.arange(len(appraisal)) - slots.part])
-        return _KEY_STEPS * unit_rms(self.key(pooled)), worth
+        return _KEY_STEPS * unit_rms(self.key(pooled)) if self.learns_keys else slots.key, worth
 
     def rescale_worth(self, factor: float, shift: float) -> None:
         """Changes every worth's logit, in place."""
@@ -64,10 +78,16 @@ class Finder(nnx.Module):
             shift / _PACE
         )
 
-    def score(self, embeddings: Float[Array, "V D"], slots: SlotTable, query: Query) -> Scores:
+    def score(
+        self, embeddings: Float[Array, "V D"], slots: SlotTable, query: Query, scope: Scope
+    ) -> Scores:
         hidden, pooled = self._encode(embeddings, query.ids, query.length, 1)
-        wanted = unit_rms(self.key(pooled) + self.ask(pooled))
-        cosines = slots.key.astype(jnp.float32) @ wanted / (_KEY_STEPS * len(wanted))
+        if self.learns_keys:
+            wanted = unit_rms(self.key(pooled) + self.ask(pooled))
+            cosines = slots.key.astype(jnp.float32) @ wanted / (_KEY_STEPS * len(wanted))
+            cosines = matching.over_episode(slots, cosines, jnp.maximum)
+        else:
+            cosines = self.judge.similarity(slots.key, query.vector)
         is_first = (slots.serial > 0) & (slots.part == 0)
 
         masks = matching.find(slots, query)
@@ -91,12 +111,25 @@ class Finder(nnx.Module):
         length = jnp.log((tokens + 8) / 40)
         total = (
             shared * jnp.exp(words / 4 - 0.5 - brevity / 4 * length)
-            + 2 * jnp.exp(keys) * matching.over_episode(slots, cosines, jnp.maximum)
+            + 2 * jnp.exp(keys) * cosines
             + prior * length
         )
         is_about = ~query.required.any() | (found[0] & query.required).any(axis=1)
-        total = jnp.where(is_first & is_about, total, NOTHING)
-        return Scores(total, masks[0], shared / (weights.sum() + 1e-6))
+        total = jnp.where(is_first & is_about & scope.allowed, total, NOTHING)
+        coverage, own = (x / (weights.sum() + 1e-6) for x in (shared, found[0] @ weights))
+        if self.learns_keys:
+            return Scores(total, masks[0], coverage, cosines, jnp.array(jnp.inf))
+
+        scores, best = jax.lax.top_k(total, min(meaning.CANDIDATES, len(total)))
+        gains, match = self.judge(
+            query.vector,
+            scores,
+            slots.key[jnp.stack([best, jnp.maximum(best - 1, 0)], axis=1)],
+            jnp.stack([2 * coverage, 2 * own, length], axis=1)[best],
+            scope.roles[best],
+            scope.order[best],
+        )
+        return Scores(total.at[best].add(gains), masks[0], coverage, cosines, match)
 
     def _encode(
         self,

@@ -15,13 +15,14 @@ from jaxmem import ops, settings
 from jaxmem.backbone import Backbone, Completion
 from jaxmem.backbone.batching import bucket
 from jaxmem.errors import InputError
-from jaxmem.memory import storage
+from jaxmem.memory import storage, weights
 from jaxmem.memory.episodic import adding, editing, labels, packing, recall, slots, update, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer, within
 from jaxmem.memory.episodic.chat import REPLY_TOKENS, Chat, Listener, Model
 from jaxmem.memory.episodic.config import KIND, EpisodicConfig
 from jaxmem.memory.episodic.contents import Contents, Episode
-from jaxmem.memory.episodic.finder import NOTHING, Finder
+from jaxmem.memory.episodic.finder import NOTHING
+from jaxmem.memory.episodic.index import Index
 from jaxmem.memory.episodic.labels import Where
 from jaxmem.memory.episodic.network import EpisodicNetwork, abstract_network
 from jaxmem.memory.episodic.slots import EpisodicState, SlotTable
@@ -30,6 +31,8 @@ from jaxmem.memory.sources import LabelledText
 from jaxmem.text.normalizing import normalize
 
 logger = logging.getLogger(__name__)
+
+_SLOW_TO_MIGRATE = 1000  # Slots.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -79,13 +82,12 @@ class EpisodicMemory(Memory):
         rows = adding.with_texts(tokenizer, held, written, texts, replace, append)
         if not evict:
             update.require_room(rows, size)
-        rows = writing.with_keys(*self._encoder, rows, written, self._by_worth)
-        return _written(rows, size, written)
+        return _written(self._index.with_keys(rows, written), size, written)
 
     def feed(self, state: EpisodicState, chunks: Iterable[str]) -> EpisodicState:
         entries = functools.partial(writing.entries, self.backbone.tokenizer)
         new = (entry for text in chunks for entry in entries(text))
-        return writing.write(*self._encoder, self._checked(state), new, self._by_worth)[0]
+        return writing.write(self._index, self._checked(state), new)[0]
 
     def occupancy(self, state: EpisodicState) -> float:
         """The share of slots that text and labels take."""
@@ -119,9 +121,10 @@ class EpisodicMemory(Memory):
         if not isinstance(limit, numbers.Integral) or limit < 1:
             raise InputError(f"limit must be at least 1, and a whole number, but is {limit!r}")
         contents = self.contents(self.select(state, **where))
-        chances = self._chances(contents, query)
-        best = np.argsort(chances, stable=True)[::-1][:limit]  # Of equals, the later first.
-        return [contents.episode(contents.places[i], float(np.exp(chances[i]))) for i in best]
+        _, scope, found, _ = recall.recall(self._index, contents, query)
+        places = [place for place in contents.places if scope.allowed[place]]
+        best = np.lexsort((contents.order[places], found.chances[places]))[::-1][:limit]
+        return [contents.episode(places[i], found.score(places[i])) for i in best]
 
     def episodes(self, state: EpisodicState, **where: Unpack[Where]) -> list[Episode]:
         """All that the state holds, oldest first."""
@@ -186,7 +189,7 @@ class EpisodicMemory(Memory):
         """A function from a query to a score for each text: that of its best sentence."""
         numbered = [LabelledText(text, source=str(number)) for number, text in enumerate(texts)]
         rows = adding.with_texts(self.backbone.tokenizer, self._rows(self._blank(0)), 0, numbered)
-        rows = writing.with_keys(*self._encoder, rows, 0, self._by_worth)
+        rows = self._index.with_keys(rows, 0)
         size = bucket(packing.slots_needed(rows), 256)  # Recall is compiled for each size.
         contents = self.contents(packing.pack(rows, size, 0))
         owners = rows.labels[rows.part == 0, labels.SOURCE].astype(int)
@@ -194,7 +197,9 @@ class EpisodicMemory(Memory):
         def scores(query: str) -> np.ndarray:
             best = np.full(len(texts), NOTHING)
             if len(owners) and normalize(query):
-                np.maximum.at(best, owners, self._chances(contents, query))
+                asked = self._index.query(query), recall.scope_of(contents, query)
+                chances = recall.search(self._index, contents, *asked).chances
+                np.maximum.at(best, owners, chances[contents.places])
             return best
 
         return scores
@@ -222,7 +227,7 @@ class EpisodicMemory(Memory):
 
     @functools.cached_property
     def answerer(self) -> Answerer:
-        return Answerer(self.backbone, self.network)
+        return Answerer(self.config, self.backbone, self.network)
 
     @functools.cached_property
     def chatter(self) -> Chat:
@@ -230,11 +235,6 @@ class EpisodicMemory(Memory):
 
     def contents(self, state: EpisodicState) -> Contents:
         return Contents(self._checked(state), self.backbone.tokenizer)
-
-    def _chances(self, contents: Contents, query: str) -> np.ndarray:
-        """For each of `contents.places`, the log-probability that `query` is about it."""
-        found = recall.search(*self._encoder, contents.on_device, self.answerer.query(query))
-        return np.asarray(found.chances)[contents.places]
 
     @property
     def _dimensions(self) -> tuple[int, int]:
@@ -244,12 +244,8 @@ class EpisodicMemory(Memory):
         return slots.blank_state(size, *self._dimensions)
 
     @property
-    def _encoder(self) -> tuple[Finder, jax.Array]:
-        return self.answerer.finder, self.answerer.embeddings
-
-    @property
-    def _by_worth(self) -> bool:
-        return self.config.forgets != "oldest"
+    def _index(self) -> Index:
+        return self.answerer.index
 
     def _rows(self, state: EpisodicState) -> SlotTable:
         return packing.unpack(self._checked(state))
@@ -286,7 +282,14 @@ class EpisodicMemory(Memory):
     def _from_file(
         self, arrays: storage.Arrays, header: dict[str, Any], path: Path
     ) -> EpisodicState:
-        return packing.from_arrays(arrays, header, path)
+        written_by = header["fingerprint"]
+        if written_by == self.fingerprint or (written_by, self.backbone.digest) != weights.REPLACED:
+            storage.check_header(header, {"fingerprint": self.fingerprint}, path)
+            return packing.from_arrays(arrays, header, path)
+        state = packing.from_arrays(arrays, header, path)
+        if len((rows := packing.unpack(state)).serial) > _SLOW_TO_MIGRATE:
+            logger.warning("Making new keys for %s. Its next change will save them.", path)
+        return _repacked(state, self._index.with_keys(rows, 0))
 
 
 def _written(rows: SlotTable, size: int, before: int) -> Written:

@@ -10,15 +10,15 @@ from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.extractor import Extractor
 from jaxmem.memory.episodic.finder import Finder
 
-SIGNS = 7
-"""How many numbers a reply's confidence is made from; see `replies.Candidate`."""
+SIGNS, _WORD_SIGNS = 10, 7
+"""How many of `replies.Candidate.signs` make a confidence, with an encoder and without."""
 
 
 class Calibration(nnx.Module):
     """Fitted on held-out questions when training ends. Until then, the reader's odds decide."""
 
-    def __init__(self) -> None:
-        self.weights: nnx.Param[Float[Array, " SIGNS"]] = nnx.Param(jnp.zeros(SIGNS).at[1].set(1))
+    def __init__(self, signs: int) -> None:
+        self.weights: nnx.Param[Float[Array, " signs"]] = nnx.Param(jnp.zeros(signs).at[1].set(1))
         self.least_confidence = nnx.Param(jnp.array(0.1))
         self.recall_weight = nnx.Param(jnp.array(0.0))  # Of an episode's score, on its spans'.
 
@@ -28,7 +28,7 @@ class EpisodicNetwork(nnx.Module):
         rngs = nnx.Rngs(seed)
         self.finder = Finder(config, decoder.config.hidden_size, rngs)
         self.reader = Extractor(config, decoder, rngs)
-        self.calibration = Calibration()
+        self.calibration = Calibration(SIGNS if config.encoder else _WORD_SIGNS)
 
 
 def abstract_network(config: EpisodicConfig, decoder: Decoder) -> EpisodicNetwork:

@@ -7,21 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from jaxmem.memory.episodic import pages, recall, slots, writing
+from jaxmem.memory.episodic import pages, recall, writing
 from jaxmem.memory.episodic.answering import Answer, Answerer
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.slots import EpisodicState
+from jaxmem.memory.episodic.speakers import USER
 from jaxmem.memory.episodic.terms import word_hash
 from jaxmem.text.sentences import split_sentences
 from jaxmem.text.words import content_words
 
-USER = "user"
-"""The speaker of the user's turns in a state."""
-
 _ROOM = 160  # Tokens. A small model is misled by more.
 # The share of a message's terms that an episode covers if it bears on it, and if it is about it.
 _RELEVANT, _ABOUT = 0.1, 0.5
-_HINT, _HINT_TOKENS, _SURE_ENOUGH = "Likely answer: ", 56, 0.4
+_QUESTION_TOKENS, _SURE_ENOUGH = 56, 0.5
 _ASKING = re.compile(r"\s*(?:what|where|when|who|whose|which|why|how)\b", re.IGNORECASE)
 _QUESTION_MARK, _FULL_STOP = re.compile(r"[?\uff1f]\W*$"), re.compile(r"[.!:]\W*$")
 _GOES_ON = re.compile(r"\W*(?:and|but|so|also|(?:what|how) (?:about|else))\b", re.IGNORECASE)
@@ -42,40 +40,44 @@ class NoteTaker:
         if not (query := _query(turns)):
             return ""
         is_echo, is_question = self._echoes(contents, message), self._questions(contents)
+        index, is_statement = self._answerer.index, ~(is_echo | is_question)
         # Questions match each other best. Left in, they would take every candidate's place.
-        everything = slots.without(contents.on_device, is_echo)
-        contents.on_device = slots.without(everything, is_question)
-        recalled = self._answerer.retrieve(contents, query)
+        recalled = recall.recall(index, contents, query, is_statement)
         coverage, given, telling = recalled.found.coverage, [], []
         if (is_question & ~is_echo).any():
-            found = self._search(everything, query)
+            found = self._search(contents, query, ~is_echo)
             if telling := _telling_question(contents, found, is_question, query):
                 coverage = found.coverage
         # A question may be answered in other words, but small talk needs no notes.
         if coverage < _RELEVANT and not any(map(_is_question, split_sentences(message))):
             return ""
-        if leans := bool(turns[:-1]) and _leans_back(message):  # The subject may yet be new.
-            found = self._search(contents.on_device, message)
+        if turns[:-1] and _leans_back(message):  # The subject may yet be new.
+            found = self._search(contents, message, is_statement)
             given = [int(found.best[0])] if found.coverage >= _ABOUT else []
-        barred = np.flatnonzero(is_echo | is_question).tolist()
-        if answer := None if leans else self._answer(contents, message, barred):
+        elif answer := self._answer(contents, message, is_statement):
+            # Alone, since a small model would as soon repeat an old value or somebody else's.
             cited = {each.id for each in answer.episodes}
             given = [place for place in contents.places if contents.slots.id[place] in cited]
-        places = recall.chosen(contents, recalled, _ROOM, [x for x in given if x >= 0], barred)
-        notes, _ = pages.render(contents, sorted({*places, *telling}))
-        return f"{notes}\n{_HINT}{answer.text}" if answer else notes
+            context = (x for place in given for x in recall.companions(contents, place, True))
+            return pages.render(contents, contents.in_order({*given, *context}))[0]
+        places = recall.chosen(contents, recalled, _ROOM, [x for x in given if x >= 0])
+        return pages.render(contents, contents.in_order({*places, *telling}))[0]
 
-    def _answer(self, contents: Contents, message: str, barred: Sequence[int]) -> Answer | None:
+    def _answer(
+        self, contents: Contents, message: str, allowed: Bool[np.ndarray, " N"]
+    ) -> Answer | None:
         """The memory's own reply, if it is sure enough: it reads better than a small chat model."""
         asked = [sentence for sentence in split_sentences(message) if _is_question(sentence)]
-        if len(asked) != 1 or self._tokenizer.count(asked[0]) > _HINT_TOKENS:
+        if len(asked) != 1 or self._tokenizer.count(asked[0]) > _QUESTION_TOKENS:
             return None
-        answer = self._answerer.answer(contents, asked[0], _HINT_TOKENS, barred)
+        answer = self._answerer.answer(contents, asked[0], _QUESTION_TOKENS, allowed)
         return answer if answer.episodes and answer.confidence >= _SURE_ENOUGH else None
 
-    def _search(self, held: slots.SlotTable, text: str) -> recall.Found:
-        answerer = self._answerer
-        return recall.search(answerer.finder, answerer.embeddings, held, answerer.query(text))
+    def _search(
+        self, contents: Contents, text: str, allowed: Bool[np.ndarray, " N"]
+    ) -> recall.Found:
+        index, scope = self._answerer.index, recall.scope_of(contents, text, allowed)
+        return recall.search(index, contents, index.query(text), scope)
 
     def _echoes(self, contents: Contents, message: str) -> Bool[np.ndarray, " N"]:
         """The slots of `message` itself, if it is what was written last."""

@@ -6,15 +6,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxmem.backbone.tokenizer import Tokenizer
+from jaxmem.memory.episodic import recall, speakers
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.extractor import MARKS, Page
 from jaxmem.memory.episodic.terms import word_hash
-from jaxmem.text.outline import names_speaker
-from jaxmem.text.tokens import Tokenizer
+from jaxmem.text.dates import asks_time
+from jaxmem.text.outline import names_speaker, without_time
 from jaxmem.text.words import content_words, unbreakable
 
 _OPENING = "Question: "
-_ASKS, _SHARED, _UNMET, _UNMET_NAME, _COVERAGE, _LAST_OF_THE_BEST = range(MARKS)
+_ASKS, _SHARED, _UNMET, _UNMET_NAME, _COVERAGE, _LAST_OF_THE_BEST, _RECALL = range(7)
+_SPARE_TOKENS = (0, 12, 32, 96)
+_FRAME_TOKENS = 8  # "Question:", line breaks, and some slack for the estimate of labels.
 
 
 class Extent(NamedTuple):
@@ -40,11 +44,40 @@ class ExtractorInput(NamedTuple):
         return next(extent.place for extent in self.extents if start < extent.end)
 
 
+def fitted(
+    tokenizer: Tokenizer,
+    contents: Contents,
+    recalled: recall.Recalled,
+    size: int,
+    limit: int,
+    given: Sequence[int] = (),
+    barred: Sequence[int] = (),
+) -> ExtractorInput:
+    """A page of about `size` tokens, and at most `limit`. See `recall.chosen` for the rest."""
+    # Dates take much room, and the page's order stands for them unless they are asked about.
+    asked = {word.text for word in content_words(recalled.question)}
+    times = " ".join(contents.labels(place)[1] for place in recalled.found.best if place >= 0)
+    with_times = asks_time(recalled.question) or any(x.text in asked for x in content_words(times))
+    room = size - tokenizer.count(recalled.question) - _FRAME_TOKENS
+    for spare in _SPARE_TOKENS:  # A page that is cut short would lose its latest statement.
+        places = recall.chosen(contents, recalled, room - spare, given, barred, with_times)
+        shown = extractor_input(tokenizer, contents, recalled, places, limit, with_times)
+        if shown.offsets[-1, 1] == len(shown.text):
+            break
+    return shown
+
+
 def extractor_input(
-    tokenizer: Tokenizer, contents: Contents, question: str, places: Sequence[int], limit: int
+    tokenizer: Tokenizer,
+    contents: Contents,
+    recalled: recall.Recalled,
+    places: Sequence[int],
+    limit: int,
+    with_times: bool = True,
 ) -> ExtractorInput:
     """At most `limit` tokens. An estimate chose `places`, so the last may be cut short."""
-    text, extents = render(contents, places, opening=f"{_OPENING}{question}\n", gap="\n\n")
+    opening = f"{_OPENING}{recalled.question}\n"
+    text, extents = render(contents, places, opening, "\n\n", with_times)
     [(ids, spans)] = tokenizer.encode_with_offsets([text])
     ids, spans = ids[:limit], spans[:limit]
     starts = np.array([end - len(text[start:end].lstrip()) for start, end in spans])
@@ -61,7 +94,7 @@ def extractor_input(
     page = Page(
         ids=np.array(ids, np.int32),
         segments=np.ones(len(ids), np.int32),
-        marks=_marks(text, offsets, len(_OPENING) + len(question), extents),
+        marks=_marks(text, len(opening) - 1, extents, recalled)[starts],
         lines=lines.astype(np.int32),
         may_start=is_text & ~inside[starts] & ~np.roll(is_cut, 1),
         may_end=is_text & ~inside[ends] & ~is_cut,
@@ -83,7 +116,11 @@ def row_of(pages: Sequence[Page], length: int) -> Page:
 
 
 def render(
-    contents: Contents, places: Sequence[int], opening: str = "", gap: str = "\n"
+    contents: Contents,
+    places: Sequence[int],
+    opening: str = "",
+    gap: str = "\n",
+    with_times: bool = True,
 ) -> tuple[str, list[Extent]]:
     """Episodes as lines of "(time) speaker: text". Sentences that ran on when written do so here.
 
@@ -93,7 +130,8 @@ def render(
     text = opening
     extents: list[Extent] = []
     for place in places:
-        said, (speaker, time, _) = contents.text(place), contents.labels(place)
+        speaker, time, _ = contents.labels(place)
+        said = without_time(contents.text(place), time)
         follows = bool(extents) and contents.before(place) == extents[-1].place
         if follows and not contents.slots.opens[place]:
             text, prefix = text + " ", extents[-1].prefix
@@ -101,7 +139,7 @@ def render(
             if text:
                 text += "\n" if follows or not extents else gap
             start, is_named = len(text), bool(speaker) and names_speaker(said, speaker)
-            text += f"({time}) " if time and time not in said else ""
+            text += f"({time}) " if with_times and time and time not in said else ""
             text += f"{speaker}: " if speaker and not is_named else ""
             prefix = (start, len(text) + (said.index(": ") if is_named else 0))
         extents.append(Extent(place, len(text), len(text) + len(said), prefix))
@@ -109,7 +147,9 @@ def render(
     return text, extents
 
 
-def _marks(text: str, offsets: np.ndarray, asked: int, extents: Sequence[Extent]) -> np.ndarray:
+def _marks(
+    text: str, asked: int, extents: Sequence[Extent], recalled: recall.Recalled
+) -> np.ndarray:
     by_character = np.zeros((len(text) + 1, MARKS), np.float32)
     by_character[:asked, _ASKS] = 1
     words = [(word_hash(w.text), w.start, w.end) for w in content_words(text) if w.start > 0]
@@ -131,4 +171,12 @@ def _marks(text: str, offsets: np.ndarray, asked: int, extents: Sequence[Extent]
     if any(counts):
         last = extents[len(counts) - 1 - int(np.argmax(counts[::-1]))]
         by_character[last.start : last.end, _LAST_OF_THE_BEST] = 1
-    return by_character[offsets[:, 0]]
+    for place, start, end, _ in extents:
+        role, found = recalled.scope.roles[place], recalled.found
+        by_character[start:end, _RECALL:] = (
+            role == speakers.ASKED_ABOUT,
+            role >= speakers.SOMEBODY_ELSE,
+            2 * float(found.similarity[place]),
+            max(1 + float(found.chances[place]) / 6, 0),
+        )
+    return by_character

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 from jaxmem.backbone.decoder import Decoder
 from jaxmem.memory.episodic.extractor import VERDICTS, Extractor, Page
 from jaxmem.memory.episodic.pages import ExtractorInput
-from jaxmem.memory.episodic.recall import Found
+from jaxmem.memory.episodic.recall import Found, Recalled
+from jaxmem.memory.episodic.speakers import ASKED_ABOUT
 from jaxmem.text.words import words
 
 _SPANS = 32
@@ -47,7 +48,8 @@ class Candidate(NamedTuple):
         places: The episodes that it is copied from. Yes and no rest on the best match.
         signs: A constant; the reader's log-odds for it, and against `unknown`; its episode's
             log-probability in recall; how much of the question was matched; whether it is yes or
-            no; and whether it is several spans.
+            no; whether it is several spans; recall's log-odds of a match; how like the question
+            its episode is; and whether the question is about any speaker.
     """
 
     text: str
@@ -63,7 +65,10 @@ class _Span(NamedTuple):
     place: int
 
 
-def candidate(shown: ExtractorInput, best: Best, found: Found, recall_weight: float) -> Candidate:
+def candidate(
+    shown: ExtractorInput, best: Best, recalled: Recalled, recall_weight: float
+) -> Candidate:
+    found = recalled.found
     spans = _spans(shown, best, found, recall_weight)
     unknown, *answers = (float(chance) for chance in best.verdicts)
     # Spans that differ by a word split one belief, so each is backed by those that it overlaps.
@@ -77,15 +82,17 @@ def candidate(shown: ExtractorInput, best: Best, found: Found, recall_weight: fl
         text = ", ".join(part.text for part in parts)
         chance = sum(backing[spans.index(part)] for part in parts)
         places = list(dict.fromkeys(part.place for part in parts))
-    recalled = max(float(np.max(found.chances[places])), np.log(_SURELY))
     signs = [
         1,
         _odds(chance),
         -_odds(unknown),
-        recalled,
+        max(float(np.max(found.chances[places])), np.log(_SURELY)),
         found.coverage,
         is_verdict,
         len(parts) > 1,
+        _odds(float(np.exp(found.match))),
+        4 * np.max(found.similarity[places]),
+        np.any(recalled.scope.roles == ASKED_ABOUT),
     ]
     return Candidate(text, places, np.array(signs, np.float32))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt
+from jaxtyping import Float, Int, UInt
 
 from jaxmem.errors import InputError
 
@@ -119,11 +119,3 @@ def standing(worth: AnyArray, age: AnyArray, size: int) -> AnyArray:
     """A full state of `size` slots evicts the slot whose standing is lowest."""
     is_sheltered = age < max(size // _SHELTERED_SHARE, PARTS)
     return worth.astype(jnp.float32) - AGEING * age / size + 2.0 * is_sheltered
-
-
-@jax.jit
-def without(slots: SlotTable, gone: Bool[Array, " N"]) -> SlotTable:
-    def blanked(table: Array) -> Array:
-        return jnp.where(gone.reshape(-1, *(1,) * (table.ndim - 1)), jnp.zeros_like(table), table)
-
-    return jax.tree.map(blanked, slots)

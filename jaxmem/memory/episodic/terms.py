@@ -31,6 +31,7 @@ class Query(NamedTuple):
     relatives: UInt[AnyArray, "Q R"]  # The closest first.
     places: Int[AnyArray, " Q"]  # The token in which each term ends.
     required: Bool[AnyArray, " Q"]  # If any is set, an episode must have one of those.
+    vector: Float[AnyArray, " E"]  # From the sentence encoder.
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -68,7 +69,7 @@ class Thesaurus:
         return self._found[word]
 
 
-def query_of(tokens: Tokens, thesaurus: Thesaurus) -> Query:
+def query_of(tokens: Tokens, thesaurus: Thesaurus, vector: Float[np.ndarray, " E"]) -> Query:
     ids = tokens.ids[:QUERY_TOKENS]
     query = Query(
         np.pad(np.array(ids, np.int32), (0, QUERY_TOKENS - len(ids))),
@@ -77,6 +78,7 @@ def query_of(tokens: Tokens, thesaurus: Thesaurus) -> Query:
         np.zeros((TERMS, RELATIVES), np.uint16),
         np.zeros(TERMS, np.int32),
         np.zeros(TERMS, bool),
+        vector,
     )
     ends = [end for _, end in tokens.offsets]
     distinct = {word_hash(word.text): word for word in content_words(tokens.text)}
@@ -91,8 +93,8 @@ def redirected(query: Query, answered: set[int], names: Sequence[int]) -> Query:
     """A second hop: `query` without the terms that are `answered`, about one of `names`."""
     kept = [number for number, term in enumerate(query.terms) if term and term not in answered]
     kept, names = kept[: TERMS // 2], names[: TERMS // 2]
-    terms, relatives, places, required = map(np.zeros_like, query[2:])
+    terms, relatives, places, required = map(np.zeros_like, query[2:6])
     for new, old in ((terms, query.terms), (relatives, query.relatives), (places, query.places)):
         new[: len(kept)] = old[kept]
     terms[TERMS - len(names) :], required[TERMS - len(names) :] = names, True
-    return Query(query.ids, query.length, terms, relatives, places, required)
+    return query._replace(terms=terms, relatives=relatives, places=places, required=required)

@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from jaxmem.memory.episodic import packing, slots, update
-from jaxmem.memory.episodic.finder import Finder
+from jaxmem.memory.episodic.index import Index
 from jaxmem.memory.episodic.labels import LABEL_BYTES, Labels
 from jaxmem.memory.episodic.slots import (
     EPISODE_TOKENS,
@@ -26,7 +24,6 @@ from jaxmem.text.outline import in_context, outline
 from jaxmem.text.tokens import Chunker, Tokenizer, Tokens
 from jaxmem.text.words import content_words
 
-_BLOCKS = (8, 64, 256)  # The only numbers of slots that a write is compiled for.
 _ENTRIES_AT_ONCE = 4096
 
 
@@ -114,44 +111,8 @@ def to_rows(new: Iterable[Entry], like: SlotTable, written: int) -> SlotTable:
     return packing.join(parts)
 
 
-@jax.jit
-def encode(
-    finder: Finder, embeddings: Float[Array, "V D"], block: SlotTable
-) -> tuple[Int[Array, "N K"], Float[Array, " N"]]:
-    """Keys and worth: all that a write computes on a device."""
-    key, worth = finder.describe(embeddings, block)
-    return jnp.round(key).clip(-127, 127).astype(jnp.int8), worth.astype(jnp.float16)
-
-
-def with_keys(
-    finder: Finder, embeddings: Float[Array, "V D"], rows: SlotTable, written: int, by_worth: bool
-) -> SlotTable:
-    """`rows`, with a key and a worth for those after `written`. No block waits for another."""
-    new, encoded = np.flatnonzero(rows.serial > written), []
-    for start in range(0, len(new), _BLOCKS[-1]):
-        some = new[start : start + _BLOCKS[-1]]
-        block = slots.blank_like(rows, next(size for size in _BLOCKS if size >= len(some)))
-        block.tokens[: len(some)], block.length[: len(some)] = rows.tokens[some], rows.length[some]
-        encoded.append(encode(finder, embeddings, block))
-    key, worth = rows.key.copy(), rows.worth.copy()
-    if encoded:
-        key[new], worth[new] = (
-            np.concatenate(blocks)[: len(new)]
-            for blocks in zip(*jax.device_get(encoded), strict=True)
-        )
-        worth[new] = by_worth * worth[new - rows.part[new]]  # An episode's is its first slot's.
-    return rows._replace(key=key, worth=worth)
-
-
-def write(
-    finder: Finder,
-    embeddings: Float[Array, "V D"],
-    state: EpisodicState,
-    new: Iterable[Entry],
-    by_worth: bool = True,
-) -> tuple[EpisodicState, int]:
+def write(index: Index, state: EpisodicState, new: Iterable[Entry]) -> tuple[EpisodicState, int]:
     """The state after `new`, and how many episodes it evicted."""
     held, written = packing.unpack(state), int(state.written)
     rows = update.without_repeats(packing.join([held, to_rows(new, held, written)]))
-    rows = with_keys(finder, embeddings, rows, written, by_worth)
-    return update.stored(rows, len(state.slots.serial), written)
+    return update.stored(index.with_keys(rows, written), len(state.slots.serial), written)

@@ -44,12 +44,14 @@ def calibrated(corpus: Corpus, answerer: Answerer, questions: int) -> Calibratio
         logger.warning("Only %d held-out questions, so confidence is not calibrated.", len(asked))
         return calibration
 
+    count = len(calibration.weights[...])
+
     def tried(weight: float) -> tuple[np.ndarray, np.ndarray]:
         found = [replies.candidate(*considered, weight) for _, _, considered in asked]
         scores = [
             _overlap(each.text, gold) for each, (_, gold, _) in zip(found, asked, strict=True)
         ]
-        return np.array(scores), np.stack([each.signs for each in found]).astype(float)
+        return np.array(scores), np.stack([each.signs[:count] for each in found]).astype(float)
 
     trials = {weight: tried(weight) for weight in _RECALL_WEIGHTS}
     recall_weight = max(trials, key=lambda weight: trials[weight][0].sum())

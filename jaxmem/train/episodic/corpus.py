@@ -8,11 +8,12 @@ import numpy as np
 
 from jaxmem.backbone.tokenizer import Tokenizer
 from jaxmem.data import Stream, StreamSpec, generate_stream
+from jaxmem.data.synthetic import marked_chats
 from jaxmem.data.synthetic.everyday.stream import everyday_stream
 from jaxmem.errors import InputError
 from jaxmem.memory.episodic.writing import Entry, entries
 from jaxmem.train.config import SourceConfig
-from jaxmem.train.episodic.questions import Annotated, annotated
+from jaxmem.train.episodic.questions import Annotated, annotated, stretch
 from jaxmem.train.inputs.sources import GENERATED, Sources
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,9 @@ _HELD_OUT_EVERY = 20
 DRAWS_A_STREAM = 12  # From a generated one.
 _GENERATED_FACTS = 40
 _FROM_STORIES = 0.6
+_STREAMS_ENCODED = 330
+# Encoding a sentence costs a tenth of what training on it does, so a long text comes in stretches.
+_LONG_TEXTS, _STRETCH, _DRAWS_A_STRETCH = ("squad", "fairytaleqa"), 32, 20
 
 
 class Corpus:
@@ -31,6 +35,8 @@ class Corpus:
         self.sources = self._data.sources
         self.annotated = functools.lru_cache(maxsize=4096)(self._annotated)
         self._numbers = functools.cache(self._shuffled)
+        self._in_stretches = _LONG_TEXTS if sources.config.memory.encoder else ()
+        self._whole = functools.lru_cache(maxsize=1024)(self._whole_stream)
 
     def schedule(self, count: int, salt: int) -> list[tuple[SourceConfig, int]]:
         """The source of each of `count` rows, and how many rows that source has had before."""
@@ -48,7 +54,18 @@ class Corpus:
             number, visit = divmod(draw, DRAWS_A_STREAM)
             return 2 * number + held_out, visit
         numbers = self._numbers(source, held_out)
-        return numbers[draw % len(numbers)], draw // len(numbers)
+        visit, which = divmod(draw, len(numbers))
+        if source.name in self._in_stretches and not held_out:
+            part, visit = divmod(visit, _DRAWS_A_STRETCH)
+            return numbers[which] + (1 + part) * len(self._sources.datasets[source]), visit
+        return numbers[which], visit
+
+    def any_draw(self, source: SourceConfig, rng: np.random.Generator, most: int = 2**30) -> int:
+        """With an encoder, one of the first few hundred streams, whose vectors are kept."""
+        draw = int(rng.integers(most))
+        if not self._in_stretches:
+            return draw
+        return draw % (_STREAMS_ENCODED * (DRAWS_A_STREAM if source.name in GENERATED else 1))
 
     def holds_out(self, source: SourceConfig) -> bool:
         return source.name in GENERATED or bool(self._numbers(source, True))
@@ -60,12 +77,12 @@ class Corpus:
         """
         stories = [source for source in self.sources if source.name == "fairytaleqa"]
         if stories and rng.random() < _FROM_STORIES:
-            number, _ = self.drawn(stories[0], int(rng.integers(2**20)))
+            number, _ = self.drawn(stories[0], self.any_draw(stories[0], rng, 2**20))
             told = self.annotated(stories[0], number).entries
             return told[(start := int(rng.integers(len(told)))) : start + sentences]
         start = int(rng.integers(max(len(self._sources.prose), 1)))
-        stretch = " ".join(self._sources.prose[start : start + sentences])
-        return list(entries(self._tokenizer, stretch))
+        text = " ".join(self._sources.prose[start : start + sentences])
+        return list(entries(self._tokenizer, text))
 
     def report_coverage(self) -> None:
         for source in (each for each in self.sources if each.name == "file"):
@@ -87,6 +104,15 @@ class Corpus:
         return rng.permutation(numbers[is_held == held_out]).tolist()
 
     def _annotated(self, source: SourceConfig, number: int) -> Annotated:
+        """Numbers past a data set's last stand for stretches of its streams."""
+        if source.name in GENERATED or number < (count := len(self._sources.datasets[source])):
+            return self._whole(source, number)
+        whole = self._whole(source, number % count)
+        rng = np.random.default_rng([self._data.seed, number])
+        start = int(rng.integers(max(len(whole.entries) - _STRETCH, 0) + 1))
+        return stretch(whole, range(start, start + _STRETCH))
+
+    def _whole_stream(self, source: SourceConfig, number: int) -> Annotated:
         if source.name in GENERATED:
             stream = self._generated(source.name, number)
         else:
@@ -101,6 +127,8 @@ class Corpus:
         split, seed = "validation" if number % 2 else "train", int(rng.integers(2**31))
         if name == "everyday":
             return everyday_stream(split, seed)
+        if name == "chats":
+            return marked_chats.training_stream(split, number // 2)
         spec = StreamSpec(
             split, _GENERATED_FACTS, kinds=self._data.kinds, reverse=self._data.reverse
         )

@@ -7,7 +7,6 @@ Axes: N slots, F facts, E pieces of evidence.
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,8 +15,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.episodic import slots, writing
-from jaxmem.memory.episodic.finder import NOTHING, Finder
+from jaxmem.memory.episodic import slots, speakers, writing
+from jaxmem.memory.episodic.finder import NOTHING, Finder, Scope, Scores
+from jaxmem.memory.episodic.index import Index
+from jaxmem.memory.episodic.labels import SPEAKER
 from jaxmem.memory.episodic.slots import AnyArray, SlotTable
 from jaxmem.memory.episodic.terms import Query
 from jaxmem.text.words import UNKNOWN
@@ -30,6 +31,7 @@ from jaxmem.train.step import Objective
 _OVERFLOW = 6
 _SOFTNESS = 0.1  # Of eviction, in units of worth.
 _EVIDENCE = 4
+_ABSENT_EVERY = 3  # Of the questions, at most one in so many has no answer.
 _PIECES = 16  # The most streams that are joined into one.
 _WITH_PROSE = 0.6
 _TERMS = ("absorption", "teaching", "retention")
@@ -38,49 +40,57 @@ _TERMS = ("absorption", "teaching", "retention")
 class Example(NamedTuple):
     slots: SlotTable
     queries: Query
+    roles: Int[AnyArray, "F N"]
     evidence: Int[AnyArray, "F E"]  # Places, the deciding one first; -1 is padding.
     is_chain: Bool[AnyArray, " F"]  # Any of its episodes will do, since a second hop follows.
+    is_absent: Bool[AnyArray, " F"]  # No episode has the answer.
 
 
 def make_example(
-    corpus: Corpus,
-    query_of: Callable[[str], Query],
-    blank: SlotTable,
-    facts: int,
-    source: SourceConfig,
-    draw: int,
+    corpus: Corpus, index: Index, blank: SlotTable, facts: int, source: SourceConfig, draw: int
 ) -> Example:
     """A stretch of a long stream, or short ones end to end; often amid prose."""
     rng, size = np.random.default_rng(draw), len(blank.serial)
-    with_prose, stored, used, asked = rng.random() < _WITH_PROSE, [], 0, []
-    draws = rng.integers(2**30, size=_PIECES).tolist()
+    with_prose, stored, used, asked, absent = rng.random() < _WITH_PROSE, [], 0, [], []
+    with_prose &= source.name not in ("fairytaleqa", "chats")  # A reply must follow its question.
+    draws = [corpus.any_draw(source, rng) for _ in range(_PIECES)]
     for number in dict.fromkeys(corpus.drawn(source, each)[0] for each in draws):
         entries, questions, _ = corpus.annotated(source, number)
         start = rng.integers(max(len(entries) - size // 3, 1)) * (len(entries) > size // 2)
         places = {}
-        for index in range(start, len(entries)):
-            entry = entries[index]
-            is_break = with_prose and entry.opens and source.name != "fairytaleqa"
+        for at in range(start, len(entries)):
+            entry = entries[at]
+            is_break = with_prose and entry.opens
             added = [*corpus.prose(rng, int(rng.integers(5))), entry] if is_break else [entry]
             if (used := used + sum(each.size for each in added)) > size:
                 break
             stored += added
-            places[index] = used - entry.size
-        asked += [
-            (question, [places[each] for each in reversed(question.evidence)][:_EVIDENCE])
-            for question in questions
-            if question.verdict != UNKNOWN and places.keys() >= set(question.evidence)
-        ]
+            places[at] = used - entry.size
+        for question in questions:
+            is_stated = question.verdict != UNKNOWN or question.kind == "ended"
+            if is_stated and places.keys() >= set(question.evidence):
+                asked.append((question, [places[x] for x in question.evidence[::-1][:_EVIDENCE]]))
+            elif not is_stated or places.keys().isdisjoint(question.evidence):
+                absent.append((question, list[int]()))
         if used > size:
             break
-    asked = [asked[i] for i in rng.permutation(len(asked))[:facts]]
-    evidence, is_chain = np.full((facts, _EVIDENCE), -1, np.int32), np.zeros(facts, bool)
-    for row, (question, at) in enumerate(asked):
-        evidence[row, : len(at)], is_chain[row] = at, question.kind in ("multi_hop", "qa2", "qa3")
-    queries = [query_of(question.text) for question, _ in asked]
-    queries += [query_of("?")] * (facts - len(asked))
+    absent = absent[-(facts // _ABSENT_EVERY) :] if index.config.encoder else []
+    asked = [*(asked[i] for i in rng.permutation(len(asked))[: facts - len(absent)]), *absent]
+    evidence, (is_chain, is_absent) = (
+        np.full((facts, _EVIDENCE), -1, np.int32),
+        np.zeros((2, facts), bool),
+    )
+    for row, (question, rows) in enumerate(asked):
+        evidence[row, : len(rows)], is_absent[row] = rows, not rows
+        is_chain[row] = question.kind in ("multi_hop", "qa2", "qa3", "several", "earlier")
+    texts = [question.text for question, _ in asked] + ["?"] * (facts - len(asked))
     table = writing.to_slots(list(writing.linked(stored)), blank)
-    return Example(table, stacked(queries), evidence, is_chain)
+    if index.config.encoder and (filled := np.flatnonzero(table.serial)).size:
+        table.key[filled] = index.meanings(table, filled)
+    said_by = [entry.labels[SPEAKER] for entry in stored for _ in range(entry.size)]
+    names, numbers = np.unique(said_by + [""] * (size - len(said_by)), return_inverse=True)
+    roles = np.stack([speakers.roles(text, names.tolist(), numbers) for text in texts])
+    return Example(table, stacked(index.queries(texts)), roles, evidence, is_chain, is_absent)
 
 
 @jax.tree_util.register_dataclass
@@ -102,7 +112,12 @@ def _totals(
 ) -> Metrics:
     keys, worth = finder.describe(embeddings, stream.slots)
     held, size = stream.slots._replace(key=keys), len(worth)
-    logits = jax.vmap(lambda query: finder.score(embeddings, held, query).total)(stream.queries)
+
+    def search(query: Query, roles: Int[Array, " N"]) -> Scores:
+        scope = Scope(jnp.ones(size, bool), roles, jnp.arange(size))
+        return finder.score(embeddings, held, query, scope)
+
+    logits, *_, match = jax.vmap(search)(stream.queries, stream.roles)
     is_real, born = stream.evidence[:, 0] >= 0, stream.evidence.max(axis=1)
     marked = stream.evidence[:, :, None] == jnp.arange(size)
     bearing = marked.any(axis=1)
@@ -140,6 +155,10 @@ def _totals(
     )
     sums = {name: count * mean for name, mean in means.items()}
     sums |= {"absorption": -at_birth.sum(), "teaching": -whole.sum()}
+    if not finder.learns_keys:
+        misjudged = jax.nn.softplus(jnp.where(is_real, -match, match))
+        sums["matching"] = jnp.sum(misjudged, where=is_real | stream.is_absent)
+        sums["teaching"] += sums["matching"]
     return sums | {
         "loss": jnp.stack([getattr(weights, name) * sums[name] for name in _TERMS]).sum(),
         "recalled_first": jnp.take_along_axis(sought, logits.argmax(1)[:, None], axis=1).sum(),

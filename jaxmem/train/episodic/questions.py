@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxmem.data import Evidence, Fact, Stream
 from jaxmem.memory.episodic.extractor import VERDICTS
-from jaxmem.memory.episodic.writing import Entry, entries
+from jaxmem.memory.episodic.writing import Entry, entries, linked
 from jaxmem.text.normalizing import normalize, one_line
 from jaxmem.text.tokens import Tokenizer
 from jaxmem.text.words import UNKNOWN, content_words, quotation, stem
@@ -86,6 +86,19 @@ def annotated(stream: Stream, tokenizer: Tokenizer, first_mentions: bool = False
         questions.append(Question(fact.question, verdict, tuple(spans), tuple(evidence), fact.kind))
     usable = [question for question in questions if question.verdict or question.spans]
     return Annotated(stored, usable, len(questions) - len(usable))
+
+
+def stretch(whole: Annotated, kept: range) -> Annotated:
+    """Those entries, with the questions that they answer."""
+    questions = [
+        question._replace(
+            spans=tuple((at - kept.start, text) for at, text in question.spans),
+            evidence=tuple(at - kept.start for at in question.evidence),
+        )
+        for question in whole.questions
+        if question.evidence and all(at in kept for at in question.evidence)
+    ]
+    return Annotated(list(linked(whole.entries[kept.start : kept.stop])), questions, 0)
 
 
 def _starts(sentences: Sequence[str], text: str) -> Iterator[int]:

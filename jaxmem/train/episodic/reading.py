@@ -12,14 +12,14 @@ from jaxtyping import Float, Int
 
 from jaxmem.backbone.batching import bucket
 from jaxmem.backbone.decoder import Decoder
-from jaxmem.memory.episodic import pages, slots, writing
+from jaxmem.memory.episodic import pages, recall, slots, writing
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.contents import Contents
 from jaxmem.memory.episodic.extractor import RULED_OUT, SPAN_TOKENS, VERDICTS, Extractor, Page
 from jaxmem.memory.episodic.slots import AnyArray
 from jaxmem.text.words import UNKNOWN, quotation
 from jaxmem.train.config import SourceConfig
-from jaxmem.train.episodic.corpus import Corpus
+from jaxmem.train.episodic.corpus import DRAWS_A_STREAM, Corpus
 from jaxmem.train.episodic.questions import Question
 from jaxmem.train.inputs.sources import GENERATED
 from jaxmem.train.retention import Metrics
@@ -27,7 +27,7 @@ from jaxmem.train.step import Objective
 
 _TARGETS, _MENTIONS = 24, 3
 # The questions tried for a row, and the least and most of it that a short page takes.
-_NATURAL_PAGES, _GENERATED_PAGES = (4, 0.25, 0.5), (10, 0.08, 0.3)
+_NATURAL_PAGES, _GENERATED_PAGES, _CHAT_PAGES = (4, 0.25, 0.5), (10, 0.08, 0.3), (5, 0.2, 0.45)
 _SHORTEST = 20  # Tokens left in a row, below which no further question is tried.
 # Questions made unanswerable: by asking them of another stream, or by withholding their episode.
 _MISPLACED, _WITHHELD = 0.04, 0.06
@@ -51,8 +51,7 @@ class Held(NamedTuple):
 
 class RowBuilder:
     def __init__(self, corpus: Corpus, answerer: Answerer) -> None:
-        self._corpus, self._answerer = corpus, answerer
-        self._config = answerer.network.reader.config
+        self._corpus, self._config, self._index = corpus, answerer.config, answerer.index
         self.held = functools.lru_cache(maxsize=1024)(self._held)
 
     def posed(
@@ -78,7 +77,8 @@ class RowBuilder:
         shares, several = np.zeros(_TARGETS, np.float32), np.zeros(length, np.float32)
         is_full = rng.random() < (0.5 if progress > 0.8 or source.name == "babi" else 0.1)
         taken, used, filled = [], 0, 0
-        draws, least, most = _GENERATED_PAGES if source.name in GENERATED else _NATURAL_PAGES
+        usual = _GENERATED_PAGES if source.name in GENERATED else _NATURAL_PAGES
+        draws, least, most = _CHAT_PAGES if source.name == "chats" else usual
         for draw in range(number * draws, (number + 1) * draws):
             limit = length if is_full else int(length * rng.uniform(least, most))
             limit = limit if length - used - limit > _SHORTEST else length - used
@@ -111,10 +111,13 @@ class RowBuilder:
             and source.name != "babi"
         ):
             given, barred = [], given
-        recalled = self._answerer.retrieve(contents, question.text)
-        shown = self._answerer.extractor_input(
-            contents, question.text, recalled, limit, given, barred
+        recalled, most = (
+            recall.recall(self._index, contents, question.text),
+            self._config.context_tokens,
         )
+        shown = pages.fitted(self._index.tokenizer, contents, recalled, limit, most, given, barred)
+        if not {extent.place for extent in shown.extents} >= set(given[-1:]):
+            return None
         if not shown.extents or (barred and quotation(question.spans[0][1]).search(shown.text)):
             return None
         if verdict := UNKNOWN if barred else question.verdict:
@@ -123,12 +126,13 @@ class RowBuilder:
         return (shown.page, targets) if all(targets) else None
 
     def _held(self, source: SourceConfig, number: int) -> Held:
-        entries, answerer = self._corpus.annotated(source, number).entries, self._answerer
+        (entries, questions, _), index = self._corpus.annotated(source, number), self._index
+        index.queries([each.text for each in questions[:DRAWS_A_STREAM]])  # In one batch.
         serials = list(itertools.accumulate((entry.size for entry in entries), initial=1))
         size = bucket(serials[-1], 128)
-        state = slots.blank_state(size, self._config.key_dim, len(answerer.embeddings))
-        state, _ = writing.write(answerer.finder, answerer.embeddings, state, entries)
-        contents = Contents(state, answerer.backbone.tokenizer)
+        state = slots.blank_state(size, self._config.key_dim, len(index.embeddings))
+        state, _ = writing.write(index, state, entries)
+        contents = Contents(state, index.tokenizer)
         by_serial = {int(contents.slots.serial[place]): place for place in contents.places}
         places = {at: by_serial[serial] for at, serial in enumerate(serials) if serial in by_serial}
         return Held(contents, places)

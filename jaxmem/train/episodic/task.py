@@ -16,7 +16,9 @@ from jaxmem.memory import EpisodicMemory
 from jaxmem.memory.episodic import slots
 from jaxmem.memory.episodic.answering import Answerer
 from jaxmem.memory.episodic.extractor import Extractor
+from jaxmem.memory.episodic.index import Embed, embedder, remembering
 from jaxmem.memory.episodic.network import EpisodicNetwork, abstract_network
+from jaxmem.memory.storage import leaf_name, named_arrays
 from jaxmem.sharding import to_host
 from jaxmem.train.episodic import calibration, finding, reading
 from jaxmem.train.episodic.config import EpisodicTrainingConfig
@@ -73,6 +75,24 @@ class EpisodicTask(Task[EpisodicTrainingConfig]):
         network.reader.spread = nnx.Param(seen.std(axis=0) + 1e-3)
         return network
 
+    def adopted(self, network: EpisodicNetwork) -> EpisodicNetwork:
+        """With an encoder gained or lost, weights stay as far as they fit, and the rest is new."""
+        if network.finder.learns_keys != bool(self.config.memory.encoder):
+            return network
+        given, config = named_arrays(network), self.config
+
+        def kept(path: jax.tree_util.KeyPath, new: jax.Array) -> np.ndarray:
+            if (old := given.get(leaf_name(path))) is None:
+                return to_host(new)
+            return (
+                np.concatenate([old, np.zeros(new.shape, old.dtype)])[: len(new)]
+                if old.ndim
+                else old
+            )
+
+        fresh = jax.jit(lambda x: EpisodicNetwork(config.memory, x, config.seed))
+        return jax.tree.map_with_path(kept, fresh(self.backbone.decoder))
+
     def objective(self, phase: str) -> Objective:
         cls = finding.FinderObjective if phase == "warmup" else reading.ReaderObjective
         return cls(getattr(self.config, phase), self.config.loss)
@@ -82,19 +102,19 @@ class EpisodicTask(Task[EpisodicTrainingConfig]):
         return self.backbone.decoder, feeding.batches(self._examples(phase, network), size, steps)
 
     def calibrated(self, network: EpisodicNetwork) -> EpisodicNetwork:
-        network, answerer = nnx.clone(network), Answerer(self.backbone, network)
+        network, answerer = nnx.clone(network), self._answerer(network)
         network.finder = calibration.sharpened(self.corpus, answerer)
         network.calibration = calibration.calibrated(self.corpus, answerer, self.config.calibration)
         return network
 
+    def _answerer(self, network: EpisodicNetwork) -> Answerer:
+        embed = self.sources.once(Embed, lambda: remembering(embedder(self.config.memory)))
+        return Answerer(self.config.memory, self.backbone, network, embed)
+
     def _examples(self, name: str, network: EpisodicNetwork) -> Callable[[int], Any]:
         """Makes example number `n` of a phase, the same wherever and whenever it is asked for."""
-        config, phase, answerer = (
-            self.config,
-            getattr(self.config, name),
-            Answerer(self.backbone, network),
-        )
-        vocabulary = len(answerer.embeddings)  # All processes gather these, so not in a thread.
+        config, phase, answerer = self.config, getattr(self.config, name), self._answerer(network)
+        vocabulary = len(answerer.index.embeddings)  # All processes gather these, not a thread.
         count = max(phase.steps * phase.batch, _MEASURED_ROWS)
         schedule = self.corpus.schedule(count, config.seed * _SEED_STRIDE)
         if name == "train":
@@ -102,7 +122,7 @@ class EpisodicTask(Task[EpisodicTrainingConfig]):
             return lambda n: builder.row(*schedule[n], n / count)
         blank = slots.blank_slots(phase.rows, config.memory.key_dim, vocabulary)
         make = functools.partial(
-            finding.make_example, self.corpus, answerer.query, blank, phase.chunks
+            finding.make_example, self.corpus, answerer.index, blank, phase.chunks
         )
         # These depend on no weights, and take longer to make than to learn from.
         example = self.sources.once(phase, lambda: functools.lru_cache(_STREAMS_KEPT)(make))

@@ -29,7 +29,7 @@ from jaxmem.train.inputs import blending
 
 Kept = TypeVar("Kept")
 
-GENERATED = ("synthetic", "everyday")
+GENERATED = ("synthetic", "everyday", "chats")
 
 WHOLE_TEXTS = ("file", "squad")
 """The sources whose streams are trained on to their ends, and may have generated chunks put in."""
