@@ -19,7 +19,7 @@ def page(memory, notes, question):
         state = memory.write(state, text, time=time)
     contents, index = memory.contents(state), memory.answerer.index
     recalled = recall.recall(index, contents, question)
-    return pages.fitted(index.tokenizer, contents, recalled, 256, 256).text.split("\n", 1)
+    return pages.fitted(index.tokenizer, contents, recalled, 256, 256).text.split("\n\n", 1)
 
 
 def towns(text):

@@ -112,15 +112,24 @@ def test_a_sure_answer_brings_its_sentence_alone_and_no_hint(episodic, state, mo
     assert notes(episodic, state, KESTREL) == "From your memory:\nProject Kestrel uses Python.\n\n"
 
 
-@pytest.mark.parametrize(("earlier", "reply"), [("Polly", "Anew"), ("Polly wants", "Polly")])
-def test_a_reply_is_not_repeated(episodic, state, earlier, reply):
+@pytest.mark.parametrize(
+    ("asked", "earlier", "is_asked_again"),
+    [
+        ("Who are you?", "I am a bird.", True),
+        ("Who are you?", "I am a bird. Hello!", False),
+        ("Good morning!", "I am a bird.", False),
+    ],
+)
+def test_a_reply_to_another_message_is_not_repeated(
+    episodic, state, asked, earlier, is_asked_again
+):
     class Echo(Parrot):
         def reply(self, messages, max_tokens):
-            yield from ("Pol", "ly") if messages[2:] else ["Anew"]
+            yield from ("I am ", "a bird.") if messages[2:] else ["Anew"]
 
-    pieces, messages = [], talk("Who are you?", earlier, "Good morning!")
-    assert episodic.chat(state, messages, Echo(), on_text=pieces.append) == reply
-    assert pieces == [reply]
+    pieces, messages = [], talk(asked, earlier, "Good morning!")
+    reply = episodic.chat(state, messages, Echo(), on_text=pieces.append)
+    assert reply == "".join(pieces) == ("Anew" if is_asked_again else "I am a bird.")
 
 
 @pytest.mark.parametrize("window", [700, 4096])

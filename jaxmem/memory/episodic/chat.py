@@ -1,5 +1,6 @@
 """Chat from a state, with a model that need not know of the memory."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
@@ -16,6 +17,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPLY_TOKENS = 256
 
 _TURN_TOKENS = 256  # Of a turn that recall looks at.
+_MAY_REPEAT = 3  # Words, as in "Yes, it is."
 
 
 @runtime_checkable
@@ -85,7 +87,15 @@ def _unless_repeated(
     reply_to: Callable[[Sequence[Message]], Iterator[str]], messages: Sequence[Message]
 ) -> Iterator[str]:
     """A small model copies its own earlier replies. One that does is asked again without them."""
-    earlier, held = [x["content"].strip() for x in messages if x["role"] == "assistant"], ""
+    held, earlier = (
+        "",
+        [
+            reply["content"].strip()
+            for asked, reply in itertools.pairwise(messages)
+            if reply["role"] == "assistant" and asked != messages[-1]
+            if len(reply["content"].split()) > _MAY_REPEAT
+        ],
+    )
     for piece in (pieces := iter(reply_to(messages))):
         said = (held := held + piece).strip()
         if not any(each.startswith(said) for each in earlier):
