@@ -76,7 +76,7 @@ def test_a_row_points_at_its_answers(corpus, episodic):
         row = examples.row(source, number, 0.0)
         answers = {
             text.lower()
-            for draw in range(10 * number, 10 * number + 10)
+            for draw in range(6 * number, 6 * number + 6)
             if (posed := examples.posed(source, draw, False))
             for _, text in posed[1].spans
         }

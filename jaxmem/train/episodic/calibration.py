@@ -20,7 +20,7 @@ from jaxmem.train.episodic.reading import RowBuilder
 
 logger = logging.getLogger(__name__)
 
-_STATEMENT_DRAWS = 120
+_STATEMENT_DRAWS = 300
 _WORTH_LOGITS = {0.1: 2.5, 0.5: 7.0}  # By quantile.
 _FEWEST = 100
 _MISPLACED_EVERY = 6

@@ -19,7 +19,7 @@ from jaxmem.train.inputs.sources import GENERATED, Sources
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_EVERY = 20
-DRAWS_A_STREAM = 12  # From a generated one.
+DRAWS_A_STREAM = 30  # From a generated one.
 _GENERATED_FACTS = 40
 _FROM_STORIES = 0.6
 _STREAMS_ENCODED = 330

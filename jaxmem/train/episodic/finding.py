@@ -24,6 +24,7 @@ from jaxmem.memory.episodic.terms import Query
 from jaxmem.text.words import UNKNOWN
 from jaxmem.train.config import LossConfig, SourceConfig
 from jaxmem.train.episodic.corpus import Corpus
+from jaxmem.train.episodic.questions import Question
 from jaxmem.train.inputs.feeding import stacked
 from jaxmem.train.retention import Anchors, Metrics, Pool, retention_term
 from jaxmem.train.step import Objective
@@ -31,7 +32,8 @@ from jaxmem.train.step import Objective
 _OVERFLOW = 6
 _SOFTNESS = 0.1  # Of eviction, in units of worth.
 _EVIDENCE = 4
-_ABSENT_EVERY = 3  # Of the questions, at most one in so many has no answer.
+_ABSENT_EVERY = 5  # Questions that have an answer, for one of each kind that has none.
+_SHORT_EVERY = 4  # With an encoder, one stream in so many is short, as a new user's state is.
 _PIECES = 16  # The most streams that are joined into one.
 _WITH_PROSE = 0.6
 _TERMS = ("absorption", "teaching", "retention")
@@ -53,6 +55,8 @@ def make_example(
     rng, size = np.random.default_rng(draw), len(blank.serial)
     with_prose, stored, used, asked, absent = rng.random() < _WITH_PROSE, [], 0, [], []
     with_prose &= source.name not in ("fairytaleqa", "chats")  # A reply must follow its question.
+    if index.config.encoder and draw % _SHORT_EVERY == 0:
+        size = int(rng.integers(size // 32, size // 4))
     draws = [corpus.any_draw(source, rng) for _ in range(_PIECES)]
     for number in dict.fromkeys(corpus.drawn(source, each)[0] for each in draws):
         entries, questions, _ = corpus.annotated(source, number)
@@ -70,12 +74,15 @@ def make_example(
             is_stated = question.verdict != UNKNOWN or question.kind == "ended"
             if is_stated and places.keys() >= set(question.evidence):
                 asked.append((question, [places[x] for x in question.evidence[::-1][:_EVIDENCE]]))
-            elif not is_stated or places.keys().isdisjoint(question.evidence):
-                absent.append((question, list[int]()))
+            elif places.keys().isdisjoint(question.evidence):  # A near miss is for the reader.
+                absent.append(question)
         if used > size:
             break
-    absent = absent[-(facts // _ABSENT_EVERY) :] if index.config.encoder else []
-    asked = [*(asked[i] for i in rng.permutation(len(asked))[: facts - len(absent)]), *absent]
+    if index.config.encoder:
+        some = min(len(asked), facts) // _ABSENT_EVERY + 1
+        absent = absent[-some:] + _unrelated(corpus, source, rng)[:some]
+    unmatched = [(question, list[int]()) for question in absent if index.config.encoder]
+    asked = [asked[i] for i in rng.permutation(len(asked))[: facts - len(unmatched)]] + unmatched
     evidence, (is_chain, is_absent) = (
         np.full((facts, _EVIDENCE), -1, np.int32),
         np.zeros((2, facts), bool),
@@ -88,9 +95,18 @@ def make_example(
     if index.config.encoder and (filled := np.flatnonzero(table.serial)).size:
         table.key[filled] = index.meanings(table, filled)
     said_by = [entry.labels[SPEAKER] for entry in stored for _ in range(entry.size)]
-    names, numbers = np.unique(said_by + [""] * (size - len(said_by)), return_inverse=True)
+    names, numbers = np.unique(said_by + [""] * (len(table.serial) - len(said_by)), return_inverse=True)
     roles = np.stack([speakers.roles(text, names.tolist(), numbers) for text in texts])
     return Example(table, stacked(index.queries(texts)), roles, evidence, is_chain, is_absent)
+
+
+def _unrelated(corpus: Corpus, source: SourceConfig, rng: np.random.Generator) -> list[Question]:
+    """Questions from another source."""
+    if not (others := [each for each in corpus.sources if each != source]):
+        return []
+    weights = np.array([each.weight for each in others])
+    other = others[rng.choice(len(others), p=weights / weights.sum())]
+    return corpus.annotated(other, corpus.drawn(other, corpus.any_draw(other, rng))[0]).questions
 
 
 @jax.tree_util.register_dataclass

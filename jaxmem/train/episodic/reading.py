@@ -27,10 +27,10 @@ from jaxmem.train.step import Objective
 
 _TARGETS, _MENTIONS = 24, 3
 # The questions tried for a row, and the least and most of it that a short page takes.
-_NATURAL_PAGES, _GENERATED_PAGES, _CHAT_PAGES = (4, 0.25, 0.5), (10, 0.08, 0.3), (5, 0.2, 0.45)
+_NATURAL_PAGES, _GENERATED_PAGES, _CHAT_PAGES = (4, 0.25, 0.5), (6, 0.15, 0.45), (5, 0.2, 0.45)
 _SHORTEST = 20  # Tokens left in a row, below which no further question is tried.
 # Questions made unanswerable: by asking them of another stream, or by withholding their episode.
-_MISPLACED, _WITHHELD = 0.04, 0.06
+_MISPLACED, _WITHHELD = 0.07, 0.06
 
 
 class Row(NamedTuple):
