@@ -86,15 +86,17 @@ class _Tools:
         """Stores text, and returns an id for each sentence and how many others were evicted.
 
         Optionally say who said it (speaker: "user", "assistant" or a name), when (time: a date
-        with its year, such as 2025-03-14; by default today), and a name by which to cite or
-        forget it (source).
+        with its year, such as 2025-03-14; by default the text's own, or today), and a name by
+        which to cite or forget it (source).
         """
         with self._turn() as memory:
             from jaxmem.memory.sources import LabelledText
+            from jaxmem.text.outline import outline
 
             if not text.strip():
                 raise InputError("there is no text to remember")
-            new = LabelledText(text, speaker or None, time or datetime.date.today(), source or None)
+            today = None if any(each.time for each in outline(text)) else datetime.date.today()
+            new = LabelledText(text, speaker or None, time or today, source or None)
             state, ids, evicted = memory.add_to_file(self._path, [new], **self._room)
             counts = {"words": len(text.split()), "evicted": evicted}
             return {"ids": ids, **counts, "occupancy": memory.occupancy(state)}

@@ -110,14 +110,14 @@ def in_context(sentences: Iterable[Sentence]) -> Iterator[tuple[Sentence, str | 
         above = [each for each in above if not 0 < sentence.level <= each.level]
         tied = [before] if before and sentence.is_tied else []
         tied += [after] if sentence.level or after.is_tied else []
-        is_reply = not before and not after.text and len(said(sentence.text).split()) < 2
+        is_reply = not before and not after.text and len(_said(sentence.text).split()) < 2
         yield sentence, None if is_reply else repr([each.text for each in (*above, *tied)])
         above, before = above + [sentence] * bool(sentence.level), sentence
 
 
 def leans_back(sentence: str) -> bool:
     """Whether a reader needs the sentence before this one."""
-    text = said(sentence)
+    text = _said(sentence)
     return bool(_REFERS_BACK.search(" ".join(text.split()[:4]))) or len(content_words(text)) < 3
 
 
@@ -138,8 +138,12 @@ def without_time(sentence: str, time: str) -> str:
     return sentence
 
 
-def said(sentence: str) -> str:
-    """`sentence` less any "(time) Name:"."""
+def spoken(sentence: str) -> str:
+    """`sentence` less any "(time) Speaker:". A field such as "Budget: 500" keeps its name."""
+    return _said(sentence) if _turn(sentence) else sentence
+
+
+def _said(sentence: str) -> str:
     return sentence[found.end() :] if (found := _TURN.match(sentence)) else sentence
 
 

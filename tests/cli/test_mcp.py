@@ -61,6 +61,15 @@ def test_the_tools_share_a_file_with_the_commands(episodic, episodic_folder, tmp
             assert await call(client, "forget", ids=[found["id"]]) == {"forgotten": [1]}
             assert await call(client, "recall", query="Ada") == {"episodes": []}
 
+            await call(
+                client, "remember", text="(2021-03-04) Di: Which dog?\n(2021-03-04) Bo: A pug."
+            )
+            [found] = (await call(client, "recall", query="pug", limit=1))["episodes"]
+            assert (found["time"], found["reply_to"]) == (
+                "2021-03-04",
+                "(2021-03-04) Di: Which dog?",
+            )
+
     asyncio.run(session())
 
 

@@ -1,5 +1,7 @@
 """What dates and speakers decide in code, whatever the weights."""
 
+import datetime
+
 import numpy as np
 import pytest
 
@@ -32,7 +34,12 @@ def towns(text):
         ("Where does Bo live?", "Where does Bo live?", ["Tartu", "Riga", "Oslo"]),
         ("Where did Bo live in 2022?", "Where did Bo live?", ["Tartu"]),
         ("In May 2024, where did Bo live?", "where did Bo live?", ["Tartu", "Riga"]),
-        ("Where did Bo live last year?", "Where did Bo live?", ["Tartu", "Riga"]),
+        ("Where did Bo live on 1 April 2023?", "Where did Bo live?", ["Riga"]),
+        (
+            "Where did Bo live before Friday?",
+            "Where did Bo live before Friday?",
+            ["Tartu", "Riga", "Oslo"],
+        ),
         ("Where did Bo live before Riga?", "Where did Bo live before Riga?", ["Tartu", "Riga"]),
         ("Where will Bo live in 2022?", "Where will Bo live in 2022?", ["Tartu", "Riga", "Oslo"]),
     ],
@@ -42,10 +49,34 @@ def test_the_reader_gets_what_was_known_by_then_in_order_of_date(episodic, quest
     assert (opening, towns(text)) == (f"Question: {asked}", read)
 
 
-@pytest.mark.parametrize("note", ["In 2022 Bo lived in Bern.", "Three years ago Bo lived in Bern."])
+@pytest.mark.parametrize(
+    "note",
+    [
+        "In 2022 Bo lived in Bern.",
+        "From 2021 to 2024 Bo lived in Bern.",
+        "Three years ago Bo lived in Bern.",
+    ],
+)
 def test_a_later_note_about_that_time_is_read(episodic, note):
     _, text = page(episodic, [(note, "2025-08-01"), *MOVES[2:]], "Where did Bo live in 2022?")
     assert towns(text) == ["Tartu", "Bern"]
+
+
+def test_a_history_is_not_held_to_the_day_that_it_was_stored(episodic):
+    notes = [("The mill opened in 1990.", "2025-08-01"), ("Bo ran the mill in Bern.", "2025-08-01")]
+    opening, text = page(episodic, notes, "Who ran the mill in 1998?")
+    assert opening.endswith("in 1998?") and towns(text) == ["1990", "Bern"]
+
+
+def test_yesterday_in_a_question_goes_by_the_calendar(episodic):
+    days = [datetime.date.today() - datetime.timedelta(ago) for ago in (9, 1)]
+    notes = list(zip(("Bo ate in Rome.", "Bo ate in Bern."), days, strict=True))
+    assert towns(page(episodic, notes, "Where did Bo eat yesterday?")[1]) == ["Bern"]
+
+
+def test_a_note_without_an_hour_follows_that_days_earlier_ones(episodic):
+    notes = [("Bo is in Rome.", "2025-01-01T09:00"), ("Bo is in Bern.", "2025-01-01")]
+    assert towns(page(episodic, notes, "Where is Bo?")[1]) == ["Rome", "Bern"]
 
 
 def test_nothing_is_known_of_a_time_before_the_first_note(episodic):
@@ -78,7 +109,7 @@ def test_a_date_takes_room_only_if_it_is_asked_about(episodic, question, is_show
     [
         ("Where do I live?", [ASKED_ABOUT, ASKED_ABOUT, BY_ASSISTANT, SOMEBODY_ELSE]),
         ("where's my key", [ASKED_ABOUT, ASKED_ABOUT, BY_ASSISTANT, SOMEBODY_ELSE]),
-        ("Where does Ann live?", [UNRELATED, SOMEBODY_ELSE, BY_ASSISTANT, ASKED_ABOUT]),
+        ("Where does Dr. Roy live?", [UNRELATED, SOMEBODY_ELSE, BY_ASSISTANT, ASKED_ABOUT]),
         ("Tell me who won World War I in the US.", [UNRELATED, UNRELATED, BY_ASSISTANT, UNRELATED]),
     ],
 )
@@ -97,6 +128,8 @@ def test_the_assistants_partner_is_the_user_under_any_name():
     [
         ([("Ann", "What dog is it? I love dogs."), ("Bo", "A beagle.")], "What dog is it?"),
         ([("Ann", "Name your dog's breed."), ("Bo", "A beagle.")], "Name your dog's breed."),
+        ([("Ann", "A pet?"), ("Bo", "Oh yes!"), ("Bo", "A beagle.")], "A pet?"),
+        ([("Ann", "Any news?"), (None, "Our neighbours bought a beagle today.")], None),
         ([(None, "What dog is it?"), (None, "A beagle.")], "What dog is it?"),
         ([("Ann", "Good morning."), ("Bo", "Our neighbours bought a beagle today.")], None),
     ],

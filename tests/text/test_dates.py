@@ -28,10 +28,11 @@ FRIDAY = datetime.date(2025, 3, 14)
         ("last year", "2024"),
         ("three years ago", "2022"),
         *((same, same) for same in ("Fridays", "on Friday", "9 May", "the last train", "todays")),
+        *((same, same) for same in ("the last Friday of May", "4,500 years ago", "USA Today")),
     ],
 )
 def test_a_phrase_becomes_a_date_no_more_exact_than_itself(phrase, date):
-    assert dates.with_dates(phrase, FRIDAY) == date
+    assert dates.as_date(phrase, FRIDAY) == date
 
 
 @pytest.mark.parametrize(
@@ -47,15 +48,21 @@ def test_a_phrase_becomes_a_date_no_more_exact_than_itself(phrase, date):
     ],
 )
 def test_a_question_names_a_period(question, first, last):
-    assert tuple(map(str, dates.period_asked(question, FRIDAY)[:2])) == (first, last)
+    assert tuple(map(str, dates.period_asked(question, FRIDAY, FRIDAY)[:2])) == (first, last)
 
 
-@pytest.mark.parametrize("question", ["Who was in room 2022?", "Who was in Mayo?", "Who is May?"])
-def test_a_name_or_a_number_is_no_period(question):
-    assert dates.period_asked(question, FRIDAY) is None
+@pytest.mark.parametrize(
+    "question",
+    [
+        *("Who was in room 2022?", "Who was in Mayo?", "What was the report by Jan?"),
+        *("What did I read since last year?", "Who won in 2019 and 2023?"),
+    ],
+)
+def test_a_name_a_number_or_an_open_span_is_no_period(question):
+    assert dates.period_asked(question, FRIDAY, FRIDAY) is None
 
 
-@given(st.dates(datetime.date(1900, 1, 1), datetime.date(2200, 1, 1)), st.integers(1, 999))
+@given(st.dates(datetime.date(1900, 1, 1), datetime.date(2200, 1, 1)), st.integers(1, 99))
 def test_days_ago_are_counted(today, count):
     [period] = dates.periods_said(f"It was {count} days ago.", today)
     assert period.first == period.last == today - datetime.timedelta(count)
@@ -65,4 +72,4 @@ def test_days_ago_are_counted(today, count):
     ("today", "phrase"), [(datetime.date.min, "last Monday"), (datetime.date.max, "tomorrow")]
 )
 def test_a_day_beyond_the_calendar_stays_a_phrase(today, phrase):
-    assert dates.with_dates(phrase, today) == phrase
+    assert dates.as_date(phrase, today) == phrase

@@ -91,7 +91,7 @@ class Answerer:
         if confidence < calibration.least_confidence[...]:
             return Answer(UNKNOWN, 1, False, 1 - confidence)
         if dates.asks_time(question) and (day := contents.date(places[0])):
-            text = dates.with_dates(text, day)
+            text = dates.as_date(text, day)
         score = considered.recalled.found.score
         episodes = tuple(contents.episode(place, score(place)) for place in places)
         text, count, truncated = within(self.backbone, text, max_tokens)

@@ -3,7 +3,8 @@
 import dataclasses
 import datetime
 import functools
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 import jax
 import numpy as np
@@ -14,9 +15,10 @@ from jaxmem.memory.episodic import matching
 from jaxmem.memory.episodic.labels import SPEAKER, TIME, Labels, moments
 from jaxmem.memory.episodic.packing import names_of
 from jaxmem.memory.episodic.slots import OPENS_TEXT, PARTS, EpisodicState
-from jaxmem.text.outline import leans_back, said
+from jaxmem.text.outline import leans_back
 
 _TURN_SENTENCES = 4  # How far back in a turn its question is looked for.
+_DAY = 86400  # Seconds.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,22 +73,24 @@ class Contents:
 
     def prompt(self, place: int) -> int | None:
         """The question in the turn before, or else the sentence there that this one leans on."""
-        if (last := self.before(place)) is None:
-            return None
         speakers, leans = self.slots.labels[:, SPEAKER], leans_back(self.text(place))
-        if speakers[last] == speakers[place]:
-            return last if leans and self.is_question(last) else None
-        each: int | None = last
-        for _ in range(_TURN_SENTENCES):
-            if each is None or speakers[each] != speakers[last]:
-                break
-            if self.is_question(each):
-                return each
-            each = self.before(each)
-        return last if leans and speakers[last] and speakers[place] else None
+        earlier = list(itertools.islice(self._backwards(place), 2 * _TURN_SENTENCES))
+        if not speakers[place]:
+            return next((x for x in earlier[:1] if leans and self.is_question(x)), None)
+        turns = [(who, list(run)) for who, run in itertools.groupby(earlier, speakers.__getitem__)]
+        if turns and turns[0][0] == speakers[place] and len(turns.pop(0)[1]) > leans:
+            return None  # Too far into its own turn.
+        if not turns or not turns[0][0]:
+            return None
+        last, *_ = turn = turns[0][1][:_TURN_SENTENCES]
+        return next(filter(self.is_question, turn), last if leans else None)
+
+    def _backwards(self, place: int) -> Iterator[int]:
+        while (before := self.before(place)) is not None:
+            yield (place := before)
 
     def is_question(self, place: int) -> bool:
-        return said(self.text(place)).endswith(("?", "\uff1f"))
+        return self.text(place).endswith(("?", "\uff1f"))
 
     def before(self, place: int) -> int | None:
         """The episode that was written just before, from the same source, if it is still held."""
@@ -113,19 +117,17 @@ class Contents:
         return self.days > 0
 
     @functools.cached_property
-    def today(self) -> datetime.date | None:
-        """The latest date that is held, so that a question means the same on any day."""
-        return self.date(int(self.days.argmax()))
-
-    @functools.cached_property
     def order(self) -> Int[np.ndarray, " N"]:
         """Each slot's place by date, and then by when it was written.
 
-        One without a date takes that of the line above it, or else the latest so far.
+        One without a date takes that of the line above it, or else the latest so far. One
+        without an hour follows what was written before it that day.
         """
         seconds, rows = self._times[1], np.arange(len(self.days))
         anchor = np.maximum.accumulate(rows * (self.is_dated | (self.slots.opens == OPENS_TEXT)))
-        when = np.where(self.is_dated, seconds, np.maximum.accumulate(seconds))[anchor]
+        so_far = np.maximum.accumulate(seconds)
+        is_late = ~self.is_dated | ((seconds % _DAY == 0) & (so_far - seconds < _DAY))
+        when = np.where(is_late, so_far, seconds)[anchor]
         return np.argsort(np.argsort(when, stable=True)).astype(np.int32)
 
     def in_order(self, places: Iterable[int]) -> list[int]:

@@ -17,7 +17,7 @@ from jaxmem.memory.episodic.config import EpisodicConfig
 from jaxmem.memory.episodic.finder import Finder
 from jaxmem.memory.episodic.slots import SlotTable
 from jaxmem.memory.episodic.terms import Query, Thesaurus, query_of
-from jaxmem.text.outline import said
+from jaxmem.text.outline import spoken
 from jaxmem.text.tokens import Tokens, tokenize
 
 Embed = Callable[[Sequence[str]], Float[np.ndarray, "texts E"]]
@@ -112,7 +112,7 @@ class Index:
         is_first = rows.part[which] == 0
         episodes = np.split(which, np.flatnonzero(is_first)[1:])
         ids = (rows.tokens[each].ravel()[: rows.length[each].sum()] for each in episodes)
-        texts = [said(self.tokenizer.decode(each).strip()) for each in ids]
+        texts = [spoken(self.tokenizer.decode(each).strip()) for each in ids]
         return meaning.keys_of(self.embed(texts))[np.cumsum(is_first) - 1]
 
 

@@ -287,7 +287,9 @@ class EpisodicMemory(Memory):
             storage.check_header(header, {"fingerprint": self.fingerprint}, path)
             return packing.from_arrays(arrays, header, path)
         state = packing.from_arrays(arrays, header, path)
-        if len((rows := packing.unpack(state)).serial) > _SLOW_TO_MIGRATE:
+        rows = packing.unpack(state)
+        rows = rows._replace(key=self._blank(len(rows.key)).slots.key)
+        if len(rows.key) > _SLOW_TO_MIGRATE:
             logger.warning("Making new keys for %s. Its next change will save them.", path)
         return _repacked(state, self._index.with_keys(rows, 0))
 

@@ -49,7 +49,9 @@ class Recalled(NamedTuple):
 def scope_of(
     contents: Contents, question: str, allowed: Bool[np.ndarray, " N"] | bool = True
 ) -> Scope:
-    roles = speakers.roles(question, contents.names, contents.slots.labels[:, SPEAKER])
+    said_by = contents.slots.labels[: np.count_nonzero(contents.slots.serial), SPEAKER]
+    roles = speakers.roles(question, contents.names, said_by)
+    roles = np.pad(roles, (0, len(contents.order) - len(roles)))
     return Scope(np.full(len(roles), allowed), roles, contents.order)
 
 

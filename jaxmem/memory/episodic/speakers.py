@@ -15,11 +15,14 @@ USER, ASSISTANT = "user", "assistant"
 ROLES = 4
 UNRELATED, ASKED_ABOUT, SOMEBODY_ELSE, BY_ASSISTANT = range(ROLES)
 
-# Not "tell me", nor "World War I".
+# Not "tell me", "I/O" or "World War I".
 _FIRST_PERSON = re.compile(
-    r"(?<!War )\b[Ii]\b(?!\.\w)|\b(?:us|(?i:my|mine|myself|we|ours?|the user"
-    r"|(?<!tell )(?<!remind )(?<!show )(?<!^give )me))\b"
+    r"(?<!war )\bi\b(?![./]\w)|\b(?:my|mine|myself|the user"
+    r"|(?<!tell )(?<!remind )(?<!show )(?<!you give )(?<!^give )me)\b",
+    re.IGNORECASE,
 )
+_WE = re.compile(r"\b(?:[Ww]e|[Oo]urs?|us)\b")
+_TITLES = frozenset(("dr", "mr", "mrs", "ms", "prof"))
 
 
 def roles(
@@ -31,9 +34,11 @@ def roles(
     for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
         spoken[names[number].casefold()] += count
     asked = {word.text for word in content_words(question)}
-    subjects = {x for x in spoken if any(w.text in asked for w in content_words(x)[:1])}
-    if _FIRST_PERSON.search(question):
-        subjects |= _user(spoken)
+    named = {x: len((asked - _TITLES) & {w.text for w in content_words(x)}) for x in spoken}
+    most, user = max(named.values(), default=0), _user(spoken)
+    subjects = {name for name, count in named.items() if count == most > 0}
+    if _FIRST_PERSON.search(question) or (_WE.search(question) and user & spoken.keys()):
+        subjects |= user
 
     def role(name: str) -> int:
         if name == ASSISTANT and name not in subjects:

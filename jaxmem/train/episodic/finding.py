@@ -95,7 +95,9 @@ def make_example(
     if index.config.encoder and (filled := np.flatnonzero(table.serial)).size:
         table.key[filled] = index.meanings(table, filled)
     said_by = [entry.labels[SPEAKER] for entry in stored for _ in range(entry.size)]
-    names, numbers = np.unique(said_by + [""] * (len(table.serial) - len(said_by)), return_inverse=True)
+    names, numbers = np.unique(
+        said_by + [""] * (len(table.serial) - len(said_by)), return_inverse=True
+    )
     roles = np.stack([speakers.roles(text, names.tolist(), numbers) for text in texts])
     return Example(table, stacked(index.queries(texts)), roles, evidence, is_chain, is_absent)
 
