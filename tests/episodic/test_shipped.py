@@ -31,6 +31,69 @@ SMALL_CASES = [
     ("Alice Moor lives in Paris.", "where does alice moor live?", "Paris"),
     ("The team budget is 7391.", "What is the team budget?", "7391"),
 ]
+WORKS = "Ida Roon works at Gull Bay.", "Ida Roon works at Moss Mill."
+# Each message has a speaker and a date, which may be empty.
+CONVERSATIONS = [
+    (
+        [(WORKS[0], "", "2024-09-01"), (WORKS[1], "", "2019-04-02")],
+        "Where does Ida Roon work?",
+        "Gull Bay",
+    ),
+    (
+        [(WORKS[1], "", "2019-04-02"), (WORKS[0], "", "2024-09-01")],
+        "Where did Ida Roon work in 2020?",
+        "Moss Mill",
+    ),
+    (
+        [("I saw the dentist yesterday.", "Ola", "2024-11-06")],
+        "When did Ola see the dentist?",
+        "5 November 2024",
+    ),
+    (
+        [
+            ("I live in Ghent.", "user", "2024-02-01"),
+            ("We relocated to Lille in spring.", "user", "2024-07-09"),
+        ],
+        "Where do I live?",
+        "Lille",
+    ),
+    (
+        [
+            ("My doctor is Una Berg.", "user", "2024-02-01"),
+            ("I now see Pavel Roth instead.", "user", "2024-07-09"),
+        ],
+        "Who is my doctor?",
+        "Pavel Roth",
+    ),
+    (
+        [("Tom Eide keeps a parrot.", "", ""), ("Tom Eide no longer keeps a parrot.", "", "")],
+        "What does Tom Eide keep?",
+        "unknown",
+    ),
+    (
+        [
+            ("The Passat failed its inspection.", "user", "2024-02-01"),
+            ("My tomatoes are ripe.", "user", "2024-02-02"),
+        ],
+        "What car do I drive?",
+        "Passat",
+    ),
+    (
+        [
+            ("I work in Basel.", "user", "2024-02-01"),
+            ("I guess you work in Bern.", "assistant", "2024-02-02"),
+        ],
+        "Where do I work?",
+        "Basel",
+    ),
+    (
+        [("My cousin's birthday is 4 June.", "user", "2024-02-01")],
+        "When is my birthday?",
+        "unknown",
+    ),
+    ([("Greta owes me 60 pounds.", "", "")], "How much do I owe Greta?", "unknown"),
+    ([("Greta owes me 60 pounds.", "", "")], "How much does Greta owe me?", "60 pounds"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +104,14 @@ def memory():
 @pytest.mark.parametrize(("text", "question", "answer"), SMALL_CASES)
 def test_a_small_case(memory, text, question, answer):
     assert memory.ask(memory.write(memory.empty(), text), question) == answer
+
+
+@pytest.mark.parametrize(("messages", "question", "answer"), CONVERSATIONS)
+def test_todays_answer_about_the_right_person(memory, messages, question, answer):
+    state = memory.empty()
+    for message in messages:
+        state = memory.write(state, *message)
+    assert words(memory.ask(state, question)) == words(answer)
 
 
 def test_everyday_documents_in_one_state(memory):
