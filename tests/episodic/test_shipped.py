@@ -109,8 +109,8 @@ def test_a_small_case(memory, text, question, answer):
 @pytest.mark.parametrize(("messages", "question", "answer"), CONVERSATIONS)
 def test_todays_answer_about_the_right_person(memory, messages, question, answer):
     state = memory.empty()
-    for message in messages:
-        state = memory.write(state, *message)
+    for text, speaker, time in messages:
+        state = memory.write(state, text, speaker or None, time or None)
     assert words(memory.ask(state, question)) == words(answer)
 
 

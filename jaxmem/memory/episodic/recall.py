@@ -16,12 +16,13 @@ from jaxmem.memory.episodic.index import Index
 from jaxmem.memory.episodic.labels import SPEAKER
 from jaxmem.memory.episodic.slots import SlotTable
 from jaxmem.memory.episodic.terms import Query, redirected, word_hash
+from jaxmem.text.dealings import is_reversed
 from jaxmem.text.outline import is_code, leans_back, without_time
 from jaxmem.text.words import content_words
 
 _CANDIDATES, _LATEST = 24, 4
-# In nats below the best episode's score: what is still read, and what may overrule it.
-_WORTH_READING, _WORTH_OVERRULING = 9.0, 3.0
+# In nats below the best episode's score: what is still read, what may overrule it, and code.
+_WORTH_READING, _WORTH_OVERRULING, _WORTH_READING_CODE = 9.0, 3.0, 1.5
 _SEEDS, _HOPS = 2, 3
 _HOP_NEARNESS = 0.7
 _LABEL_TOKENS = 1 / 3  # For a character of a speaker, roughly.
@@ -94,6 +95,9 @@ def recall(
     if then := times.as_of(contents, question, _held(found.best)):
         question, scope = then.question, scope._replace(allowed=scope.allowed & then.known)
         found = search(index, contents, query, scope)
+    if wrong := [x for x in _held(found.best) if is_reversed(question, contents.text(x))]:
+        scope = scope._replace(allowed=scope.allowed & ~np.isin(range(len(scope.allowed)), wrong))
+        found = search(index, contents, query, scope)
     seeds = list(dict.fromkeys(_held([found.latest[0], *found.best[:_SEEDS]])))[:_SEEDS]
     rounds = []
     for seed in seeds:
@@ -133,7 +137,7 @@ def chosen(
 
     def is_wanted(place: int) -> bool:
         # Code between a heading and its sentence misleads the reader, so it must match well.
-        is_weak = recalled.found.chances[place] < recalled.found.chances.max() - _WORTH_OVERRULING
+        is_weak = recalled.found.chances[place] < recalled.found.chances.max() - _WORTH_READING_CODE
         is_barred = place in skipped or not recalled.scope.allowed[place]
         return not is_barred and not (is_weak and is_code(contents.text(place)))
 

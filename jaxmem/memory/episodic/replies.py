@@ -17,7 +17,7 @@ from jaxmem.text.words import words
 
 _SPANS = 32
 _SURELY = 1e-4  # Probabilities are kept this far from 0 and 1.
-_SHARE_OF_THE_BEST = 0.15  # What another of several spans must reach.
+_SHARE_OF_THE_BEST = 0.1  # What another of several spans must reach.
 _PAIRS = {"(": ")", "[": "]", "\u201c": "\u201d"}
 _LOOSE_ENDS = re.compile(r"^(?:[,;:|*\u2022]|- )+ ?|(?: ?[,;:|*])+$|(?<!\.\w)[.!?]$")
 
