@@ -16,8 +16,8 @@ from jaxmem.train.retention import RetentionConfig
 PHASES = ("warmup", "train")
 
 # The other data sets have only test questions.
-_SOURCES = ("synthetic", "file", "babi", "fairytaleqa", "squad", "molweni")
-EPISODIC_SOURCES = ("everyday", "documents", "chats")
+_SOURCES = ("synthetic", "documents", "file", "babi", "fairytaleqa", "squad", "molweni")
+EPISODIC_SOURCES = ("everyday", "chats")
 
 
 class _Traced:
@@ -44,7 +44,7 @@ class _Traced:
 class SourceConfig:
     """One part of the mixture: `synthetic`, a `file` of your streams, or a data set's train split.
 
-    An episodic memory also has `everyday`, and the model-written `documents` and `chats`.
+    `documents` are model-written. An episodic memory also has `everyday` and `chats`.
 
     Attributes:
         weight: Its share of the streams, relative to the others.
@@ -64,7 +64,9 @@ class SourceConfig:
         if self.weight <= 0:
             raise InputError(f"weight must be above 0, but is {self.weight}")
         has_options = self.tasks or self.lengths or self.books
-        if self.name in ("synthetic", *EPISODIC_SOURCES) and (self.path or has_options):
+        if self.name in ("synthetic", "documents", *EPISODIC_SOURCES) and (
+            self.path or has_options
+        ):
             raise InputError(f"name is {self.name}, which takes only a weight")
         if self.name == "file" and (not self.path or has_options):
             raise InputError("name is file, which takes a path and a weight")

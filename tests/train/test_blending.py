@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 
 from jaxmem import load_backbone
 from jaxmem.data import StreamSpec, generate_stream
+from jaxmem.data.synthetic.documents import documents
+from jaxmem.memory.associative.readout import Move
 from jaxmem.study.config import Design, Study
 from jaxmem.study.probes.associative import AssociativeProbes
+from jaxmem.text.words import words
 from jaxmem.train.associative.examples.mixture import Mixture
-from jaxmem.train.inputs.blending import interleaved, with_zeros
+from jaxmem.train.inputs.blending import interleaved, joined, with_zeros
 from jaxmem.train.inputs.sources import Sources
 from tests.tiny_training import tiny_config, write_squad
 
@@ -45,6 +48,28 @@ def test_zeros_reach_text_and_answers_alike(seed):
     stream = with_zeros(generated(seed, 30), "12345")
     assert not any(re.search(r"\d[1-5]", chunk.text) for chunk in stream.chunks)
     assert all(quoted[-1] == fact.answer for fact, quoted in quotes(stream) if quoted)
+
+
+def test_joined_documents_quote_their_answers():
+    found = quotes(joined(documents()))
+    teachable = [(fact, quoted) for fact, quoted in found if quoted]
+    assert len(teachable) > 0.6 * len(found)
+    assert all(words(quoted) == words(fact.answer) for fact, [quoted] in teachable)
+    assert not any(fact.kind == "absent" for fact, _ in teachable)
+
+
+def test_unanswerable_questions_are_about_another_article(mixed):
+    config, backbone, _ = mixed
+    config = config.replace(data={"interleave": 0.0, "unanswerable": 0.25})
+    example = next(iter(Mixture.of("train", config, backbone, Sources.open(config))))
+    text, answerable = backbone.tokenizer.decode(example.chunks.ids.ravel()), []
+    for place, moves in zip(example.facts.places[:, -1], example.facts.moves, strict=True):
+        if place >= 0:
+            ids, segments = (rows[place // 128] for rows in example.prompts)
+            asked = backbone.tokenizer.decode(ids[segments == segments[place % 128]])
+            answerable.append(Move.UNKNOWN not in moves)
+            assert answerable[-1] == (re.search(r"t\d+x\d", asked)[0] in text)
+    assert sorted(answerable) == [False] * 2 + [True] * 8
 
 
 @pytest.fixture(scope="module")

@@ -26,10 +26,9 @@ class Carry(NamedTuple):
 
 
 def consult(
-    readout: Readout, rule: ops.Rule, state: Any, queries: Queries, before: ops.Recall | None = None
+    readout: Readout, recall: ops.Recall, queries: Queries, before: ops.Recall | None = None
 ) -> tuple[Intent, ops.Recall]:
-    """Reads one state at T consecutive positions. Also returns the recall at the last of them."""
-    recall = rule.read(state, queries.vectors)
+    """For the reads at T consecutive positions. Also returns the last of those."""
     if before is None:
         before = jax.tree.map(lambda x: jnp.zeros_like(x[:1]), recall)
     previous = jax.tree.map(lambda first, x: jnp.concatenate([first, x[:-1]]), before, recall)
@@ -86,8 +85,10 @@ def forward(
     state_axis = 0 if len(jax.tree.leaves(states)[0]) > 1 else None
     if state_axis is None:
         states = jax.tree.map(lambda x: x[0], states)
-    read = jax.vmap(functools.partial(consult, readout, rule), (state_axis, 0, 0))
-    intent, last_recall = read(states, queries, last_recall)
+    recall = jax.vmap(rule.read, (state_axis, 0))(states, queries.vectors)
+    intent, last_recall = jax.vmap(functools.partial(consult, readout))(
+        recall, queries, last_recall
+    )
     hidden, cache = steer(decoder, readout, network.read_layers, intent, residual, mask, cache)
     return hidden, Carry(cache, past, last_recall)
 

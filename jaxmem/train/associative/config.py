@@ -5,7 +5,7 @@ from typing import Annotated
 
 from jaxmem.errors import InputError
 from jaxmem.memory.associative.config import AssociativeConfig
-from jaxmem.settings import Amount, Natural, Positive
+from jaxmem.settings import Amount, Natural, Positive, Share
 from jaxmem.train.config import (
     EPISODIC_SOURCES,
     DataConfig,
@@ -21,12 +21,14 @@ class AssociativeData(DataConfig):
 
     Attributes:
         reuse: In how many nearby steps each stream is used, so that fewer have to be built.
+        unanswerable: For each question on a text of `squad`, so many that belong to another.
         feature_cache: Where to keep frozen features for other runs. By default they go in the
             workdir and are deleted when the run ends.
         cache_gib: A phase whose features would take more than this computes them in each step.
     """
 
     reuse: Positive = 1
+    unanswerable: Share = 0.0
     feature_cache: str = ""
     cache_gib: Amount = 16.0
 
@@ -56,10 +58,13 @@ class StatePhase(AssociativePhase):
     Attributes:
         questions: The most in a stream, if that is less than `chunks`. A state is kept for each.
         backprop_chunks: Gradients through the state stop at every multiple of this; 0 is never.
+        overflow: A stream's rows are so many times the slots that it is written into, or more if
+            the memory has fewer. A dense state keeps its size.
     """
 
     questions: Annotated[int, 2] = 64
     backprop_chunks: Natural = 0
+    overflow: Positive = 1
 
     @property
     def most_questions(self) -> int:

@@ -16,6 +16,7 @@ from jaxmem.memory.associative.network import Learned
 from jaxmem.memory.associative.reading import consult, steer
 from jaxmem.memory.associative.writing import by_chunk
 from jaxmem.ops.rule import scan_states, with_params
+from jaxmem.train.associative.eviction import with_gate_gradient
 from jaxmem.train.associative.examples.arrays import Rows
 from jaxmem.train.associative.features import Batch, Frozen
 from jaxmem.train.history import History, history
@@ -75,6 +76,8 @@ def responder(
 
     def respond(
         written: History,
+        writes: ops.Writes,
+        chunks: Int[Array, "N T"],
         queries: Queries,
         residual: Float[Array, "R*T D"],
         places: Int[Array, "F W"],
@@ -82,7 +85,14 @@ def responder(
     ) -> Responses:
         states = jax.vmap(written.at)(times)
         windows = jax.tree.map(lambda flat: flat[places], queries)
-        intent, _ = jax.vmap(functools.partial(consult, learned.readout, rule))(states, windows)
+        recall = jax.vmap(rule.read)(states, windows.vectors)
+        if isinstance(rule, ops.Slots) and rule.size < len(writes.gates):
+            unborn, numbers = jnp.full(len(writes.gates), len(chunks)), jnp.indices(chunks.shape)[0]
+            born = unborn.at[chunks].set(numbers, mode="drop", wrap_negative_indices=False)
+            recall = jax.vmap(functools.partial(with_gate_gradient, rule), (0, 0, None, 0))(
+                recall, windows.vectors, writes, born < times[:, None]
+            )
+        intent, _ = jax.vmap(functools.partial(consult, learned.readout))(recall, windows)
         decoder, residual = frozen.decoder, residual[places].astype(frozen.decoder.dtype)
         hidden, _ = steer(
             decoder, learned.readout, memory.read_layers, intent, residual, places >= 0
@@ -95,8 +105,8 @@ def responder(
 
     writes, _, queries = encoded
     written = jax.vmap(write)(writes, batch.example.places, times)
-    flat = jax.tree.map(join_rows, (queries, batch.prompt_residual))
-    return functools.partial(jax.vmap(respond), written, *flat)
+    writes, *probes = jax.tree.map(join_rows, (writes, queries, batch.prompt_residual))
+    return functools.partial(jax.vmap(respond), written, writes, batch.example.places, *probes)
 
 
 def join_rows(rows: Float[Array, "S R T ..."]) -> Float[Array, "S R*T ..."]:

@@ -45,7 +45,8 @@ class AssociativeObjective(Objective):
         memory, loss, phase = config.memory, config.loss, config.train
         if name == "warmup":
             return cls(config.warmup, loss, memory)
-        rule = for_training(memory.make_rule(), phase.rows * memory.chunk_tokens)
+        rows = max(phase.rows / phase.overflow, 1)
+        rule = for_training(memory.make_rule(), round(rows * memory.chunk_tokens))
         return cls(phase, loss, memory, rule, loss.teaching > 0, phase.backprop_chunks)
 
     @property

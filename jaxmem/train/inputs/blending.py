@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxmem.data import Chunk, Evidence, Fact, Stream
+from jaxmem.text.words import UNKNOWN, quotation
+
+_REACHES = (0, 40, 200)  # In characters: how far from its evidence an answer is looked for.
 
 
 def interleaved(first: Stream, second: Stream, share: float, rng: np.random.Generator) -> Stream:
@@ -22,6 +25,26 @@ def interleaved(first: Stream, second: Stream, share: float, rng: np.random.Gene
         places = np.flatnonzero(is_added == side).tolist()
         chunks |= {at: _moved(chunk, places) for at, chunk in zip(places, part, strict=True)}
     return Stream(first.name, tuple(chunks[at] for at in sorted(chunks)))
+
+
+def joined(streams: Iterable[Stream]) -> Stream:
+    """One after another. A fact's evidence becomes the nearest mention of its answer, if any."""
+    chunks: list[Chunk] = []
+    for stream in streams:
+        quoted = functools.partial(_quoted, [chunk.text for chunk in stream.chunks])
+        own = [_with_facts(chunk, quoted) for chunk in stream.chunks]
+        places = list(range(len(chunks), len(chunks) + len(own)))
+        chunks += [_moved(chunk, places) for chunk in own]
+    return Stream("joined", tuple(chunks))
+
+
+def with_unanswerable(stream: Stream, other: Stream, share: float) -> Stream:
+    """With questions of `other`, as many as `share` of its own, which it cannot answer."""
+    own, others = ([fact for x in each.chunks for fact in x.facts] for each in (stream, other))
+    *chunks, last = stream.chunks
+    spread = others[:: max(round(1 / share), 1)][: round(share * len(own))]
+    added = (Fact(fact.question, UNKNOWN, "absent") for fact in spread)
+    return Stream(stream.name, (*chunks, Chunk(last.text, (*last.facts, *added))))
 
 
 def tagged(stream: Stream, tag: str) -> Stream:
@@ -39,6 +62,14 @@ def with_zeros(stream: Stream, digits: str) -> Stream:
 
     chunks = (_with_facts(Chunk(rounded(x.text), x.facts), changes) for x in stream.chunks)
     return Stream(stream.name, tuple(chunks))
+
+
+def _quoted(texts: list[str], fact: Fact) -> dict[str, Any]:
+    spans = () if fact.answer in ("yes", "no", UNKNOWN) else fact.evidence[-1:]
+    for (at, start, end), reach in itertools.product(spans, _REACHES):
+        if found := quotation(fact.answer).search(texts[at], max(start - reach, 0), end + reach):
+            return {"evidence": (Evidence(at, *found.span()),)}
+    return {"evidence": ()}
 
 
 def _moved(chunk: Chunk, places: list[int]) -> Chunk:

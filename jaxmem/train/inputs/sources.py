@@ -31,7 +31,7 @@ Kept = TypeVar("Kept")
 
 GENERATED = ("synthetic", "everyday", "chats")
 
-WHOLE_TEXTS = ("file", "squad")
+WHOLE_TEXTS = ("file", "squad", "documents")
 """The sources whose streams are trained on to their ends, and may have generated chunks put in."""
 
 OWN = "own"

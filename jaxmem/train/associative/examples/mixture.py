@@ -21,7 +21,7 @@ from jaxmem.train.associative.examples.annotation import ExampleBuilder
 from jaxmem.train.associative.examples.arrays import Example
 from jaxmem.train.associative.examples.dividing import Sized, divided, sized
 from jaxmem.train.config import PHASES, SourceConfig, StreamPhase
-from jaxmem.train.inputs import feeding
+from jaxmem.train.inputs import blending, feeding
 from jaxmem.train.inputs.sources import WHOLE_TEXTS, Sources, prose_of
 
 _EXAMPLES_KEPT = 4096
@@ -105,7 +105,12 @@ class Mixture:
         source, number, seed = draw
         stream, backbone = None, self.backbone
         if source.name != "synthetic":
-            stream = self.sources.blended(source, self.streams(source)[number], seed)
+            stream = (streams := self.streams(source))[number]
+            other = streams[(number + len(streams) // 2) % len(streams)]
+            share = self.config.data.unanswerable
+            if share and source.name == "squad" and other.name != stream.name:
+                stream = blending.with_unanswerable(stream, other, share)
+            stream = self.sources.blended(source, stream, seed)
         task = self.config, self.phase, stream, seed
         if not workers:
             return _built(self.sources, backbone, *task)
@@ -125,12 +130,19 @@ def example_streams(
     room = StreamPhase(rows=max(rows, 2), chunks=max(chunks, 2))
 
     def size() -> list[list[Sized]]:
-        whole = tqdm(sources.datasets[source], "Reading", unit="stream", leave=False, delay=5)
+        given = sources.datasets[source]
+        if source.name == "documents":  # Each alone would leave an example nearly empty.
+            given = [blending.joined(given)]
+        whole = tqdm(given, "Reading", unit="stream", leave=False, delay=5)
         return [list(sized(stream, backbone, length)) for stream in whole]
 
     def divide() -> list[Stream]:
-        runs = (run for each in sources.once(source, size) for run in divided(each, room, length))
-        return [Stream(source.name, run) for run in runs if any(chunk.facts for chunk in run)]
+        return [
+            Stream(f"{source.name}/{number}", run)
+            for number, text in enumerate(sources.once(source, size))
+            for run in divided(text, room, length)
+            if any(chunk.facts for chunk in run)
+        ]
 
     return sources.once((source, room), divide)
 

@@ -1,0 +1,43 @@
+"""The gradient that eviction from slots passes to the gates.
+
+Which slot goes is a hard choice, and a token that is gone is in no later state. So each read is set
+beside that of a table with room for the whole stream. Where that finds a nearer key, the gradient
+is as if the gate of that key's token decided between the two reads. No value changes.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxmem import ops
+from jaxmem.ops.slots import FULL_GATE, SlotsState
+
+_NEARER = 0.05  # In cosine. A value that was replaced is about as near as the one that replaced it.
+
+
+def with_gate_gradient(
+    rule: ops.Slots,
+    recall: ops.Recall,
+    queries: Float[Array, "Q K"],
+    writes: ops.Writes,
+    is_written: Bool[Array, " N"],
+) -> ops.Recall:
+    """`recall`, which `queries` read after those of a stream's N tokens had been written."""
+    is_live = writes.gates > 0
+    # Only their order counts, so one gate rises at the cost of the others.
+    ranks = jnp.log(jnp.where(is_live, jnp.minimum(writes.gates, FULL_GATE), 1))
+    ranks -= ranks.sum() / jnp.maximum(is_live.sum(), 1)
+    keys, values, queries = jax.lax.stop_gradient((writes.keys, writes.values, queries))
+    held = (is_written & is_live).astype(jnp.int32)
+    table = SlotsState(keys, jnp.column_stack([values, ranks]), held, held.max())
+    roomy = dataclasses.replace(rule, size=len(keys), value_dim=rule.value_dim + 1)
+    found, confidence = roomy.read(table, queries)
+    lost_values, lost_confidence, rank = jax.lax.stop_gradient(
+        (found[:, :-1] - recall.values, confidence - recall.confidence, found[:, -1])
+    )
+    change = jnp.where(lost_confidence > _NEARER, found[:, -1] - rank, 0)
+    return ops.Recall(
+        recall.values + change[:, None] * lost_values, recall.confidence + change * lost_confidence
+    )
