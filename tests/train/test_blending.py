@@ -60,7 +60,7 @@ def test_joined_documents_quote_their_answers():
 
 def test_unanswerable_questions_are_about_another_article(mixed):
     config, backbone, _ = mixed
-    config = config.replace(data={"interleave": 0.0, "unanswerable": 0.25})
+    config = config.replace(data={"interleave": 0.0, "unanswerable": 0.25}, train={"chunks": 32})
     example = next(iter(Mixture.of("train", config, backbone, Sources.open(config))))
     text, answerable = backbone.tokenizer.decode(example.chunks.ids.ravel()), []
     for place, moves in zip(example.facts.places[:, -1], example.facts.moves, strict=True):
