@@ -132,7 +132,9 @@ def test_batches_hold_every_text_once_in_few_shapes(lengths):
     tokens = [[number + 1] * length for number, length in enumerate(lengths)]
     found = []
     for rows, ids, mask in _batches(tokens, 256, 100):
-        assert ids.shape in [(256 // width, width) for width in (*range(8, 65, 8), 80, 96, 100)]
+        count, width = ids.shape
+        assert width in (*range(8, 65, 8), 80, 96, 100)
+        assert count == (1 if len(tokens) == 1 else 256 // width)
         found += [(row, ids[slot, mask[slot]].tolist()) for slot, row in enumerate(rows)]
     assert sorted(found) == list(enumerate(tokens))
 

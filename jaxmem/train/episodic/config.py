@@ -25,7 +25,7 @@ class EpisodicTrainingConfig(TrainingConfig):
         *("data.reuse", "data.feature_cache", "data.cache_gib", "loss.lm", "loss.teacher"),
         *("warmup.streams", "warmup.dropout", "warmup.backprop_chunks", "train.backprop_chunks"),
         *("train.streams", "train.dropout", "train.rows", "train.chunks"),
-        *("warmup.questions", "train.questions"),
+        *("warmup.questions", "train.questions", "train.overflow", "data.unanswerable"),
     )
 
     def __post_init__(self) -> None:
