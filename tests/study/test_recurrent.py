@@ -18,7 +18,7 @@ from jaxmem.study.summary import at_initial_accuracy
 
 TASK = Task(keys=12, values=64, fillers=4)
 SHORT = [
-    *("warmup.steps=100", "warmup.chunks=8", "warmup.updates=2"),
+    *("warmup.steps=400", "warmup.chunks=8", "warmup.updates=2"),
     *("train.steps=20", "train.chunks=8", "train.updates=2", "train.batch=8"),
     *("loss.retained_facts=2", "loss.pool=8", "study.arms=none,uniform,gmr", "study.seeds=0,1"),
     *("study.ages=0,2,8", "study.updated_age=2", "study.chunks=16", "study.streams=8"),

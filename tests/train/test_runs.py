@@ -1,6 +1,7 @@
 """Whole runs on the tiny Qwen2, through the command line."""
 
 import contextlib
+import inspect
 import io
 import json
 import shutil
@@ -15,6 +16,7 @@ from orbax.checkpoint import v1 as ocp
 
 from jaxmem import Memory
 from jaxmem.cli.main import run
+from jaxmem.digests import digest
 from jaxmem.train import load_config, loop
 from jaxmem.train.step import train_step
 from jaxmem.train.workdir import read_metrics as metrics
@@ -187,11 +189,18 @@ def test_an_episodic_workdir_of_format_1_goes_on(tiny_model, tmp_path, monkeypat
     Path("model").symlink_to(tiny_model)
     workdir = shutil.copytree(Path(__file__).parent / "samples" / "v1-episodic", tmp_path / "run")
     config = load_config(str(Path(__file__).parent / "samples" / "v1-episodic.toml"))
-    stored = metrics(workdir)[-1]  # Of the step after its checkpoint.
+    restored, take_step = [], loop.train_step
+
+    def noting(*arguments):
+        given = inspect.signature(take_step).bind(*arguments).arguments
+        leaves = jax.tree.leaves((given["learned"], given["opt_state"]))
+        restored.append(digest({str(n): np.asarray(x) for n, x in enumerate(leaves)}, {}))
+        return take_step(*arguments)
+
+    monkeypatch.setattr(loop, "train_step", noting)
     loop.train(config, workdir)
-    resumed = metrics(workdir)[-1]
-    assert resumed["step_seconds"] != stored["step_seconds"]
-    assert (resumed["step"], resumed["loss"]) == (3, pytest.approx(stored["loss"], rel=1e-4))
+    assert restored == ["c2efb508e2f3ff79"]  # The checkpoint's weights and optimiser state.
+    assert [row["step"] for row in metrics(workdir)] == [1, 2, 3]
 
 
 def test_training_on_from_the_warm_up_equals_one_run(demo, tiny_model, tmp_path):
