@@ -1,10 +1,9 @@
-"""A training config that suits the tiny random backbone."""
+"""A training config that suits the tiny random backbone. .ci/wheel imports this without pytest."""
 
 import contextlib
 import json
 import signal
-
-import pytest
+from unittest import mock
 
 from jaxmem.train import load_config
 from jaxmem.train.inputs.sources import GENERATED
@@ -51,8 +50,7 @@ def stopped_after(steps, number=None):
             signal.raise_signal(number)
         return take_step(*arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "train_step", stopping)
+    with mock.patch.object(loop, "train_step", stopping):
         yield
 
 
