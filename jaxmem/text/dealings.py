@@ -17,9 +17,10 @@ _YES_OR_NO = re.compile(r"(?:do|does|did|has|have|had|will)\b", re.IGNORECASE)
 
 def is_reversed(question: str, sentence: str) -> bool:
     """Whether it is only the other way round, as "Bo owes me 5" is for "What do I owe Bo?"."""
-    asked, said = set(_dealings(question)), set(_dealings(sentence))
-    swapped = {(to, verb, by) for by, verb, to in said}
-    return bool(asked & swapped) and not asked & said and not _YES_OR_NO.match(question)
+    if _YES_OR_NO.match(question) or not (asked := set(_dealings(question))):
+        return False
+    said = set(_dealings(sentence))
+    return not asked & said and any((to, verb, by) in asked for by, verb, to in said)
 
 
 def _dealings(text: str) -> Iterator[tuple[str, int, str]]:

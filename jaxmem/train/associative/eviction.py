@@ -5,14 +5,13 @@ beside that of a table with room for the whole stream. Where that finds a nearer
 is as if the gate of that key's token decided between the two reads. No value changes.
 """
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxmem import ops
 from jaxmem.ops.slots import FULL_GATE, SlotsState
+from jaxmem.train.associative.teaching import masked_mean
 
 _NEARER = 0.05  # In cosine. A value that was replaced is about as near as the one that replaced it.
 
@@ -28,11 +27,11 @@ def with_gate_gradient(
     is_live = writes.gates > 0
     # Only their order counts, so one gate rises at the cost of the others.
     ranks = jnp.log(jnp.where(is_live, jnp.minimum(writes.gates, FULL_GATE), 1))
-    ranks -= ranks.sum() / jnp.maximum(is_live.sum(), 1)
+    ranks -= masked_mean(ranks, is_live)
     keys, values, queries = jax.lax.stop_gradient((writes.keys, writes.values, queries))
     held = (is_written & is_live).astype(jnp.int32)
     table = SlotsState(keys, jnp.column_stack([values, ranks]), held, held.max())
-    roomy = dataclasses.replace(rule, size=len(keys), value_dim=rule.value_dim + 1)
+    roomy = ops.Slots(len(keys), rule.key_dim, rule.value_dim + 1, sharpness=rule.sharpness)
     found, confidence = roomy.read(table, queries)
     lost_values, lost_confidence, rank = jax.lax.stop_gradient(
         (found[:, :-1] - recall.values, confidence - recall.confidence, found[:, -1])

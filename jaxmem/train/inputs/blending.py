@@ -28,7 +28,7 @@ def interleaved(first: Stream, second: Stream, share: float, rng: np.random.Gene
 
 
 def joined(streams: Iterable[Stream]) -> Stream:
-    """One after another. A fact's evidence becomes the nearest mention of its answer, if any."""
+    """One after another. A fact's evidence becomes a mention of its answer nearby, if any."""
     chunks: list[Chunk] = []
     for stream in streams:
         quoted = functools.partial(_quoted, [chunk.text for chunk in stream.chunks])

@@ -106,10 +106,10 @@ class Mixture:
         stream, backbone = None, self.backbone
         if source.name != "synthetic":
             stream = (streams := self.streams(source))[number]
-            other = streams[(number + len(streams) // 2) % len(streams)]
-            share = self.config.data.unanswerable
-            if share and source.name == "squad" and other.name != stream.name:
-                stream = blending.with_unanswerable(stream, other, share)
+            if source.name == "squad" and (share := self.config.data.unanswerable):
+                other = streams[(number + len(streams) // 2) % len(streams)]
+                if other.name != stream.name:
+                    stream = blending.with_unanswerable(stream, other, share)
             stream = self.sources.blended(source, stream, seed)
         task = self.config, self.phase, stream, seed
         if not workers:
