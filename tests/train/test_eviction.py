@@ -59,6 +59,7 @@ def test_retention_reaches_the_gates_if_a_stream_overflows(
         tiny_model,
         *("memory.rule=slots", "memory.state_bytes=1000000", f"train.overflow={overflow}"),
         *("loss.lm=0", "loss.absorption=0", "loss.teaching=0", "loss.arm=uniform"),
+        "memory.keys=mixed",
     )
     untrained, objective = Memory.load(tiny_memory), AssociativeObjective.of("train", config)
     backbone, network = untrained.backbone, random_network(untrained, config.memory)

@@ -108,7 +108,7 @@ def test_training_scores_what_a_user_would_get(
     )  # The cache is bfloat16.
 
 
-@pytest.mark.parametrize(("read_layers", "keys"), [((), "sum"), ((2, 3), "product")])
+@pytest.mark.parametrize(("read_layers", "keys"), [((), "sum"), ((), "mixed"), ((2, 3), "product")])
 def test_cached_decoding_equals_uncached(tiny_memory, read_layers, keys):
     untrained = Memory.load(tiny_memory)
     config = dataclasses.replace(untrained.config, read_layers=read_layers, keys=keys)

@@ -27,7 +27,11 @@ class Attention(nnx.Module):
         self.bias = nnx.Param(-jnp.outer(jnp.array(slopes), distances) / _BIAS_SCALE)
 
     def __call__(
-        self, hidden: Float[Array, "T W"], keys: Float[Array, "S H*D"], visible: Bool[Array, "T S"]
+        self,
+        hidden: Float[Array, "T W"],
+        keys: Float[Array, "S H*D"],
+        visible: Bool[Array, "T S"],
+        penalty: Float[Array, "H T S"] | float = 0.0,
     ) -> Float[Array, "H T S"]:
         new, seen = visible.shape
         heads = self.bias.shape[0]
@@ -35,7 +39,7 @@ class Attention(nnx.Module):
         scores = jnp.einsum("thd,shd->hts", queries, keys.reshape(seen, heads, -1))
         offsets = jnp.arange(seen)[None, :] - jnp.arange(seen - new, seen)[:, None]
         bias = self.bias[...][:, jnp.clip(offsets, -_REACH, _REACH) + _REACH]
-        scores = scores * queries.shape[-1] ** -0.5 + _BIAS_SCALE * bias
+        scores = scores * queries.shape[-1] ** -0.5 + _BIAS_SCALE * bias - penalty
         return jax.nn.softmax(jnp.where(visible, scores, -1e9))
 
 

@@ -17,6 +17,11 @@ MARKS = 4
 
 HEADS = 4
 _MAX_STATE_BYTES = 2**32
+_SLOTS_FOR_KEYS: dict[str, dict[str, Any]] = {
+    "product": {},
+    "sum": {"match": 1},  # Sums over like sentences are close, and are not the same fact.
+    "mixed": {"horizon": 2**17},  # Prose has low gates, which must still outweigh its age.
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +41,8 @@ class AssociativeConfig:
         width: Width of the encoder.
         depth: Attention blocks in the encoder.
         rule_options: Values for the rule's own fields, such as `penalty` for `ridge`.
-        keys: `product`, of a subject and a role, for statements of fact and for dense rules; or
-            `sum`, of the words nearby and a role, for natural text in slots.
+        keys: `product`, of a subject and a role, for statements of fact and for dense rules;
+            `sum`, of the words nearby and a role, for natural text in slots; or `mixed`, for both.
     """
 
     backbone: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -67,8 +72,8 @@ class AssociativeConfig:
         except InputError as error:
             raise InputError(f"rule: {error}") from error
         object.__setattr__(self, "rule_options", _typed_options(rule, self.rule_options))
-        if self.keys not in ("product", "sum"):
-            raise InputError(f"keys must be product or sum, but is {self.keys!r}")
+        if self.keys not in _SLOTS_FOR_KEYS:
+            raise InputError(f"keys must be product, sum or mixed, but is {self.keys!r}")
         if self.width % HEADS:
             raise InputError(f"width must be a multiple of {HEADS}, but is {self.width}")
         if self.value_dim > self.key_dim + MARKS:
@@ -100,8 +105,8 @@ class AssociativeConfig:
     def make_rule(self) -> ops.Rule:
         """Without the parameters of a rule that learns, which are among the network's."""
         fields = {"size": 1, "key_dim": self.key_dim, "value_dim": self.value_dim}
-        if self.keys == "sum" and issubclass(find_rule(self.rule), ops.Slots):
-            fields["match"] = 1  # Sums over like sentences are close, and are not the same fact.
+        if issubclass(find_rule(self.rule), ops.Slots):
+            fields |= _SLOTS_FOR_KEYS[self.keys]
         smallest = find_rule(self.rule)(**{**fields, **self.traits.options, **self.rule_options})
         rule = ops.largest_within(static_part(smallest), self.state_bytes)
         if self.traits.row_per_token and rule.size < self.chunk_tokens:

@@ -42,6 +42,10 @@ class Past(NamedTuple):
     def earlier(self, values: Float[Array, "P X"], distance: int) -> Float[Array, "P X"]:
         return shifted(values, self.segments, distance)
 
+    def pairs(self, codes: Float[Array, "P X"]) -> Float[Array, "P X"]:
+        """Neighbours, which tell "Ann Lee" from "Lee Ann". Rolling a code gives a fresh one."""
+        return jnp.roll(codes, 1, axis=-1) * jnp.roll(self.earlier(codes, 1), 2, axis=-1)
+
 
 class Factors(NamedTuple):
     """What keys or queries were made from. Only training looks at it."""

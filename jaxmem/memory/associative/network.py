@@ -19,6 +19,7 @@ from jaxmem.memory.associative.basis import (
 )
 from jaxmem.memory.associative.config import MARKS, AssociativeConfig
 from jaxmem.memory.associative.layout import Layout
+from jaxmem.memory.associative.mixed_keys import MixedEncoder
 from jaxmem.memory.associative.numbers import DIGITS, NUMERALS
 from jaxmem.memory.associative.product_keys import ProductEncoder
 from jaxmem.memory.associative.readout import Readout
@@ -32,11 +33,12 @@ _FIRST_BOOST = 80.0
 # Digits differ in directions that few words use. Counting each as this share of the vocabulary
 # brings those among the leading components, from which values are made.
 _DIGIT_SHARE = 0.005
+_ENCODERS = {"product": ProductEncoder, "sum": SumEncoder, "mixed": MixedEncoder}
 
 
 class Learned(nnx.Module):
     def __init__(self, config: AssociativeConfig, hidden_size: int, rngs: nnx.Rngs) -> None:
-        self.encoder = (SumEncoder if config.keys == "sum" else ProductEncoder)(config, rngs)
+        self.encoder = _ENCODERS[config.keys](config, rngs)
         self.readout = Readout(config, hidden_size, rngs)
         self.start_rule(config.make_rule(), rngs.params())
 

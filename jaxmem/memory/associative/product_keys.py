@@ -41,10 +41,8 @@ class ProductEncoder(Encoder):
     ) -> tuple[Float[Array, "T K"], Factors]:
         new, codes = len(hidden), seen.codes
         mix = 2 * jax.nn.sigmoid(self.mix(seen.hidden) - 1)
-        # Pairs of neighbours tell "Ann Lee" from "Lee Ann". Rolling a code gives a fresh one.
-        pairs = jnp.roll(codes, 1, axis=-1) * jnp.roll(seen.earlier(codes, 1), 2, axis=-1)
         subject_weights, relation_weights = focus = self._focus(hidden, seen, visible, asking)
-        subject = subject_weights @ (codes + mix[:, -1:] * pairs)
+        subject = subject_weights @ (codes + mix[:, -1:] * seen.pairs(codes))
         role = self.role(hidden) + self.relation(relation_weights @ codes)
         for back in range(LOOKBACK):
             code = jnp.roll(seen.earlier(codes, back + (not asking))[-new:], back + 3, axis=-1)

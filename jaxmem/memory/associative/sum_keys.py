@@ -43,18 +43,28 @@ class SumEncoder(Encoder):
     def _address(
         self, hidden: Float[Array, "T W"], seen: Past, visible: Bool[Array, "T S"], *, asking: bool
     ) -> tuple[Float[Array, "T K"], Factors]:
-        new, codes = len(hidden), seen.codes
+        new, codes = len(hidden), self._words(seen)
         mix = jnp.array(_FIRST_MIX)[:, None, None] + self.mix(hidden).T[..., None] / 2
         focus = self._focus(hidden, seen, visible, asking)
-        pooled = unit_length(focus @ codes[:, : self.words_dim])
-        own = unit_length(codes[-new:, : self.words_dim])
+        role = self.role(hidden) * self.role.out_features**-0.5
+        pooled, own = unit_length(focus @ codes), unit_length(codes[-new:])
         words = mix[0] * pooled[0] + mix[1] * pooled[1] + mix[2] * own
+        words += self._bound(hidden, pooled[0], role)
         # The last components, since the first ones are alike in all common words.
-        tails = unit_length(codes[:, -self.trail_dim :])
+        tails = unit_length(seen.codes[:, -self.trail_dim :])
         trail = sum(
             weight * jnp.roll(seen.earlier(tails, back + (not asking))[-new:], back, axis=-1)
             for back, weight in enumerate(mix[-LOOKBACK:])
         )
-        role = self.role(hidden) * self.role.out_features**-0.5
         key = unit_length(jnp.concatenate([words, role, trail], axis=-1))
         return key, Factors(focus.swapaxes(0, 1), unit_length(role))
+
+    def _words(self, seen: Past) -> Float[Array, "S X"]:
+        """What the pools average."""
+        return seen.codes[:, : self.words_dim]
+
+    def _bound(
+        self, hidden: Float[Array, "T W"], subject: Float[Array, "T X"], role: Float[Array, "T R"]
+    ) -> Float[Array, "T X"]:
+        """What matches only if the first pool and the role both do."""
+        return jnp.zeros_like(subject)

@@ -19,10 +19,10 @@ WEIGHTS = {
     **{"keys": 1.0, "crosstalk": 5.0, "moves": 1.0, "gates": 1.0},
     **{"replacement": 3.0, "revision": 0.5, "focus": 0.2, "roles": 0.5},
 }
-_CONTRAST = {"product": (25.0, 0.65), "sum": (50.0, 0.2)}
-"""For each kind of key, the sharpness of its softmax, and the cosine of a rival that is always
-there: the right key must beat it, and no wrong one may."""
-_SAME, _DIFFERENT = 0.97, 0.78
+_STATED, _NATURAL = (25.0, 0.65), (50.0, 0.25)
+"""For a product of subject and role, and for a sum of words: the sharpness of the softmax, and the
+cosine of a rival that is always there. The right key must beat it, and no wrong one may."""
+_SAME, _DIFFERENT, _DIFFERENT_IN_PROSE = 0.97, 0.78, 0.83
 """Where to push the cosines of two keys, on either side of the one at which slots match."""
 _ROLE_SHARPNESS, _READ_SHARPNESS = 12.0, 50.0
 _OPENING_WEIGHT = 4.0
@@ -42,16 +42,18 @@ def teaching_losses(
     Keys for a dense rule are prepared for it, since there even a distant key adds to what is read.
     """
     labels, keys, dense = example.labels, writes.keys, memory.traits.dense
-    sharpness, no_match = _CONTRAST[memory.keys]
+    sums = memory.keys != "product"
+    is_summed = labels.natural > 0 if memory.keys == "mixed" else jnp.full(len(labels.move), sums)
+    sharpness, no_match = jnp.where(is_summed, *jnp.array([_NATURAL, _STATED])[..., None])
     vectors, hidden = queries.vectors[labels.place], queries.hidden[labels.place]
     copying, answering = labels.move == Move.COPY, labels.move >= Move.COPY
 
     opening = copying & (labels.source == labels.span[:, 0])
     sought, seeking, stress, replaceable = labels.source, copying, jnp.ones(len(copying)), copying
-    if memory.keys == "sum":
+    if sums:
         # Finding an answer is far harder than following it.
         stress = jnp.where(opening, _OPENING_WEIGHT, 1)
-        # The tokens of a sentence share most of their keys, and prose replaces nothing.
+        # The tokens of a sentence share most of their keys. Only those of one answer must differ.
         replaceable &= example.worth[labels.source] == 1
         # A query cannot know where an answer ends, so it reads on to see.
         ends = (labels.move == Move.END) & jnp.roll(copying, 1)
@@ -65,7 +67,7 @@ def teaching_losses(
     cosines = jnp.where(candidates, vectors @ keys.T, -1)
     right = jnp.where(seeking, jnp.sum(vectors * keys[sought], axis=-1), no_match)
     best = jax.lax.stop_gradient(cosines.max(axis=-1))
-    weights = jnp.exp(sharpness * (cosines - best[:, None]))
+    weights = jnp.exp(sharpness[:, None] * (cosines - best[:, None]))
     total = jnp.logaddexp(sharpness * best + jnp.log(weights.sum(axis=-1)), sharpness * no_match)
 
     if dense:
@@ -76,19 +78,26 @@ def teaching_losses(
         lengths = jnp.sqrt(jnp.sum(values**2, axis=-1) + 1e-6)
         recall = ops.Recall(values / jnp.maximum(lengths, 1)[:, None], lengths)
     else:
-        sharper = jax.lax.stop_gradient(weights ** (_READ_SHARPNESS / sharpness))
+        sharper = jax.lax.stop_gradient(jnp.exp(_READ_SHARPNESS * (cosines - best[:, None])))
         recall = ops.Recall(sharper @ writes.values / sharper.sum(axis=-1, keepdims=True), best)
-    if memory.keys == "sum" and not dense:
-        # In natural text the nearest key is often wrong, and its marks say nothing of the end.
-        recall = ops.Recall(jnp.where(seeking[:, None], writes.values[sought], recall.values), best)
     wanted = writes.values[labels.source, :-MARKS]
-    purity = jnp.sum(unit_length(recall.values[:, :-MARKS]) * wanted, axis=-1)
-    previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), recall)
+    followed = recall
+    if sums and not dense:
+        # In natural text the nearest key is often wrong, and its marks say nothing of the end.
+        # Whether to start an answer is still decided from what was really found.
+        followed = ops.Recall(
+            jnp.where(seeking[:, None], writes.values[sought], recall.values), best
+        )
+        recall = ops.Recall(jnp.where(opening[:, None], recall.values, followed.values), best)
+    purity = jnp.sum(unit_length(followed.values[:, :-MARKS]) * wanted, axis=-1)
+    previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), followed)
     intent = learned.readout(hidden, recall, previous)
 
     answers, other_token = keys[labels.source], labels.source[None, :] != labels.source[:, None]
     rivals = candidates[:, labels.source] & copying[None, :] & other_token
+    rivals &= replaceable[:, None] | (labels.span[:, :1] == labels.span[None, :, 0])
     nearest_rival = jnp.where(rivals, answers @ answers.T, -1).max(axis=-1)
+    apart = jnp.where(replaceable, _DIFFERENT, _DIFFERENT_IN_PROSE)
     replaced = jnp.sum(answers * keys[labels.earlier], axis=-1)
     gates = jnp.where(writes.gates > 0, writes.gates, 0.5)
     gate_losses = optax.sigmoid_binary_cross_entropy(jax.scipy.special.logit(gates), example.worth)
@@ -100,7 +109,7 @@ def teaching_losses(
         "gates": masked_mean(gate_losses, writes.gates > 0),
         "revision": masked_mean(revision_losses, (example.worth == 1) & (not dense)),
         "replacement": masked_mean(jax.nn.relu(_SAME - replaced), labels.earlier >= 0)
-        + masked_mean(jax.nn.relu(nearest_rival - _DIFFERENT), replaceable),
+        + masked_mean(jax.nn.relu(nearest_rival - apart), copying),
         "focus": _focus_loss(factors.focus[labels.source], labels.stated_focus)
         + _focus_loss(queries.factors.focus[labels.place], labels.asked_focus),
         "roles": _role_loss(

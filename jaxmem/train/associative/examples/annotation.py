@@ -24,6 +24,8 @@ PASSAGE = 32
 LABELS_PER_QUESTION = 8
 # An answer in prose, which has no subject, matters more than the words round it, less than a fact.
 _PROSE_WORTH = 0.15
+# Sums of like sentences are close, so prose stays below the gate at which a slot is replaced.
+_SUMMED_PROSE_WORTH = 0.08
 
 Table = TypeVar("Table", Probes, Labels)
 _Focus = tuple[tuple[int, int], ...]
@@ -50,7 +52,7 @@ class _Statement(NamedTuple):
     number: int
 
 
-_NO_LABEL = Labels(-1, -1, -1, (0, 0), -1, -1, -1, _NO_FOCUS, _NO_FOCUS)
+_NO_LABEL = Labels(-1, -1, -1, (0, 0), -1, -1, 0, -1, _NO_FOCUS, _NO_FOCUS)
 
 
 def blank_example(memory: AssociativeConfig, phase: StreamPhase) -> Example:
@@ -107,6 +109,7 @@ class ExampleBuilder(_Tables):
         self.rng = np.random.default_rng(seed)
         self.relations = np.full(self.chunks.ids.size, -1, np.int32)
         self.chunker = self.layout.chunker(self.tokenizer, self.length)
+        self.sums = memory.keys != "product"
         self.written: list[PackedText] = []
         self._uses: dict[int, Use] = {}
 
@@ -147,16 +150,20 @@ class ExampleBuilder(_Tables):
 
     def _label(self, histories: list[list[_Statement]]) -> None:
         """Marks the chunk tokens that are answers."""
-        numbers = {"": -1}
+        numbers, in_prose = {"": -1}, _SUMMED_PROSE_WORTH if self.sums else _PROSE_WORTH
         for topic, history in enumerate(histories):
             for index, (_, fact, _) in enumerate(history):
                 hops = self._hops(fact)
                 for places in hops:
-                    worth = 1.0 if fact.subject or OWN in fact.tags else _PROSE_WORTH
+                    worth = 1.0 if fact.subject or OWN in fact.tags else in_prose
                     self.worth[places] = np.maximum(self.worth[places], worth)
+                    if self.sums:  # A read goes on to the next token, to see that the answer ends.
+                        after = self.worth[places[-1] + 1 :][:1]
+                        after[:] = np.maximum(after, in_prose)
                 if len(hops) == 1:
                     self.topics[hops[0]] = topic
-                    self.revises[hops[0]] = (
+                    # Only the first token has a counterpart in the old value for certain.
+                    self.revises[hops[0][0]] = (
                         index > 0 and history[index - 1].fact.answer != fact.answer
                     )
                     self.relations[hops[0]] = numbers.setdefault(fact.relation, len(numbers))
@@ -186,7 +193,7 @@ class ExampleBuilder(_Tables):
             # A value that its own chunk replaces teaches keys, but no state ever holds it.
             life = (born, -1, -1) if restated or not hops else (born, last, replaces)
             number = len(self.facts)
-            label = _NO_LABEL._replace(topic=topic, earlier=earlier)
+            label = _NO_LABEL._replace(topic=topic, natural=not fact.subject, earlier=earlier)
             self._uses[in_stream] = self._ask(fact, hops, life if last >= born else None, label)
             if not restated:
                 replaces = number if len(self.facts) > number else -1

@@ -38,6 +38,7 @@ class Labels(NamedTuple):
     span: Int[Data, "Q 2"]  # The places of the answer that `source` is part of.
     topic: Int[Data, " Q"]  # Numbers the different questions.
     relation: Int[Data, " Q"]  # Numbers the different relations, where they are known.
+    natural: Int[Data, " Q"]  # As in `Probes`.
     earlier: Int[Data, " Q"]  # The token that `source` should replace in the state.
     stated_focus: Int[Data, "Q 2 2"]  # The columns of subject and relation in the row of `source`.
     asked_focus: Int[Data, "Q 2 2"]  # And in the row of `place`.
@@ -47,7 +48,7 @@ class Example(NamedTuple):
     chunks: Rows
     places: Int[Data, "N T"]
     worth: Float[Data, " R*T"]
-    revises: Bool[Data, " R*T"]  # The tokens of values that replace others.
+    revises: Bool[Data, " R*T"]  # The first tokens of values that replace others.
     topics: Int[Data, " R*T"]  # Which question each chunk token answers.
     prompts: Rows
     facts: Probes

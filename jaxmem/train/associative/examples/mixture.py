@@ -25,6 +25,7 @@ from jaxmem.train.inputs import blending, feeding
 from jaxmem.train.inputs.sources import WHOLE_TEXTS, Sources, prose_of
 
 _EXAMPLES_KEPT = 4096
+_SHORT_TEXTS = ("documents", "molweni")  # Each alone would leave an example nearly empty.
 _LONG_STATEMENT = "According to Oscar Dixon, Alan Szabo has a ticket to Branokas, I am told."
 
 
@@ -122,7 +123,7 @@ def example_streams(
     phase: StreamPhase, backbone: Backbone, sources: Sources, source: SourceConfig
 ) -> Sequence[Stream]:
     """One for each example that a source can give. Of most, an example has only the start."""
-    if source.name not in WHOLE_TEXTS:
+    if source.name not in (*WHOLE_TEXTS, *_SHORT_TEXTS):
         return sources.datasets[source]
     length, share = sources.config.memory.chunk_tokens, sources.config.data.interleave
     # A generated chunk is about half as long as one of natural text.
@@ -131,7 +132,7 @@ def example_streams(
 
     def size() -> list[list[Sized]]:
         given = sources.datasets[source]
-        if source.name == "documents":  # Each alone would leave an example nearly empty.
+        if source.name in _SHORT_TEXTS:
             given = [blending.joined(given)]
         whole = tqdm(given, "Reading", unit="stream", leave=False, delay=5)
         return [list(sized(stream, backbone, length)) for stream in whole]
