@@ -1,6 +1,6 @@
 """The share of its time that the training loop waits for streams, when a step only sleeps.
 
-usage: python -m benchmarks.speed.feeding --out=DIR [--config=qwen2.5-0.5b-gpu] [--workers=N]
+usage: python -m benchmarks.speed.feeding --out=DIR [--config=CONFIG] [--workers=N]
 
 Streams are built with SmolLM2's tokenizer, and no weights are used.
 """
@@ -23,7 +23,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def define_flags() -> None:
-    flags.DEFINE_string("config", "qwen2.5-0.5b-gpu", "Of an associative memory.")
+    flags.DEFINE_string("config", "qwen2.5-0.5b-delta-gpu", "Of an associative memory.")
     flags.DEFINE_integer("workers", None, "Processes; by default as beside an accelerator.", 1)
     flags.DEFINE_float("step_ms", 100, "How long a step sleeps.", lower_bound=1)
     flags.DEFINE_integer("steps", 100, "Timed with reuse; without, a fifth as many.", 5)

@@ -12,7 +12,7 @@ from jaxmem.train.config import SourceConfig
 from jaxmem.train.kinds import build_config
 
 
-@pytest.mark.parametrize("name", ["smoke", "demo", "smollm2-135m", "episodic"])
+@pytest.mark.parametrize("name", ["smoke", "demo", "associative", "smollm2-135m", "episodic"])
 def test_shipped_configs_survive_json(name):
     config = load_config(name)
     assert config.train.steps > 0
@@ -127,7 +127,7 @@ def test_the_qwen_configs_differ_only_in_the_backbone_and_the_batches(size, taps
     assert (gpu.memory.taps, gpu.memory.read_layers) == (taps, read_layers)
     assert tpu == dataclasses.replace(
         gpu,
-        warmup=dataclasses.replace(gpu.warmup, steps=1500, batch=32),
-        train=dataclasses.replace(gpu.train, steps=250, batch=32),
+        warmup=dataclasses.replace(gpu.warmup, steps=500, batch=32),
+        train=dataclasses.replace(gpu.train, steps=100, batch=32),
         shard_weights=size == "3b",
     )

@@ -51,6 +51,12 @@ def books_of_split(path: Path | None, split: str) -> list[Path]:
     return shares.get(split, books[-held:])
 
 
+def fetch_if_ours(path: Path) -> None:
+    """Fetches the book that a config names, if it is one of ours in its usual place."""
+    if not path.exists() and path.parent == data_dir() / "books":
+        fetch([book for book in _BOOKS if book.target == path.name], path.parent, _CREDIT)
+
+
 def _texts(folder: Path) -> list[Path]:
     found = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".txt")
     return sorted(filter(Path.is_file, found), key=lambda path: path.name.casefold())

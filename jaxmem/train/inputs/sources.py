@@ -20,6 +20,8 @@ from jaxmem.data import (
     read_prose,
     read_streams,
 )
+from jaxmem.data.datasets.books import fetch_if_ours
+from jaxmem.data.datasets.download import data_dir
 from jaxmem.data.evidence import with_evidence
 from jaxmem.data.synthetic.documents import documents
 from jaxmem.errors import InputError
@@ -143,6 +145,8 @@ def _own_streams(path: Path) -> list[Stream]:
 
 
 def _existing(name: str) -> Path:
-    if not (path := user_path(os.path.expandvars(name))).exists():
+    path = user_path(os.path.expandvars(name.replace("$JAXMEM_DATA", str(data_dir()))))
+    fetch_if_ours(path)
+    if not path.exists():
         raise InputError(f"the config names {path}, which does not exist")
     return path
