@@ -18,6 +18,7 @@ from jaxmem.memory.associative.basis import (
     join_taps,
 )
 from jaxmem.memory.associative.config import MARKS, AssociativeConfig
+from jaxmem.memory.associative.encoder import Encoder
 from jaxmem.memory.associative.layout import Layout
 from jaxmem.memory.associative.mixed_keys import MixedEncoder
 from jaxmem.memory.associative.numbers import DIGITS, NUMERALS
@@ -33,7 +34,11 @@ _FIRST_BOOST = 80.0
 # Digits differ in directions that few words use. Counting each as this share of the vocabulary
 # brings those among the leading components, from which values are made.
 _DIGIT_SHARE = 0.005
-_ENCODERS = {"product": ProductEncoder, "sum": SumEncoder, "mixed": MixedEncoder}
+_ENCODERS: dict[str, type[Encoder]] = {
+    "product": ProductEncoder,
+    "sum": SumEncoder,
+    "mixed": MixedEncoder,
+}
 
 
 class Learned(nnx.Module):
