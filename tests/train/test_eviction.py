@@ -67,6 +67,9 @@ def test_retention_reaches_the_gates_if_a_stream_overflows(
     frozen, keys = Frozen.of(backbone.decoder, network), objective.keys(jax.random.key(0), 0)
     batch = stacked([loader(backbone, frozen, tmp_path)(example)])
     loss = jax.grad(lambda *given: objective.totals(*given, keys)["loss"])
-    slopes = jax.jit(loss)(network.learned, frozen, batch).encoder.gates.kernel[...]
+    gradient = jax.jit(loss)(network.learned, frozen, batch)
+    slopes = gradient.encoder.gates.kernel[...]
     assert objective.rule.size * overflow == example.chunks.ids.size
     assert np.isfinite(slopes).all() and slopes.any() == (overflow > 1)
+    # When to say `unknown` is not learnt from answers that are gone.
+    assert gradient.readout.choose.kernel[...].any() == (overflow == 1)

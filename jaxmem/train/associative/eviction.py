@@ -36,7 +36,11 @@ def with_gate_gradient(
     lost_values, lost_confidence, rank = jax.lax.stop_gradient(
         (found[:, :-1] - recall.values, confidence - recall.confidence, found[:, -1])
     )
-    change = jnp.where(lost_confidence > _NEARER, found[:, -1] - rank, 0)
+    is_lost = lost_confidence > _NEARER
+    change = jnp.where(is_lost, found[:, -1] - rank, 0)
+    # Else the slots that remain would be drawn towards a question that they cannot answer.
+    fixed = jax.lax.stop_gradient(recall)
     return ops.Recall(
-        recall.values + change[:, None] * lost_values, recall.confidence + change * lost_confidence
+        jnp.where(is_lost[:, None], fixed.values + change[:, None] * lost_values, recall.values),
+        fixed.confidence + change * lost_confidence,
     )
