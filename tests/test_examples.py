@@ -150,7 +150,8 @@ def follow(tmp_path, monkeypatch, capsys):
 def tiny_shipped(episodic, tiny_memory, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipped")
     episodic.save(folder / "episodic")
-    Memory.load(tiny_memory).save(folder / "smollm2-135m")
+    for name in ("associative", "smollm2-135m"):
+        Memory.load(tiny_memory).save(folder / name)
     return folder
 
 

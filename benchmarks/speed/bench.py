@@ -27,7 +27,7 @@ from jaxmem.memory.associative.network import initial_network
 from jaxmem.train import load_config
 from jaxmem.train.config import TrainingConfig
 
-SHIPPED = "smollm2-135m"
+SHIPPED = "associative"
 NO_END = (-1,)
 
 

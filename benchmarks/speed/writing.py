@@ -33,7 +33,7 @@ def works(bench: Bench) -> Iterator[Work]:
     yield Work(
         f"Writing {ids.size:,} tokens",
         rivals,
-        {"transformers": 4},
+        {"transformers": 6},
         count=ids.size,
         unit="tokens",
         flops=2.0 * layer_parameters(bench.backbone.config) * depth * ids.size,

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 WEIGHTS_FILE = "memory.safetensors"
 _SHIPPED = Path(__file__).parent / "shipped"
 
-# For files that record only a sample's digest, as the shipped memory does: that of all the weights,
+# For files that record only a sample's digest, as `smollm2-135m` does: that of all the weights,
 # by the hub commit that they record too.
 _FULL_DIGESTS = {"12fd25f77366fa6b3b4b768ec3050bf629380bac": "797e9f402ea5004f"}
 

@@ -123,7 +123,7 @@ def test_probing_leaves_a_memory_as_it_was(tiny_memory, tmp_path):
 
 @pytest.mark.real
 def test_a_memory_finds_likely_only_what_it_holds():
-    reader = MemoryReader(jaxmem.Memory.load("smollm2-135m"))
+    reader = MemoryReader(jaxmem.Memory.load("associative"))
     state = reader.write(reader.empty(), ["Mara Voss lives in Tarnow."])
     states, answers = [state, state, reader.empty()], ["Tarnow", "Lima", "Tarnow"]
     right, *wrong = reader.log_likelihoods(states, ["Where does Mara Voss live?"] * 3, answers)

@@ -1,4 +1,4 @@
-"""The shipped memory on its real backbone, with sentences that the generator did not write."""
+"""The shipped vector memories on their real backbone, with sentences that they never saw."""
 
 import dataclasses
 
@@ -19,7 +19,12 @@ QUESTIONS, ANSWERS = list(FACTS.values()), ["Ilse Warnock", "7391", "Python 3.11
 
 @pytest.fixture(scope="module")
 def memory():
-    return Memory.load("smollm2-135m")
+    return Memory.load("associative")
+
+
+@pytest.fixture(scope="module")
+def older(memory):
+    return Memory.load("smollm2-135m", backbone=memory.backbone)
 
 
 def answers(memory, state):
@@ -27,7 +32,7 @@ def answers(memory, state):
 
 
 def test_answers_come_from_the_state_and_nowhere_else(memory):
-    assert memory.state_bytes <= 4 * 2**20
+    assert memory.state_bytes <= 8 * 2**20
     assert answers(memory, memory.write(memory.empty(), " ".join(FACTS))) == ANSWERS
     for state in (memory.empty(), memory.write(memory.empty(), "Noor keeps bees in Tartu.")):
         assert answers(memory, state) == ["unknown"] * len(QUESTIONS)
@@ -39,9 +44,30 @@ def test_a_new_value_replaces_the_old(memory):
     assert answers(memory, state) == [ANSWERS[0], "2046", *ANSWERS[2:]]
 
 
-def test_a_reply_that_never_ends_is_no_answer(memory):
-    state = memory.write(memory.empty(), "The locker number is 1000.")
-    assert memory.ask(state, "What is the locker number?") == "unknown"
+def test_numbers_are_copied_exactly(memory):
+    values = {"locker number": "1000", "gateway address": "10.0.0.1", "deadline": "2024-01-01"}
+    state = memory.write(memory.empty(), " ".join(f"The {k} is {v}." for k, v in values.items()))
+    assert {name: memory.ask(state, f"What is the {name}?") for name in values} == values
+
+
+def test_prose_is_read(memory):
+    state = memory.write(
+        memory.empty(),
+        "For most of its history the valley lived on wool. That changed in 1871, when a surveyor "
+        "named Edda Kroll found copper beneath the eastern ridge, and within a decade the "
+        "population had tripled.",
+    )
+    assert memory.ask(state, "Who discovered copper in the valley?") == "Edda Kroll"
+
+
+def test_the_older_memory_still_answers(older):
+    assert older.state_bytes <= 4 * 2**20
+    assert answers(older, older.write(older.empty(), " ".join(FACTS))) == ANSWERS
+
+
+def test_a_reply_that_never_ends_is_no_answer(older):
+    state = older.write(older.empty(), "The locker number is 1000.")
+    assert older.ask(state, "What is the locker number?") == "unknown"
 
 
 def test_a_backbone_that_differs_beyond_the_recorded_sample_is_refused(memory):

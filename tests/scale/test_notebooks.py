@@ -29,12 +29,14 @@ def test_write_and_ask(tmp_path):
     printed = "".join(output.get("text", "") for output in execute("write_and_ask", tmp_path))
     for line in ("Bridge? Ilse Warnock", "From sample.txt: The Harrowgate", "Saved: Ilse Warnock"):
         assert line in printed
+    assert "From vectors: Ilse Warnock" in printed
 
 
 @pytest.mark.slow
-def test_write_and_ask_takes_a_file(episodic_folder, tmp_path):
+def test_write_and_ask_takes_a_file(episodic_folder, tiny_memory, tmp_path):
     (tmp_path / "mine.txt").write_text("Zoë rows. Bo sings. Cy paints.", encoding="utf-16")
-    outputs = execute("write_and_ask", tmp_path, MEMORY=episodic_folder, FILE="mine.txt")
+    memories = {"MEMORY": episodic_folder, "VECTORS": tiny_memory}
+    outputs = execute("write_and_ask", tmp_path, FILE="mine.txt", **memories)
     printed = "".join(output.get("text", "") for output in outputs)
     assert "holds 3 sentences" in printed and "Forgotten: unknown" in printed
 
