@@ -25,6 +25,11 @@ from jaxmem.memory import AssociativeMemory
 OVERFLOW, ASKED_CHUNKS, AGES = 4, 64, (16, 64, 192)
 
 
+class AnswersOnly(MemoryReader):
+    def log_likelihoods(self, *_: object, **__: object) -> None:
+        """None, since the table does not use them and they cost as much as the answers."""
+
+
 def generated(split: str, count: int) -> Sequence[Stream]:
     spec = StreamSpec(split, ASKED_CHUNKS, tail=AGES[-1], kinds=("once",))
     return [generate_stream(spec, seed) for seed in range(count)]
@@ -55,7 +60,7 @@ def measure(
     )
     size = ops.state_bytes(dataclasses.replace(memory.rule, size=round(tokens / OVERFLOW)))
     small = dataclasses.replace(memory, config=dataclasses.replace(memory.config, state_bytes=size))
-    first, *later = run_strata(MemoryReader(small), streams, out, ages=AGES)["ages"]
+    first, *later = run_strata(AnswersOnly(small), streams, out, ages=AGES)["ages"]
     rows = {"Initial accuracy": [first["accuracy"], *first["accuracy_interval"]]}
     for age in later:
         interval = age["retention_interval"]
