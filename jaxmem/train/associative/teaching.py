@@ -55,8 +55,9 @@ def teaching_losses(
         stress = jnp.where(opening, _OPENING_WEIGHT, 1)
         # The tokens of a sentence share most of their keys. Only those of one answer must differ.
         replaceable &= example.worth[labels.source] == 1
-        # A query cannot know where an answer ends, so it reads on to see.
-        ends = (labels.move == Move.END) & jnp.roll(copying, 1)
+        # A query cannot know where an answer in prose ends, so it reads on to see. A stated fact
+        # must end by its own marks, since it outlives the token that follows it.
+        ends = (labels.move == Move.END) & jnp.roll(copying, 1) & is_summed
         sought = jnp.where(ends, jnp.roll(sought, 1) + 1, sought)
         seeking |= ends & (writes.gates[sought] > 0)
 

@@ -157,7 +157,7 @@ class ExampleBuilder(_Tables):
                 for places in hops:
                     worth = 1.0 if fact.subject or OWN in fact.tags else in_prose
                     self.worth[places] = np.maximum(self.worth[places], worth)
-                    if self.sums:  # A read goes on to the next token, to see that the answer ends.
+                    if self.sums and not fact.subject:  # A read goes on, to see that prose ends.
                         after = self.worth[places[-1] + 1 :][:1]
                         after[:] = np.maximum(after, in_prose)
                 if len(hops) == 1:
