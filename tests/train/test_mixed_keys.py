@@ -73,7 +73,8 @@ def test_only_statements_are_taught_to_replace(untrained, tiny_model):
 
     labels, replaces = example.labels, example.worth >= REPLACING_GATE
     assert text(replaces).replace(" ", "") == "OsloRome"
-    assert text((example.worth > 0) & ~replaces).replace(" ", "") == "!?1850;"
+    # Only an answer in prose needs the token after it, to see that it ends.
+    assert text((example.worth > 0) & ~replaces).replace(" ", "") == "1850;"
     assert example.revises.sum() == 1 and "Rome".startswith(text(example.revises).strip())
     natural = labels.source[(labels.move == Move.COPY) & (labels.natural > 0)]
     assert text(natural).strip() == "1850"
