@@ -102,6 +102,11 @@ class AssociativeConfig:
     def traits(self) -> ops.Traits:
         return traits_of(find_rule(self.rule))
 
+    @property
+    def sums(self) -> bool:
+        """Whether a key may be a sum of the words near its token."""
+        return self.keys != "product"
+
     def make_rule(self) -> ops.Rule:
         """Without the parameters of a rule that learns, which are among the network's."""
         fields = {"size": 1, "key_dim": self.key_dim, "value_dim": self.value_dim}

@@ -42,7 +42,7 @@ def teaching_losses(
     Keys for a dense rule are prepared for it, since there even a distant key adds to what is read.
     """
     labels, keys, dense = example.labels, writes.keys, memory.traits.dense
-    sums = memory.keys != "product"
+    sums = memory.sums
     is_summed = labels.natural > 0 if memory.keys == "mixed" else jnp.full(len(labels.move), sums)
     sharpness, no_match = jnp.where(is_summed, *jnp.array([_NATURAL, _STATED])[..., None])
     vectors, hidden = queries.vectors[labels.place], queries.hidden[labels.place]

@@ -109,7 +109,7 @@ class ExampleBuilder(_Tables):
         self.rng = np.random.default_rng(seed)
         self.relations = np.full(self.chunks.ids.size, -1, np.int32)
         self.chunker = self.layout.chunker(self.tokenizer, self.length)
-        self.sums = memory.keys != "product"
+        self.sums = memory.sums
         self.written: list[PackedText] = []
         self._uses: dict[int, Use] = {}
 
