@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from jaxmem import InputError, Memory
+from jaxmem.data import StreamSpec, generate_stream
 
 pytestmark = pytest.mark.real
 
@@ -44,13 +45,26 @@ def test_a_new_value_replaces_the_old(memory):
     assert answers(memory, state) == [ANSWERS[0], "2046", *ANSWERS[2:]]
 
 
+def test_answers_still_end_once_the_words_round_them_are_evicted(memory):
+    spec = StreamSpec("validation", facts=32, tail=176, kinds=("once",), facts_per_chunk=2)
+    chunks = generate_stream(spec, 1).chunks
+    # Five slots or so for each statement: enough for its answer, and for little else.
+    config = dataclasses.replace(memory.config, state_bytes=3 * 2**19)
+    small = dataclasses.replace(memory, config=config)
+    state = small.write_chunks(small.empty(), [chunk.text for chunk in chunks])
+    facts = [fact for chunk in chunks for fact in chunk.facts][:32]
+    replies = small.answer([state] * len(facts), [fact.question for fact in facts])
+    right = [reply.text == fact.answer for reply, fact in zip(replies, facts, strict=True)]
+    assert sum(right) >= 23
+
+
 def test_numbers_are_copied_exactly(memory):
     values = {"locker number": "1000", "gateway address": "10.0.0.1", "deadline": "2024-01-01"}
     state = memory.write(memory.empty(), " ".join(f"The {k} is {v}." for k, v in values.items()))
     assert {name: memory.ask(state, f"What is the {name}?") for name in values} == values
 
 
-@pytest.mark.xfail(reason="The shipped weights answer wool.", strict=True)
+@pytest.mark.xfail(reason="The shipped weights miss this paraphrase, and say unknown.", strict=True)
 def test_prose_is_read(memory):
     state = memory.write(
         memory.empty(),

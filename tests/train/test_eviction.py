@@ -51,15 +51,11 @@ def test_descent_keeps_the_tokens_that_are_asked_for():
     assert step(logits)[0] < 1e-3
 
 
-@pytest.mark.parametrize("overflow", [1, 4])
-def test_retention_reaches_the_gates_if_a_stream_overflows(
-    tiny_model, tiny_memory, tmp_path, overflow
-):
+def gradient_of_step(tiny_model, tiny_memory, tmp_path, overflow, *more):
     config = tiny_config(
         tiny_model,
         *("memory.rule=slots", "memory.state_bytes=1000000", f"train.overflow={overflow}"),
-        *("loss.lm=0", "loss.absorption=0", "loss.teaching=0", "loss.arm=uniform"),
-        "memory.keys=mixed",
+        *("memory.keys=mixed", "loss.arm=uniform", *more),
     )
     untrained, objective = Memory.load(tiny_memory), AssociativeObjective.of("train", config)
     backbone, network = untrained.backbone, random_network(untrained, config.memory)
@@ -67,9 +63,27 @@ def test_retention_reaches_the_gates_if_a_stream_overflows(
     frozen, keys = Frozen.of(backbone.decoder, network), objective.keys(jax.random.key(0), 0)
     batch = stacked([loader(backbone, frozen, tmp_path)(example)])
     loss = jax.grad(lambda *given: objective.totals(*given, keys)["loss"])
-    gradient = jax.jit(loss)(network.learned, frozen, batch)
-    slopes = gradient.encoder.gates.kernel[...]
     assert objective.rule.size * overflow == example.chunks.ids.size
+    return jax.jit(loss)(network.learned, frozen, batch)
+
+
+@pytest.mark.parametrize("overflow", [1, 4])
+def test_retention_reaches_the_gates_if_a_stream_overflows_and_else_the_values(
+    tiny_model, tiny_memory, tmp_path, overflow
+):
+    alone = ("loss.lm=0", "loss.absorption=0", "loss.teaching=0")
+    gradient = gradient_of_step(tiny_model, tiny_memory, tmp_path, overflow, *alone)
+    slopes = gradient.encoder.gates.kernel[...]
     assert np.isfinite(slopes).all() and slopes.any() == (overflow > 1)
-    # When to say `unknown` is not learnt from answers that are gone.
+    assert gradient.encoder.marks.kernel[...].any() == (overflow == 1)
     assert gradient.readout.choose.kernel[...].any() == (overflow == 1)
+
+
+def test_of_the_readout_only_inner_reads_learn_from_a_stream_that_overflows(
+    tiny_model, tiny_memory, tmp_path
+):
+    gradient = gradient_of_step(tiny_model, tiny_memory, tmp_path, 4, "memory.read_layers=[2]")
+    assert gradient.encoder.marks.kernel[...].any()
+    assert gradient.readout.inner[0].kernel[...].any()
+    assert not gradient.readout.choose.kernel[...].any()
+    assert not gradient.readout.directions[...].any()

@@ -20,7 +20,8 @@ _MAX_STATE_BYTES = 2**32
 _SLOTS_FOR_KEYS: dict[str, dict[str, Any]] = {
     "product": {},
     "sum": {"match": 1},  # Sums over like sentences are close, and are not the same fact.
-    "mixed": {"horizon": 2**17},  # Prose has low gates, which must still outweigh its age.
+    # Two facts on one subject are often close. Prose has low gates, which must outweigh its age.
+    "mixed": {"match": 0.95, "horizon": 2**17},
 }
 
 

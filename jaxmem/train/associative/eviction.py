@@ -38,9 +38,8 @@ def with_gate_gradient(
     )
     is_lost = lost_confidence > _NEARER
     change = jnp.where(is_lost, found[:, -1] - rank, 0)
-    # Else the slots that remain would be drawn towards a question that they cannot answer.
+    # Only the gates learn here. Keys and values would learn to make any near match look sure.
     fixed = jax.lax.stop_gradient(recall)
     return ops.Recall(
-        jnp.where(is_lost[:, None], fixed.values + change[:, None] * lost_values, recall.values),
-        fixed.confidence + change * lost_confidence,
+        fixed.values + change[:, None] * lost_values, fixed.confidence + change * lost_confidence
     )

@@ -86,7 +86,6 @@ def responder(
         states = jax.vmap(written.at)(times)
         windows = jax.tree.map(lambda flat: flat[places], queries)
         recall = jax.vmap(rule.read)(states, windows.vectors)
-        chooser = learned.readout
         if isinstance(rule, ops.Slots) and rule.size < len(writes.gates):
             unborn, numbers = jnp.full(len(writes.gates), len(chunks)), jnp.indices(chunks.shape)[0]
             born = unborn.at[chunks].set(numbers, mode="drop", wrap_negative_indices=False)
@@ -94,8 +93,8 @@ def responder(
                 recall, windows.vectors, writes, born < times[:, None]
             )
             # Lost answers, and a small table's few chance matches, would teach it to guess.
-            chooser, windows = jax.lax.stop_gradient((chooser, windows))
-        intent, _ = jax.vmap(functools.partial(consult, chooser))(recall, windows)
+            windows = jax.lax.stop_gradient(windows)
+        intent, _ = jax.vmap(functools.partial(consult, learned.readout))(recall, windows)
         decoder, residual = frozen.decoder, residual[places].astype(frozen.decoder.dtype)
         hidden, _ = steer(
             decoder, learned.readout, memory.read_layers, intent, residual, places >= 0

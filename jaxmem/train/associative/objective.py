@@ -62,6 +62,8 @@ class AssociativeObjective(Objective):
 
     def totals(self, learned: Learned, frozen: Frozen, batch: Batch, keys: PRNGKeyArray) -> Metrics:
         batch = with_features(frozen, batch)
+        if isinstance(self.rule, ops.Slots) and self.rule.size < batch.example.chunks.ids[0].size:
+            learned = _with_fixed_readout(learned)
         encoded = history.encode(learned, frozen, batch, self.phase.dropout, keys[:, 0])
         weights, example, metrics, loss = self.loss, batch.example, {}, jnp.zeros(())
         if self.teaches:
@@ -86,6 +88,13 @@ class AssociativeObjective(Objective):
         tokens, updates = (example.chunks.segments > 0).sum(), (example.places[..., 0] >= 0).sum()
         # These are means already, and every part of a batch has as many streams.
         return metrics | {"loss": loss, "count": jnp.ones(()), "tokens": tokens, "updates": updates}
+
+
+def _with_fixed_readout(learned: Learned) -> Learned:
+    """All but its inner reads. A phase that loses answers would upset when it says `unknown`."""
+    fixed = jax.lax.stop_gradient(learned)
+    fixed.encoder, fixed.readout.inner = learned.encoder, learned.readout.inner
+    return fixed
 
 
 def _state_losses(
