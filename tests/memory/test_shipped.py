@@ -64,6 +64,15 @@ def test_numbers_are_copied_exactly(memory):
     assert {name: memory.ask(state, f"What is the {name}?") for name in values} == values
 
 
+def test_a_number_does_not_run_on_into_a_longer_one(memory):
+    values = {"Kestrel": "10.0.0.1", "Juniper": "10.0.0.100", "Basalt": "10.0.0.11"}
+    what = "IP address of the {} server".format
+    state = memory.write_chunks(
+        memory.empty(), [f"The {what(k)} is {v}." for k, v in values.items()]
+    )
+    assert {name: memory.ask(state, f"What is the {what(name)}?") for name in values} == values
+
+
 @pytest.mark.xfail(reason="The shipped weights miss this paraphrase, and say unknown.", strict=True)
 def test_prose_is_read(memory):
     state = memory.write(

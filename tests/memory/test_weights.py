@@ -8,7 +8,7 @@ from jaxmem.memory import weights
 
 
 @pytest.mark.parametrize(
-    ("name", "digest"), [("associative", "22256ca91751dfd2"), ("smollm2-135m", "a8ebcad61b890f93")]
+    ("name", "digest"), [("associative", "56092754ea3d10b0"), ("smollm2-135m", "a8ebcad61b890f93")]
 )
 def test_weights_are_small_and_never_change_since_states_belong_to_them(name, digest):
     stored = weights.find(name).read_bytes()

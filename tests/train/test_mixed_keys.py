@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmem import InputError, Memory
+from jaxmem import InputError, Memory, ops
 from jaxmem.data import Chunk, Evidence, Fact, Stream
 from jaxmem.memory.associative.basis import Features
 from jaxmem.memory.associative.readout import Move
 from jaxmem.ops.slots import REPLACING_GATE
 from jaxmem.train import load_config
 from jaxmem.train.associative.examples.annotation import ExampleBuilder
+from jaxmem.train.associative.examples.arrays import Labels
 from jaxmem.train.associative.examples.mixture import Mixture
+from jaxmem.train.associative.teaching import with_decoys
 from jaxmem.train.config import SourceConfig
 from jaxmem.train.inputs.sources import Sources, prose_of
 from tests.datasets import files
@@ -100,3 +102,15 @@ def test_the_shipped_config_fetches_its_book(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(InputError, match=r"nothing is fetched; download .*1342.*data/books/pride"):
         prose_of(load_config("associative"))
+
+
+def test_a_decoy_follows_every_other_stated_answer_and_no_other_token():
+    # Three answers of one token: stated and ending at an even place, stated, and in prose.
+    moves, places = np.tile([Move.COPY, Move.END], 3), np.array([1, 2, 4, 5, 7, 8])
+    spans = np.array([[3, 4], [0, 0], [1, 2], [0, 0], [2, 3], [0, 0]])
+    blank = dict.fromkeys(Labels._fields)
+    labels = Labels(**blank | {"move": moves, "place": places, "span": spans})
+    found, previous = (ops.Recall(np.zeros((6, 4)), np.full(6, x)) for x in (0.4, 0.9))
+    values, confidence = with_decoys(found, previous, jnp.eye(4), labels, np.arange(6) < 4)
+    np.testing.assert_array_equal(np.argwhere(values), [[1, 3]])
+    np.testing.assert_allclose(confidence, [0.4, 0.9, 0.4, 0.4, 0.4, 0.4])

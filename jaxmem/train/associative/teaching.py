@@ -92,6 +92,8 @@ def teaching_losses(
         recall = ops.Recall(jnp.where(opening[:, None], recall.values, followed.values), best)
     purity = jnp.sum(unit_length(followed.values[:, :-MARKS]) * wanted, axis=-1)
     previous = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), followed)
+    if sums and not dense:
+        recall = with_decoys(recall, previous, writes.values, labels, ~is_summed)
     intent = learned.readout(hidden, recall, previous)
 
     answers, other_token = keys[labels.source], labels.source[None, :] != labels.source[:, None]
@@ -119,6 +121,26 @@ def teaching_losses(
         "key_accuracy": masked_mean(right >= best - 1e-4, copying),
         "first_key_accuracy": masked_mean(right >= best - 1e-4, opening),
     }
+
+
+def with_decoys(
+    recall: ops.Recall,
+    previous: ops.Recall,
+    values: Float[Array, "N V"],
+    labels: Labels,
+    is_stated: Bool[Array, " Q"],
+) -> ops.Recall:
+    """At every other end of a stated answer, a sure match: the answer's first token once more.
+
+    Another fact may go on where this one ends, as 10.0.0.100 does after 10.0.0.1. Streams seldom
+    have such a pair, so the read-out would learn to trust a match above the mark of an end.
+    """
+    ends = (labels.move == Move.END) & jnp.roll(labels.move == Move.COPY, 1) & is_stated
+    ends &= labels.place % 2 == 0
+    return ops.Recall(
+        jnp.where(ends[:, None], values[jnp.roll(labels.span[:, 0], 1)], recall.values),
+        jnp.where(ends, previous.confidence, recall.confidence),
+    )
 
 
 def move_loss(
